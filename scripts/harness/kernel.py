@@ -1,0 +1,167 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The guests' kernels: Debian's own, and one built from its source with the detectors on."""
+
+import functools
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import apt, cache, host, roots, sandbox, settings
+from .host import Argv, BenchError
+from .settings import KernelName
+
+_DEBUG_CONFIG = Path(__file__).with_name("debug.config")
+_OTHER_SERIES = "set KERNEL_SERIES and the suites in scripts/harness/settings.py to ones that match"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A kernel to boot, and the tree to build modules for it."""
+
+    image: Path
+    """An uncompressed ELF image, since unpacking one under emulation is slow."""
+    modules: Path
+    """What the guest sees as /lib/modules."""
+    objects: Path
+    make_variables: tuple[str, ...]
+
+    def make(self, *arguments: str) -> Argv:
+        """Returns a make command for this kernel's tree."""
+        return _make(self.objects, *self.make_variables, *arguments)
+
+
+@functools.cache
+def get(name: KernelName) -> Kernel:
+    """Returns a kernel, preparing it first if it is not in the cache."""
+    return _stock() if name == "stock" else _debug()
+
+
+def source() -> Path:
+    """Returns the source tree of both kernels."""
+    return _packages() / "source"
+
+
+def newest_complete(available: list[tuple[str, str]]) -> list[str]:
+    """Picks the packages of the newest kernel whose source, headers, image and modules exist."""
+    series, flavour = settings.KERNEL_SERIES, settings.KERNEL_FLAVOUR
+    headers = re.compile(rf"linux-headers-({re.escape(series)}[.+][^-]+-{flavour})")
+    releases = [(match[1], v) for name, v in available if (match := headers.fullmatch(name))]
+    releases.sort(key=lambda release: [int(n) for n in re.findall(r"\d+", release[1])])
+    for release, version in reversed(releases):
+        names = [f"linux-{part}-{release}" for part in ("headers", "binary-unsigned", "modules")]
+        names.append(f"linux-source-{series}")
+        if all((name, version) in available for name in names):
+            return [f"{name}={version}" for name in names]
+    offered = sorted({name for name, _ in available if name.startswith("linux-source-")})
+    raise BenchError(
+        f"unsupported kernel: {settings.BACKPORTS} has no complete {flavour} kernel of series "
+        f"{series}; it has {', '.join(offered) or 'no kernel source'}",
+        _OTHER_SERIES,
+    )
+
+
+def require_rust(config: str, rustc: str) -> None:
+    """Fails unless the compiler that calls itself `rustc` can build for a kernel with `config`."""
+    wanted = re.search(r'^CONFIG_RUSTC_VERSION_TEXT="?(.*?)"?$', config, re.MULTILINE)
+    if "CONFIG_RUST=y" not in config.splitlines() or not wanted:
+        raise BenchError("unsupported kernel: it was built without CONFIG_RUST", _OTHER_SERIES)
+    if wanted[1] != rustc:
+        raise BenchError(
+            f"unsupported kernel: it was built with {wanted[1]}, and {settings.STABLE} has {rustc}",
+            f"run `make distclean` to get current packages; failing that, {_OTHER_SERIES}",
+        )
+
+
+def _make(objects: Path, *arguments: str) -> Argv:
+    jobs = len(os.sched_getaffinity(0))
+    return ["make", "-s", f"-j{jobs}", "-C", source(), f"O={objects}", *arguments]
+
+
+def _in_tools(argv: Argv) -> str:
+    return host.run(sandbox.command(roots.tools(), argv))
+
+
+def _packages() -> Path:
+    def make(path: Path) -> None:
+        with apt.archive(settings.BACKPORTS, path) as archive:
+            archive.unpack(newest_complete(archive.versions("linux-.*")), path)
+        tarball = path / f"usr/src/linux-source-{settings.KERNEL_SERIES}.tar.xz"
+        (path / "source").mkdir()
+        untar = ["tar", "-x", "--use-compress-program=xz -T0", "--no-same-owner"]
+        _in_tools([*untar, "--strip-components=1", "-f", tarball, "-C", path / "source"])
+        tarball.unlink()
+
+    roots.tools()
+    inputs = (settings.BACKPORTS, settings.KERNEL_SERIES, settings.KERNEL_FLAVOUR)
+    doing = f"fetching Linux {settings.KERNEL_SERIES}"
+    return cache.step("linux", inputs, make, doing=doing, gib=2.5)
+
+
+def _stock() -> Kernel:
+    """Debian ships no Rust metadata, but the same source, config and compiler make it again."""
+    (shipped,) = _packages().glob("usr/lib/modules/*")
+    release = shipped.name
+    headers = _packages() / f"usr/src/linux-headers-{release}"
+    config = (headers / ".config").read_text()
+    variables = (f"KERNELRELEASE={release}", "CC=x86_64-linux-gnu-gcc")
+
+    def make(path: Path) -> None:
+        require_rust(config, _in_tools(["rustc", "--version"]).strip())
+        objects = path / "objects"
+        objects.mkdir(exist_ok=True)
+        (objects / ".config").write_text(config)
+        _in_tools(_make(objects, *variables, "olddefconfig"))
+        _in_tools(_make(objects, *variables, "modules_prepare"))
+        shutil.copy(headers / "Module.symvers", objects)
+
+        extract = source() / "scripts/extract-vmlinux"
+        image = shipped / "vmlinuz.unsigned"
+        _in_tools(["sh", "-c", '"$0" "$1" >"$2"', extract, image, path / "vmlinux"])
+        modules = path / "lib/modules" / release
+        shutil.copytree(shipped, modules, symlinks=True, dirs_exist_ok=True)
+        _in_tools(["find", modules, "-name", "*.ko.xz", "-exec", "xz", "-df", "{}", "+"])
+        _in_tools(["depmod", "--basedir", path, release])
+
+    doing = f"preparing {release} for Rust modules (about 2 minutes)"
+    path = cache.step("stock", config, make, doing=doing, gib=0.8, incremental=True)
+    return Kernel(path / "vmlinux", path / "lib/modules", path / "objects", variables)
+
+
+def _debug() -> Kernel:
+    wanted = re.findall(r"^(?:# )?CONFIG_.*", _DEBUG_CONFIG.read_text(), re.MULTILINE)
+    # Rust with KASAN needs clang.
+    variables = ("LLVM=1",)
+
+    def make(path: Path) -> None:
+        objects = path / "objects"
+        objects.mkdir(exist_ok=True)
+        _configure(objects, variables, wanted)
+        _in_tools(_make(objects, *variables, "vmlinux", "modules"))
+        _in_tools(_make(objects, *variables, f"INSTALL_MOD_PATH={path}", "modules_install"))
+
+    doing = "building the debug kernel (about 35 CPU-minutes)"
+    inputs = (_packages().name, sorted(wanted))
+    path = cache.step("debug", inputs, make, doing=doing, gib=1.5, incremental=True)
+    return Kernel(path / "objects/vmlinux", path / "lib/modules", path / "objects", variables)
+
+
+def _configure(objects: Path, variables: tuple[str, ...], wanted: list[str]) -> None:
+    config = objects / ".config"
+    _in_tools(_make(objects, *variables, "tinyconfig"))
+    config.write_text(config.read_text() + "\n".join(wanted) + "\n")
+    _in_tools(_make(objects, *variables, "olddefconfig"))
+
+    # Kconfig silently drops an option whose dependencies are not met.
+    got = config.read_text().splitlines()
+    lost = [
+        line
+        for line in wanted
+        if (f"{line.split()[1]}=y" in got if line.startswith("#") else line not in got)
+    ]
+    if lost:
+        raise BenchError(
+            f"unsupported kernel: these options did not take effect: {', '.join(lost)}",
+            f"add what they depend on to {_DEBUG_CONFIG}",
+        )

@@ -1,0 +1,89 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The Debian roots: one of build tools, one of linters, and the guests' userlands.
+
+Packages are unpacked, not installed. That is several times quicker and needs neither root nor
+subordinate user ids; `_configure` does the little that we need of the maintainer scripts.
+"""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from . import apt, cache, host, sandbox
+from .settings import BACKPORTS, STABLE, TESTING, Userland
+
+_BASE = ["?essential", "bubblewrap", "mawk", "python3"]
+
+_TOOLS = [
+    *("bc", "bison", "cpio", "flex", "gcc", "kmod", "libc6-dev", "libssl-dev", "make", "pahole"),
+    *("perl", "xz-utils", "zstd", "virtiofsd"),
+    *("bindgen", "cargo", "clang", "lld", "llvm", "rust-clippy", "rust-src", "rustc", "rustfmt"),
+    *(f"qemu-system-{part}/{BACKPORTS}" for part in ("x86", "common", "data")),
+    # That QEMU needs newer firmware and a newer elfutils.
+    *(f"{name}/{BACKPORTS}" for name in ("seabios", "libdw-dev", "libdw1t64", "libelf-dev")),
+]
+
+_LINTERS = ["mypy", "python3-pytest", "ruff", "shellcheck"]
+
+_GUEST = [
+    *("ethtool", "iproute2", "iputils-ping", "kmod", "mount", "netbase", "pciutils", "procps"),
+    *("ibverbs-providers", "ibverbs-utils", "perftest", "rdma-core", "rdmacm-utils", "strace"),
+    *("libc6-dev", "libibumad-dev", "libibverbs-dev", "librdmacm-dev"),
+]
+_GUEST_WORKLOADS = [
+    *("dpdk-dev", "python3-pyverbs"),
+    *("e2fsprogs", "fio", "nfs-kernel-server", "nvme-cli"),
+]
+
+# Links that update-alternatives would make.
+_ALTERNATIVES = {"awk": "mawk", "cc": "gcc", "which": "which.debianutils"}
+
+# DPDK loads every driver in its plug-in folder, which takes long under emulation.
+_DPDK_PLUGINS = ("bus_pci", "bus_vdev", "mempool_ring", "net_af_packet", "net_mana")
+
+
+def tools() -> Path:
+    """Returns the root with the kernel's compilers and QEMU."""
+    return _root("tools", BACKPORTS, _TOOLS, gib=3)
+
+
+def linters() -> Path:
+    """Returns the root with the linters for Python and shell."""
+    return _root("linters", TESTING, _LINTERS, gib=0.6)
+
+
+def guest(userland: Userland) -> Path:
+    """Returns the root that a guest runs."""
+    if userland == "old":
+        return _root("guest-old", STABLE, _GUEST, gib=0.6)
+    return _root("guest-new", TESTING, _GUEST + _GUEST_WORKLOADS, gib=1.5)
+
+
+def _root(name: str, suite: str, packages: Sequence[str], gib: float) -> Path:
+    def make(root: Path) -> None:
+        with apt.archive(suite, root) as archive:
+            archive.unpack_with_dependencies([*_BASE, *packages], root)
+        _configure(root)
+
+    inputs = (suite, sorted([*_BASE, *packages]), _ALTERNATIVES, _DPDK_PLUGINS)
+    return cache.step(name, inputs, make, doing=f"making the {name} root from {suite}", gib=gib)
+
+
+def _configure(root: Path) -> None:
+    for name, target in _ALTERNATIVES.items():
+        link = root / "usr/bin" / name
+        if link.with_name(target).exists() and not link.exists():
+            link.symlink_to(target)
+    for name in ("passwd", "group"):
+        shutil.copy(root / f"usr/share/base-passwd/{name}.master", root / "etc" / name)
+    (root / "etc/hosts").write_text("127.0.0.1 localhost\n::1 localhost\n")
+    (root / "usr/lib/modules").mkdir(exist_ok=True)
+
+    libraries = root / "usr/lib/x86_64-linux-gnu"
+    for plugin in list(libraries.glob("dpdk/pmds-*/librte_*")):
+        if plugin.name.removeprefix("librte_").split(".")[0] not in _DPDK_PLUGINS:
+            plugin.replace(libraries / plugin.name)
+
+    script = "ldconfig -X -i && python3 -m compileall -qq -j0 /usr/lib/python3*"
+    writable = {"/etc": root / "etc", "/usr/lib": root / "usr/lib"}
+    host.run(sandbox.command(root, ["sh", "-c", script], binds=writable))
