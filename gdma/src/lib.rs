@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The MANA device's formats, and the engine that posts and completes kernel work requests.
+//!
+//! Nothing here knows the kernel. The engine reaches memory and doorbells through a [`Platform`]
+//! and leaves locking to its caller, so host tests run the same source as the module.
+//!
+//! A request enters through a [`WorkQueue`], which writes it to the device's ring and records it
+//! in a [`shadow`] queue. A [`CompletionQueue`] holds the other end of that record, and joins it
+//! with the device's CQE to make the completion.
+
+// Kbuild adds `no_std` itself.
+#![cfg_attr(not(kbuild), no_std)]
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+// A panic in the kernel is a `BUG()`.
+#![deny(
+    clippy::arithmetic_side_effects,
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used
+)]
+
+#[cfg(target_endian = "big")]
+compile_error!("the device's formats are declared with little-endian integers");
+
+pub mod command;
+mod cq;
+mod flush_list;
+pub mod page;
+mod platform;
+mod poll;
+pub mod shadow;
+mod table;
+mod tracker;
+pub mod wire;
+mod work_queue;
+
+pub use cq::CqRing;
+pub use platform::{CqeSlot, Doorbell, OutOfMemory, Platform, Ring};
+pub use poll::{Arming, CompletionQueue, CqStats, Room, Wake};
+pub use tracker::{Outcome, QueueStats, Sink, Tracker};
+pub use work_queue::{Geometry, PostError, WorkQueue};

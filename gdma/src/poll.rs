@@ -1,0 +1,244 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Polling: CQEs become completions in one pass, and flushing gets what is left of the budget.
+
+use crate::{
+    flush_list::FlushList,
+    table::Table,
+    wire::{QueueId, QueueKey},
+    CqRing, OutOfMemory, Platform, QueueStats, Sink, Tracker,
+};
+
+/// Whether the CQ's consumer is owed a call of its completion handler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use = "the CQ is no longer armed, so the wake-up would be lost"]
+pub enum Wake {
+    /// Call the handler, with no lock held and outside any verb.
+    Yes,
+    /// The CQ is not armed, or has nothing new.
+    No,
+}
+
+/// What was already waiting when a CQ was armed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use = "the device raises no event for flush work"]
+pub enum Arming {
+    /// Nothing.
+    Idle,
+    /// Entries in the ring.
+    Entries,
+    /// Requests to flush. Either report them, or [`disarm`](CompletionQueue::disarm) and wake.
+    FlushWork,
+}
+
+/// The state of a CQ, for diagnostics.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CqStats {
+    /// The device's id for the CQ.
+    pub id: QueueId,
+    /// The index of the next entry. A new CQ starts at its number of entries.
+    pub consumer: u64,
+    /// The number of work queues that have requests to flush.
+    pub flushing: usize,
+    /// Whether the device has overrun the ring.
+    pub overrun: bool,
+    /// The CQEs that completed nothing.
+    pub dropped: u64,
+}
+
+/// Memory for a CQ to track its work queues in. Allocate and free it outside the CQ's lock.
+pub struct Room<P: Platform> {
+    table: Table<P>,
+    flush_list: FlushList<P>,
+}
+
+impl<P: Platform> Room<P> {
+    /// Room for at least `queues` work queues.
+    pub fn new(queues: usize) -> Result<Self, OutOfMemory> {
+        Self::exactly(queues.checked_next_power_of_two().ok_or(OutOfMemory)?)
+    }
+
+    fn exactly(queues: usize) -> Result<Self, OutOfMemory> {
+        Ok(Self {
+            table: Table::new(queues)?,
+            flush_list: FlushList::new(queues)?,
+        })
+    }
+}
+
+/// A CQ and the completing ends of its work queues.
+///
+/// All of it goes under one lock. Nothing here takes a work queue's lock, and the cost of a poll
+/// does not depend on the number of QPs.
+pub struct CompletionQueue<P: Platform> {
+    ring: CqRing<P>,
+    room: Room<P>,
+    /// The consumer has asked for a wake-up and has not had it.
+    armed: bool,
+    dropped: u64,
+}
+
+impl<P: Platform> CompletionQueue<P> {
+    /// A CQ without work queues.
+    pub fn new(ring: CqRing<P>) -> Result<Self, OutOfMemory> {
+        Ok(Self {
+            ring,
+            room: Room::exactly(0)?,
+            armed: false,
+            dropped: 0,
+        })
+    }
+
+    /// Fills `sink` with completions.
+    ///
+    /// Flushing starts only when the ring is empty, so a queue's real completions come first. It
+    /// goes on after an overrun, or its QPs could never be drained.
+    #[inline]
+    pub fn poll(&mut self, sink: &mut impl Sink<P::Owner>) {
+        let dropped_before = self.dropped;
+        while sink.has_room() {
+            let index = self.ring.head();
+            let Some(cqe) = self.ring.pop() else {
+                if !self.room.flush_list.is_empty() {
+                    self.flush_into(sink);
+                }
+                return;
+            };
+            let tracker = cqe.key().and_then(|key| self.room.table.get(key));
+            if !tracker.is_some_and(|tracker| tracker.apply(index, &cqe, sink)) {
+                self.dropped = self.dropped.wrapping_add(1);
+                // A device that writes nonsense without end must not hold the CPU.
+                if self.dropped.wrapping_sub(dropped_before) > self.ring.entries() {
+                    return;
+                }
+            }
+        }
+    }
+
+    /// Gives each listed queue a turn. One that the budget cuts short goes to the back.
+    #[inline(never)]
+    fn flush_into(&mut self, sink: &mut impl Sink<P::Owner>) {
+        let Room { table, flush_list } = &mut self.room;
+        while sink.has_room() {
+            let Some(tracker) = flush_list.pop().and_then(|key| table.get(key)) else {
+                return;
+            };
+            tracker.flush_into(sink);
+            tracker.listed = tracker.has_pending();
+            if tracker.listed {
+                flush_list.push(tracker.key);
+            }
+        }
+    }
+
+    /// Whether the device has overwritten an unread entry. No CQE is read after that.
+    #[inline]
+    pub fn is_overrun(&self) -> bool {
+        self.ring.is_overrun()
+    }
+
+    /// Asks for one wake-up at the next completion.
+    #[inline]
+    pub fn arm(&mut self) -> Arming {
+        self.armed = true;
+        self.ring.arm();
+        if !self.room.flush_list.is_empty() {
+            Arming::FlushWork
+        } else if self.ring.has_entry() {
+            Arming::Entries
+        } else {
+            Arming::Idle
+        }
+    }
+
+    /// Uses up the arming, if there is one. Call this for every event from the device.
+    #[inline]
+    pub fn disarm(&mut self) -> Wake {
+        if core::mem::take(&mut self.armed) {
+            Wake::Yes
+        } else {
+            Wake::No
+        }
+    }
+
+    /// Makes polls flush the requests of queue `key`, which the device must have let go of.
+    ///
+    /// Call this again after each later post to the queue.
+    pub fn flush(&mut self, key: QueueKey) -> Wake {
+        let Some(tracker) = self.room.table.get(key) else {
+            return Wake::No;
+        };
+        tracker.flushing = true;
+        if !tracker.has_pending() {
+            return Wake::No;
+        }
+        if !core::mem::replace(&mut tracker.listed, true) {
+            self.room.flush_list.push(key);
+        }
+        self.disarm()
+    }
+
+    /// Discards the requests and the unread CQEs of queue `key`, and makes it healthy again.
+    ///
+    /// The device must have stopped the queue, and nobody may be posting to it.
+    pub fn reset(&mut self, key: QueueKey) {
+        if let Some(tracker) = self.room.table.get(key) {
+            if tracker.listed {
+                self.room.flush_list.remove(key);
+            }
+            tracker.restart(self.ring.end_of_written());
+        }
+    }
+
+    /// How many queues a new [`Room`] should hold, if [`Self::attach`] would find none.
+    pub fn room_needed(&self) -> Option<usize> {
+        let table = &self.room.table;
+        table
+            .is_full()
+            .then(|| table.capacity().saturating_mul(2).max(2))
+    }
+
+    /// Moves into `room` if it is larger than the present one. Returns the one left over.
+    pub fn grow(&mut self, mut room: Room<P>) -> Room<P> {
+        if room.table.capacity() > self.room.table.capacity() {
+            room.table.absorb(&mut self.room.table);
+            room.flush_list.absorb(&mut self.room.flush_list);
+            core::mem::swap(&mut self.room, &mut room);
+        }
+        room
+    }
+
+    /// Adds a work queue that nothing was posted to yet.
+    ///
+    /// The device reuses ids at once, so CQEs that are already in the ring are not the queue's.
+    /// Gives `tracker` back if there is no room or its key is in use.
+    pub fn attach(&mut self, mut tracker: Tracker<P>) -> Result<(), Tracker<P>> {
+        tracker.restart(self.ring.end_of_written());
+        self.room.table.insert(tracker)
+    }
+
+    /// Removes queue `key`. Drop the result outside the CQ's lock.
+    pub fn detach(&mut self, key: QueueKey) -> Option<Tracker<P>> {
+        let tracker = self.room.table.remove(key)?;
+        if tracker.listed {
+            self.room.flush_list.remove(key);
+        }
+        Some(tracker)
+    }
+
+    /// The state of the CQ.
+    pub fn stats(&self) -> CqStats {
+        CqStats {
+            id: self.ring.id(),
+            consumer: self.ring.head(),
+            flushing: self.room.flush_list.len(),
+            overrun: self.ring.is_overrun(),
+            dropped: self.dropped,
+        }
+    }
+
+    /// The state of queue `key`.
+    pub fn queue_stats(&mut self, key: QueueKey) -> Option<QueueStats> {
+        self.room.table.get(key).map(|tracker| tracker.stats())
+    }
+}

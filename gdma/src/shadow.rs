@@ -1,0 +1,222 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The record of posted requests: a queue with one producer and one consumer.
+//!
+//! The poster holds the [`Producer`] and the poller the [`Consumer`], each under its own lock.
+//! They share two free-running indices. Each end writes one with release order and reads the
+//! other with acquire order, which hands the slots back and forth. No C code sees these atomics,
+//! so they are the language's own, and compile to plain loads and stores.
+
+#[cfg(not(loom))]
+use core::sync::atomic::{AtomicU32, AtomicU64};
+#[cfg(loom)]
+use loom::sync::atomic::{AtomicU32, AtomicU64};
+
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crate::{OutOfMemory, Platform};
+
+/// What a completion needs to know of its request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record {
+    /// The poster's name for the request.
+    pub id: u64,
+    /// Where the WQE starts. A start is a multiple of 32, which leaves room for flags.
+    tag: u32,
+    /// How many bytes a receive has room for.
+    pub(crate) length: u32,
+}
+
+impl Record {
+    const UNSIGNALLED: u32 = 1 << 0;
+    const WITHHELD: u32 = 1 << 1;
+    /// The bits of a start that every CQE is known to carry: 24 bits' worth of units.
+    const START: u32 = 0x1fff_ffe0;
+
+    /// A send whose WQE is at `start`.
+    #[inline]
+    pub const fn send(id: u64, start: u32, signalled: bool) -> Self {
+        let flags = if signalled { 0 } else { Self::UNSIGNALLED };
+        Self {
+            id,
+            tag: start | flags,
+            length: 0,
+        }
+    }
+
+    /// A receive of up to `length` bytes whose WQE is at `start`.
+    #[inline]
+    pub const fn receive(id: u64, start: u32, length: u32) -> Self {
+        Self {
+            id,
+            tag: start,
+            length,
+        }
+    }
+
+    /// A request that the device never saw, and that no CQE can name.
+    #[inline]
+    pub const fn withheld(id: u64) -> Self {
+        Self {
+            id,
+            tag: Self::WITHHELD,
+            length: 0,
+        }
+    }
+
+    #[inline]
+    pub(crate) const fn starts_at(&self, start: u32) -> bool {
+        self.tag & (Self::START | Self::WITHHELD) == start & Self::START
+    }
+
+    #[inline]
+    pub(crate) const fn is_signalled(&self) -> bool {
+        self.tag & Self::UNSIGNALLED == 0
+    }
+}
+
+#[derive(Default)]
+struct Slot {
+    id: AtomicU64,
+    tag: AtomicU32,
+    length: AtomicU32,
+}
+
+struct Shadow<P: Platform> {
+    producer: AtomicU32,
+    consumer: AtomicU32,
+    /// A power of two in number, so that indices can wrap.
+    slots: P::Array<Slot>,
+}
+
+impl<P: Platform> Shadow<P> {
+    #[inline]
+    fn slot(&self, index: u32) -> Option<&Slot> {
+        self.slots
+            .get(index as usize & self.slots.len().wrapping_sub(1))
+    }
+}
+
+/// Makes a queue for `capacity` records, with both indices at `origin`.
+pub fn channel<P: Platform>(
+    capacity: u32,
+    origin: u32,
+) -> Result<(Producer<P>, Consumer<P>), OutOfMemory> {
+    let slots = capacity.checked_next_power_of_two().ok_or(OutOfMemory)?;
+    let shadow = P::share(Shadow {
+        producer: AtomicU32::new(origin),
+        consumer: AtomicU32::new(origin),
+        slots: P::array(slots as usize, Slot::default)?,
+    })?;
+    let producer = Producer {
+        shadow: shadow.clone(),
+        next: origin,
+        capacity,
+    };
+    Ok((producer, Consumer { shadow }))
+}
+
+/// The poster's end.
+pub struct Producer<P: Platform> {
+    shadow: P::Shared<Shadow<P>>,
+    /// Runs ahead of the shared index between [`Self::push`] and [`Self::publish`].
+    next: u32,
+    capacity: u32,
+}
+
+impl<P: Platform> Producer<P> {
+    /// Appends `record`, unless the queue is full. The consumer does not see it yet.
+    #[inline]
+    #[must_use]
+    pub fn push(&mut self, record: Record) -> bool {
+        let shadow = &*self.shadow;
+        if self.next.wrapping_sub(shadow.consumer.load(Acquire)) >= self.capacity {
+            return false;
+        }
+        let Some(slot) = shadow.slot(self.next) else {
+            return false;
+        };
+        slot.id.store(record.id, Relaxed);
+        slot.tag.store(record.tag, Relaxed);
+        slot.length.store(record.length, Relaxed);
+        self.next = self.next.wrapping_add(1);
+        true
+    }
+
+    /// Shows the consumer all that was pushed.
+    #[inline]
+    pub fn publish(&mut self) {
+        self.shadow.producer.store(self.next, Release);
+    }
+}
+
+/// The poller's end.
+pub struct Consumer<P: Platform> {
+    shadow: P::Shared<Shadow<P>>,
+}
+
+impl<P: Platform> Consumer<P> {
+    /// The producer's index and the consumer's.
+    #[inline]
+    pub fn indices(&self) -> (u32, u32) {
+        let shadow = &*self.shadow;
+        (shadow.producer.load(Acquire), shadow.consumer.load(Relaxed))
+    }
+
+    /// The published records, oldest first.
+    #[inline]
+    pub fn pending(&mut self) -> Pending<'_, P> {
+        let (end, next) = self.indices();
+        Pending {
+            shadow: &self.shadow,
+            next,
+            end,
+        }
+    }
+
+    /// Whether no published record is left.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        let (producer, consumer) = self.indices();
+        producer == consumer
+    }
+
+    /// Retires every published record.
+    pub fn clear(&mut self) {
+        let (producer, _) = self.indices();
+        self.shadow.consumer.store(producer, Release);
+    }
+}
+
+/// A look at the pending records. It changes nothing until [`Self::retire`].
+pub struct Pending<'a, P: Platform> {
+    shadow: &'a Shadow<P>,
+    next: u32,
+    end: u32,
+}
+
+impl<P: Platform> Pending<'_, P> {
+    /// Gives the slots of all records seen so far back to the producer.
+    #[inline]
+    pub fn retire(self) {
+        self.shadow.consumer.store(self.next, Release);
+    }
+}
+
+impl<P: Platform> Iterator for Pending<'_, P> {
+    type Item = Record;
+
+    #[inline]
+    fn next(&mut self) -> Option<Record> {
+        if self.next == self.end {
+            return None;
+        }
+        let slot = self.shadow.slot(self.next)?;
+        self.next = self.next.wrapping_add(1);
+        Some(Record {
+            id: slot.id.load(Relaxed),
+            tag: slot.tag.load(Relaxed),
+            length: slot.length.load(Relaxed),
+        })
+    }
+}

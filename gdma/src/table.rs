@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A CQ's table of its work queues.
+//!
+//! It is a hash table with linear probing that is never more than half full, so a CQE finds its
+//! queue in about one step however many there are. It never allocates by itself, because it lives
+//! under a spinlock.
+
+use crate::{wire::QueueKey, OutOfMemory, Platform, Tracker};
+
+pub(crate) struct Table<P: Platform> {
+    /// None, or a power of two in number.
+    slots: P::Array<Option<Tracker<P>>>,
+    len: usize,
+}
+
+impl<P: Platform> Table<P> {
+    /// A table for `capacity` queues, which is zero or a power of two.
+    pub(crate) fn new(capacity: usize) -> Result<Self, OutOfMemory> {
+        Ok(Self {
+            slots: P::array(capacity.checked_mul(2).ok_or(OutOfMemory)?, || None)?,
+            len: 0,
+        })
+    }
+
+    pub(crate) fn capacity(&self) -> usize {
+        self.slots.len() / 2
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.len == self.capacity()
+    }
+
+    #[inline]
+    pub(crate) fn get(&mut self, key: QueueKey) -> Option<&mut Tracker<P>> {
+        let index = self.probe(key);
+        self.slots.get_mut(index)?.as_mut()
+    }
+
+    /// Adds `tracker`, or gives it back if its key is taken or the table is full.
+    pub(crate) fn insert(&mut self, tracker: Tracker<P>) -> Result<(), Tracker<P>> {
+        let (index, full) = (self.probe(tracker.key), self.is_full());
+        match self.slots.get_mut(index) {
+            Some(slot @ None) if !full => {
+                *slot = Some(tracker);
+                self.len = self.len.wrapping_add(1);
+                Ok(())
+            }
+            _ => Err(tracker),
+        }
+    }
+
+    pub(crate) fn remove(&mut self, key: QueueKey) -> Option<Tracker<P>> {
+        let mut index = self.probe(key);
+        let removed = self.slots.get_mut(index)?.take()?;
+        self.len = self.len.wrapping_sub(1);
+
+        // A search stops at the new gap, so the run that follows it has to settle again.
+        loop {
+            index = self.after(index);
+            let Some(tracker) = self.slots.get_mut(index).and_then(Option::take) else {
+                return Some(removed);
+            };
+            self.settle(tracker);
+        }
+    }
+
+    /// Takes all queues of `smaller`. This table must be empty.
+    pub(crate) fn absorb(&mut self, smaller: &mut Self) {
+        for tracker in smaller.slots.iter_mut().filter_map(Option::take) {
+            self.settle(tracker);
+        }
+        self.len = core::mem::take(&mut smaller.len);
+    }
+
+    /// Puts a tracker that is already counted where a search will find it.
+    fn settle(&mut self, tracker: Tracker<P>) {
+        let index = self.probe(tracker.key);
+        if let Some(slot) = self.slots.get_mut(index) {
+            *slot = Some(tracker);
+        }
+    }
+
+    /// The slot that holds `key`, or else the free one where it belongs.
+    #[inline]
+    fn probe(&self, key: QueueKey) -> usize {
+        let scaled = u64::from(key.hash()).wrapping_mul(self.slots.len() as u64);
+        let mut index = (scaled >> u32::BITS) as usize;
+        while matches!(self.slots.get(index), Some(Some(other)) if other.key != key) {
+            index = self.after(index);
+        }
+        index
+    }
+
+    #[inline]
+    fn after(&self, index: usize) -> usize {
+        index.wrapping_add(1) & self.slots.len().wrapping_sub(1)
+    }
+}

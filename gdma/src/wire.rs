@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The formats of the data path: WQEs, CQEs, doorbells and address vectors.
+
+pub mod address;
+pub mod cqe;
+pub mod doorbell;
+pub mod status;
+pub mod wqe;
+
+/// Queue ids, QP numbers and PSNs are 24 bits wide.
+const LOW_24_BITS: u32 = 0x00ff_ffff;
+
+/// The half of a QP that a work queue belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// The send side.
+    Send,
+    /// The receive side.
+    Receive,
+}
+
+/// The device's name for a queue. CQs, send queues and receive queues are numbered apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueueId(u32);
+
+impl QueueId {
+    /// Accepts an id that fits the doorbell's field.
+    pub const fn new(id: u32) -> Option<Self> {
+        if id <= LOW_24_BITS {
+            Some(Self(id))
+        } else {
+            None
+        }
+    }
+
+    /// The id as a number.
+    #[inline]
+    pub const fn get(self) -> u32 {
+        self.0
+    }
+}
+
+/// Finds a work queue, whatever the type of its QP.
+///
+/// The low two bits of a queue id tell apart the queues that one side of a QP has. The key leaves
+/// them out, so that all of those queues lead to the same place. It is laid out as in a CQE.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct QueueKey(u32);
+
+impl QueueKey {
+    const SUBTYPE_BITS: u32 = 2;
+    const ID: u32 = LOW_24_BITS >> Self::SUBTYPE_BITS << Self::SUBTYPE_BITS;
+    const SEND: u32 = 1 << 24;
+
+    /// The key of queue `id` on `side`.
+    pub const fn new(side: Side, id: QueueId) -> Self {
+        match side {
+            Side::Send => Self(id.0 & Self::ID | Self::SEND),
+            Side::Receive => Self(id.0 & Self::ID),
+        }
+    }
+
+    /// The key that a CQE's trailer names. The device never uses id 0.
+    #[inline]
+    const fn from_trailer(trailer: u32) -> Option<Self> {
+        if trailer & LOW_24_BITS == 0 {
+            None
+        } else {
+            Some(Self(trailer & (Self::ID | Self::SEND)))
+        }
+    }
+
+    /// The side of the queue.
+    #[inline]
+    pub const fn side(self) -> Side {
+        if self.0 & Self::SEND == 0 {
+            Side::Receive
+        } else {
+            Side::Send
+        }
+    }
+
+    /// A hash whose high bits spread runs of ids evenly (Fibonacci hashing).
+    #[inline]
+    pub(crate) const fn hash(self) -> u32 {
+        (self.0 >> Self::SUBTYPE_BITS).wrapping_mul(0x9e37_79b9)
+    }
+}

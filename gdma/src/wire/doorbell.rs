@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Doorbells: single 64-bit writes that tell the device how far a queue has come.
+
+use super::{QueueId, Side};
+
+/// The registers of a doorbell page. Each value is the register's offset in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u16)]
+pub enum Register {
+    /// Takes the producer position of a send queue.
+    Send = 0x000,
+    /// Takes the producer position of a receive queue.
+    Receive = 0x400,
+    /// Takes the consumer index of a CQ, and may arm it.
+    Completion = 0x800,
+}
+
+impl From<Side> for Register {
+    #[inline]
+    fn from(side: Side) -> Self {
+        match side {
+            Side::Send => Self::Send,
+            Side::Receive => Self::Receive,
+        }
+    }
+}
+
+/// Says that work queue `id` is written up to `position`, in bytes.
+#[inline]
+pub(crate) const fn work_queue(id: QueueId, position: u32) -> u64 {
+    (position as u64) << 32 | id.get() as u64
+}
+
+/// Reports `index` for CQ `id`. With `arm`, asks for an event once that entry is written.
+#[inline]
+pub(crate) const fn completion_queue(id: QueueId, index: u32, arm: bool) -> u64 {
+    (arm as u64) << 63 | work_queue(id, index)
+}
