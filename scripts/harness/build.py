@@ -6,12 +6,15 @@ import json
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from . import cache, host, kernel, roots, sandbox
 from .host import Argv, BenchError
 from .settings import CHECKOUT, KernelName, Userland
+
+AGENT = Path(__file__).with_name("in_guest") / "agent.rs"
 
 
 def modules(
@@ -55,6 +58,13 @@ def driver(
     return module
 
 
+@functools.cache
+def driver_once(kernel_name: KernelName, kunit: bool, folder: Path) -> Path:
+    """Returns a copy of the driver under `folder`, which later edits and builds do not change."""
+    copies = Path(tempfile.mkdtemp(prefix="driver-", dir=folder))
+    return driver(kernel_name, kunit=kunit, copy_to=copies)
+
+
 def program(*sources: Path, userland: Userland = "new", flags: Sequence[str] = ()) -> Path:
     """Builds a C program against a guest's rdma-core. Guests see it at the returned path.
 
@@ -78,6 +88,18 @@ def program(*sources: Path, userland: Userland = "new", flags: Sequence[str] = (
     return binary
 
 
+def agent() -> Path:
+    """Builds the program that runs the host's commands in a guest."""
+
+    def make(path: Path) -> None:
+        # Static, so that it starts quickly and in any userland.
+        flags = ["--edition=2021", "-O", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"]
+        _compile(["rustc", *flags, "--out-dir", path, AGENT], AGENT.parent, "the guest agent")
+
+    roots.tools()
+    return cache.step("agent", AGENT.read_bytes(), make, doing="building the guest agent") / "agent"
+
+
 @functools.cache
 def model() -> Path:
     """Builds the device model with the host's cargo."""
@@ -90,7 +112,10 @@ def model() -> Path:
 
 def _compile(argv: Argv, folder: Path, what: str) -> None:
     """Runs a compiler, and lets the user see its warnings."""
-    command = sandbox.command(roots.tools(), argv, read_only=[CHECKOUT, folder])
+    mounts = [sandbox.Mount(path, path, writable=False) for path in (CHECKOUT, folder)]
+    # Last, in case the cache lies in one of those.
+    mounts.append(sandbox.Mount(cache.directory(), cache.directory(), writable=True))
+    command = sandbox.command(roots.tools(), argv, mounts)
     sys.stderr.flush()
     if subprocess.run(command, stdin=subprocess.DEVNULL, stdout=2, check=False).returncode:
         raise BenchError(f"{what} does not build")

@@ -79,11 +79,14 @@ def _configure(root: Path) -> None:
     (root / "etc/hosts").write_text("127.0.0.1 localhost\n::1 localhost\n")
     (root / "usr/lib/modules").mkdir(exist_ok=True)
 
+    # They would run as whoever unpacked them, who need not be root.
+    host.run(["find", root, "-type", "f", "-perm", "/6000", "-exec", "chmod", "ug-s", "{}", "+"])
+
     libraries = root / "usr/lib/x86_64-linux-gnu"
     for plugin in list(libraries.glob("dpdk/pmds-*/librte_*")):
         if plugin.name.removeprefix("librte_").split(".")[0] not in _DPDK_PLUGINS:
             plugin.replace(libraries / plugin.name)
 
     script = "ldconfig -X -i && python3 -m compileall -qq -j0 /usr/lib/python3*"
-    writable = {"/etc": root / "etc", "/usr/lib": root / "usr/lib"}
-    host.run(sandbox.command(root, ["sh", "-c", script], binds=writable))
+    mounts = [sandbox.Mount(root / name, Path("/", name), True) for name in ("etc", "usr/lib")]
+    host.run(sandbox.command(root, ["sh", "-c", script], mounts))

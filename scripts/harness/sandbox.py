@@ -11,51 +11,54 @@ import os
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from . import cache, host
 from .host import Argv, BenchError
 from .settings import CHECKOUT
 
-_MERGED = ("bin", "sbin", "lib", "lib64")
-_FROM_ROOT = (*_MERGED, "usr", "etc", "dev", "proc")
+MERGED_INTO_USR = ("bin", "sbin", "lib", "lib64")
+_FROM_ROOT = (*MERGED_INTO_USR, "usr", "etc", "dev", "proc")
+
+
+class Mount(NamedTuple):
+    """A host folder, and where a sandbox sees it."""
+
+    source: Path
+    target: Path
+    writable: bool
+
+
+def usr_parts(root: Path) -> dict[Path, Path]:
+    """Returns the pieces of a root's /usr, which leave room for a checkout in /usr/src."""
+    parts = (*root.glob("usr/*"), *root.glob("usr/src/*"))
+    return {part.relative_to(root): part for part in parts if part.name not in ("src", "local")}
 
 
 def command(
-    root: Path,
-    argv: Argv,
-    *,
-    read_only: Iterable[Path] = (),
-    binds: Mapping[str, Path] | None = None,
-    env: Mapping[str, str] | None = None,
+    root: Path, argv: Argv, mounts: Iterable[Mount] = (), env: Mapping[str, str] | None = None
 ) -> Argv:
-    """Returns the command line that runs `argv` in `root`.
-
-    `read_only` protects host folders, and `binds` shows host folders, writable, at other paths.
-    """
+    """Returns the command line that runs `argv` in `root`, with further `mounts` on top."""
     line: list[str | Path] = [*_bubblewrap(root), "--die-with-parent", "--unshare-pid"]
-    # Piece by piece, which leaves room for a checkout under /usr/src or /usr/local.
-    for part in (root / "etc", *root.glob("usr/*"), *root.glob("usr/src/*")):
-        if part.name not in ("src", "local"):
-            line += ["--ro-bind", part, "/" / part.relative_to(root)]
-    for name in _MERGED:
+    for inside, part in {Path("etc"): root / "etc", **usr_parts(root)}.items():
+        line += ["--ro-bind", part, "/" / inside]
+    for name in MERGED_INTO_USR:
         line += ["--symlink", f"usr/{name}", f"/{name}"]
     line += ["--proc", "/proc", "--dev", "/dev", "--dev-bind-try", "/dev/kvm", "/dev/kvm"]
 
     shared = [path for path in Path("/").iterdir() if path.name not in _FROM_ROOT]
-    for path in (*shared, CHECKOUT):
+    for path in (*shared, CHECKOUT, cache.directory()):
         if path.is_dir() and os.access(path, os.X_OK):
             line += ["--bind", path, path]
-    for path in read_only:
-        line += ["--ro-bind", path, path]
-    # Last, in case it lies in a folder that was just protected.
-    line += ["--bind", cache.directory(), cache.directory()]
-    for inside, path in (binds or {}).items():
-        line += ["--bind", path, inside]
+    for source, target, writable in mounts:
+        line += ["--bind" if writable else "--ro-bind", source, target]
 
     # The host's compilers, flags and make options must not reach a kernel build.
     line.append("--clearenv")
     basics = {"PATH": "/usr/bin:/usr/sbin", "HOME": "/tmp", "LANG": "C.UTF-8"}
-    for name, value in {**basics, "TERM": os.environ.get("TERM", "dumb"), **(env or {})}.items():
+    # Process ids repeat between sandboxes, and make names its temporary files after them.
+    basics |= {"TMPDIR": "/dev/shm", "TERM": os.environ.get("TERM", "dumb")}
+    for name, value in {**basics, **(env or {})}.items():
         line += ["--setenv", name, value]
     return [*line, "--", *argv]
 

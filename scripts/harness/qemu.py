@@ -1,0 +1,120 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The virtual machine of a guest."""
+
+import json
+import os
+import platform
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from . import cache, filesystem, kernel, roots, sandbox
+from .host import Argv, BenchError
+from .process import JsonLines, Process
+from .setup import Setup
+
+_QEMU = ("qemu-system-x86_64", "-nodefaults", "-display", "none", "-no-reboot")
+
+_KERNEL_ARGUMENTS = (
+    *("root=root", "rootfstype=virtiofs", "rw", "init=/init"),
+    *("console=ttyS0", "loglevel=5", "printk.devkmsg=on", "log_buf_len=4M"),
+    # A dead kernel ends QEMU at once. KASAN goes on after its first report.
+    *("oops=panic", "panic=-1", "kasan_multi_shot"),
+    # A busy host makes the guest's clocks disagree.
+    *("no_timer_check", "tsc=reliable"),
+    # These only make the boot quicker.
+    *("cryptomgr.notests", "initcall_blacklist=tracer_init_tracefs,init_kprobe_trace"),
+)
+
+
+class Machine:
+    """A running QEMU."""
+
+    def __init__(self, cleanup: ExitStack, folder: Path, setup: Setup, nic: Path) -> None:
+        self.nic = {
+            "driver": "vfio-user-pci",
+            "id": "nic",
+            "bus": "nic-port",
+            "socket": {"type": "unix", "path": str(nic)},
+        }
+        argv = [*_QEMU, *_machine(setup), *_devices(folder), "-device", json.dumps(self.nic)]
+        command = sandbox.command(roots.tools(), [*argv, *setup.qemu_arguments])
+        self.process = Process("QEMU", command, folder / "qemu.log")
+        cleanup.callback(self.process.stop)
+        self.agent_port = cleanup.enter_context(self.process.connect(folder / "agent.sock"))
+        self._monitor = JsonLines(self.process, folder / "qmp.sock")
+        cleanup.callback(self._monitor.close)
+        self._events: list[str] = []
+        self.qmp("qmp_capabilities")
+
+    def qmp(self, command: str, **arguments: Any) -> Any:
+        """Runs a QMP command and returns its value."""
+        self._monitor.send({"execute": command, "arguments": arguments})
+        while "return" not in (reply := self._receive()):
+            if "error" in reply:
+                raise BenchError(f"QEMU refused {command}: {reply['error']['desc']}")
+        return reply["return"]
+
+    def wait_for_event(self, name: str) -> None:
+        """Waits for a QMP event, and consumes it."""
+        while name not in self._events:
+            self._receive()
+        self._events.remove(name)
+
+    def _receive(self) -> dict[str, Any]:
+        message = self._monitor.receive()
+        if "event" in message:
+            self._events.append(message["event"])
+        return message
+
+
+def _machine(setup: Setup) -> Argv:
+    if setup.icount:
+        cpus = ["-accel", "tcg", "-icount", "shift=0", "-smp", "1"]
+    else:
+        cpus = ["-accel", "kvm" if _kvm_works() else "tcg,thread=multi", "-smp", str(setup.cpus)]
+    memory = f"{setup.memory_mib}M"
+    return [
+        *(*cpus, "-cpu", "max,la57=off", "-m", memory),
+        # The model and virtiofsd map the guest's memory.
+        *("-object", f"memory-backend-memfd,id=ram,size={memory},share=on"),
+        *("-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off,smm=off"),
+        *("-kernel", kernel.get(setup.kernel).image),
+        *("-append", " ".join((*_KERNEL_ARGUMENTS, *setup.kernel_arguments))),
+    ]
+
+
+def _devices(folder: Path) -> Argv:
+    argv = [
+        *("-serial", f"file:{folder}/console.log"),
+        *("-qmp", f"unix:{folder}/qmp.sock,server=on,wait=off"),
+        *("-chardev", f"socket,id=agent,path={folder}/agent.sock,server=on,wait=on"),
+        *("-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=agent"),
+        # Only a device behind a port can be hot-plugged.
+        *("-device", "pcie-root-port,id=nic-port,chassis=1"),
+    ]
+    for tag in filesystem.TAGS:
+        argv += ["-chardev", f"socket,id={tag},path={folder}/{tag}.sock"]
+        argv += ["-device", f"vhost-user-fs-pci,chardev={tag},tag={tag}"]
+    return argv
+
+
+def _kvm_works() -> bool:
+    """Some hosts have a /dev/kvm that cannot run a guest, so only a boot tells."""
+    if not os.access("/dev/kvm", os.R_OK | os.W_OK):
+        return False
+
+    def try_boot(path: Path) -> None:
+        argv: Argv = [
+            *("timeout", "--signal=KILL", "10", *_QEMU, "-accel", "kvm", "-cpu", "max"),
+            *("-machine", "q35", "-smp", "2", "-m", "512M", "-serial", "stdio"),
+            *("-kernel", kernel.get("stock").image, "-append", "console=ttyS0 quiet panic=-1"),
+        ]
+        command = sandbox.command(roots.tools(), argv)
+        boot = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        if boot.returncode == 0 and b"Unable to mount root" in boot.stdout:
+            (path / "works").touch()
+
+    this_host = (platform.node(), platform.release())
+    return (cache.step("kvm", this_host, try_boot, doing="trying KVM") / "works").exists()

@@ -1,0 +1,27 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The description of a bench."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .settings import KernelName, Userland
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that is fixed at boot. Tests with equal setups can share one."""
+
+    guests: int = 1
+    kernel: KernelName = "stock"
+    userland: Userland = "new"
+    cpus: int = 2
+    memory_mib: int = 1024
+    icount: bool = False
+    """One vCPU, whose cycle counter counts instructions."""
+    model_config: Mapping[str, Any] | None = None
+    trace: Path | bool = False
+    """Where the model writes the firmware commands; True picks a temporary file."""
+    kernel_arguments: Sequence[str] = ()
+    qemu_arguments: Sequence[str] = ()
