@@ -1,0 +1,214 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The ops that make QPs and CQs misbehave.
+
+use std::num::NonZeroU32;
+
+use super::{Answer, Arguments, Op};
+use crate::fabric::Work;
+use crate::nic::Nic;
+use crate::queue::{CompletionQueue, Cqe, Event, Side};
+use crate::rdma::{CqeGate, Qp};
+
+const MAX_VENDOR_CODE: u32 = 0x3ff;
+
+pub const OPS: &[Op] = &[
+    ("hold_sends", hold_sends),
+    ("release_sends", release_sends),
+    ("stall_cqes", |nic, args| {
+        close_gate(nic, args, CqeGate::Stall)
+    }),
+    ("swallow_cqes", |nic, args| {
+        close_gate(nic, args, CqeGate::Swallow)
+    }),
+    ("release_cqes", release_cqes),
+    ("fail_send", |nic, args| fail(nic, args, Side::Send)),
+    ("fail_recv", |nic, args| fail(nic, args, Side::Recv)),
+    ("fail_now", fail_now),
+    ("false_length", false_length),
+    ("write_cqe", write_cqe),
+    ("repeat_cqe", repeat_cqe),
+    ("overrun_cq", overrun_cq),
+    ("throttle", throttle),
+    ("write_eqe", write_eqe),
+];
+
+/// The number of the QP that the arguments name, or of the newest.
+pub fn pick_qp(nic: &Nic, args: &mut Arguments) -> Answer<u32> {
+    let qp = match args.optional("qp")? {
+        Some(number) => nic.objects.qps.get(&number),
+        None => nic.objects.qps.values().max_by_key(|qp| qp.handle),
+    };
+    qp.map(Qp::number)
+        .ok_or_else(|| "there is no such QP".into())
+}
+
+/// The id of the CQ that the arguments name, and the work queue if they name it through one.
+pub fn pick_cq(nic: &mut Nic, args: &mut Arguments) -> Answer<(u32, Option<(Side, u32)>)> {
+    let (id, queue) = match args.optional("cq")? {
+        Some(id) => (id, None),
+        None => {
+            let (number, side) = (pick_qp(nic, args)?, args.required("side")?);
+            let half = nic.qp(number).half(side);
+            (half.cq, Some((side, half.wq)))
+        }
+    };
+    cq(nic, id).map(|_| (id, queue))
+}
+
+fn cq(nic: &mut Nic, id: u32) -> Answer<&mut CompletionQueue> {
+    nic.objects
+        .cqs
+        .get_mut(&id)
+        .ok_or_else(|| format!("there is no CQ {id}"))
+}
+
+fn hold_sends(nic: &mut Nic, mut args: Arguments) -> Answer<()> {
+    let number = pick_qp(nic, &mut args)?;
+    args.end()?;
+    nic.qp(number).send_allowance = Some(0);
+    Ok(())
+}
+
+fn release_sends(nic: &mut Nic, mut args: Arguments) -> Answer<()> {
+    let (number, count) = (pick_qp(nic, &mut args)?, args.optional::<u32>("count")?);
+    args.end()?;
+    let allowance = &mut nic.qp(number).send_allowance;
+    *allowance = count.map(|count| allowance.unwrap_or(0) + u64::from(count));
+    nic.work.push_back(Work::Run(number));
+    Ok(())
+}
+
+fn close_gate(nic: &mut Nic, mut args: Arguments, gate: CqeGate) -> Answer<()> {
+    let (number, side) = (pick_qp(nic, &mut args)?, args.required("side")?);
+    args.end()?;
+    nic.qp(number).half(side).gate = gate;
+    Ok(())
+}
+
+fn release_cqes(nic: &mut Nic, mut args: Arguments) -> Answer<()> {
+    let (number, side) = (pick_qp(nic, &mut args)?, args.required("side")?);
+    let (count, reverse) = (
+        args.optional("count")?,
+        args.optional("reverse")?.unwrap_or(false),
+    );
+    args.end()?;
+    let kept = nic.qp(number).half(side).stalled.len();
+    if count.is_some_and(|count| count > kept) {
+        return Err(format!("only {kept} CQEs are kept back"));
+    }
+    release(nic, number, side, count, reverse);
+    Ok(())
+}
+
+/// Writes `count` stalled CQEs, or writes all and opens the gate.
+pub fn release(nic: &mut Nic, number: u32, side: Side, count: Option<usize>, reverse: bool) {
+    if count.is_none() {
+        nic.qp(number).half(side).gate = CqeGate::Open;
+    }
+    for _ in 0..count.unwrap_or(usize::MAX) {
+        let half = nic.qp(number).half(side);
+        let Some(cqe) = (if reverse {
+            half.stalled.pop_back()
+        } else {
+            half.stalled.pop_front()
+        }) else {
+            break;
+        };
+        let cq = half.cq;
+        nic.complete(cq, cqe);
+    }
+}
+
+fn vendor_code(args: &mut Arguments) -> Answer<u32> {
+    let code = Some(args.required("code")?).filter(|&code| code <= MAX_VENDOR_CODE);
+    code.ok_or_else(|| format!("vendor codes end at {MAX_VENDOR_CODE:#x}"))
+}
+
+fn fail_now(nic: &mut Nic, mut args: Arguments) -> Answer<()> {
+    let (number, side, code) = (
+        pick_qp(nic, &mut args)?,
+        args.required("side")?,
+        vendor_code(&mut args)?,
+    );
+    args.end()?;
+    nic.stop_qp(number, Some((side, code)));
+    Ok(())
+}
+
+fn fail(nic: &mut Nic, mut args: Arguments, side: Side) -> Answer<()> {
+    let (number, code) = (pick_qp(nic, &mut args)?, vendor_code(&mut args)?);
+    let nth = args.optional("nth")?.map_or(1, NonZeroU32::get);
+    args.end()?;
+    let half = nic.qp(number).half(side);
+    half.failure = Some((half.executed + u64::from(nth), code));
+    Ok(())
+}
+
+fn false_length(nic: &mut Nic, mut args: Arguments) -> Answer<()> {
+    let (number, length) = (pick_qp(nic, &mut args)?, args.required("length")?);
+    args.end()?;
+    nic.qp(number).false_length = Some(length);
+    Ok(())
+}
+
+fn write_cqe(nic: &mut Nic, mut args: Arguments) -> Answer<()> {
+    let (id, queue) = pick_cq(nic, &mut args)?;
+    let (words, owner_bits): (Vec<u32>, Option<u32>) =
+        (args.required("words")?, args.optional("owner")?);
+    let count = args.optional("count")?.unwrap_or(1u16);
+    args.end()?;
+    if words.len() > 16 || owner_bits.is_some_and(|bits| bits > 7) {
+        return Err("a CQE has 16 words and 3 owner bits".into());
+    }
+    let (side, wq) = queue.unwrap_or((Side::Recv, 0));
+    if let Some(cq) = nic.objects.cqs.get_mut(&id) {
+        for _ in 0..count {
+            cq.push(&nic.memory, Cqe::new(side, wq, &words), owner_bits);
+        }
+    }
+    nic.notify_if_due(id);
+    Ok(())
+}
+
+fn repeat_cqe(nic: &mut Nic, mut args: Arguments) -> Answer<()> {
+    let (id, _) = pick_cq(nic, &mut args)?;
+    args.end()?;
+    let cqe = *cq(nic, id)?
+        .history
+        .back()
+        .ok_or("no CQE has been written")?;
+    nic.complete(id, cqe);
+    Ok(())
+}
+
+fn overrun_cq(nic: &mut Nic, mut args: Arguments) -> Answer<()> {
+    let (id, _) = pick_cq(nic, &mut args)?;
+    args.end()?;
+    cq(nic, id)?.skip_lap();
+    nic.complete(id, Cqe::default());
+    Ok(())
+}
+
+fn throttle(nic: &mut Nic, mut args: Arguments) -> Answer<()> {
+    let ((id, _), count) = (pick_cq(nic, &mut args)?, args.optional("count")?);
+    args.end()?;
+    cq(nic, id)?.throttled = count.unwrap_or(1);
+    Ok(())
+}
+
+fn write_eqe(nic: &mut Nic, mut args: Arguments) -> Answer<()> {
+    let (eq, mut event) = (args.required("eq")?, Event::new(args.required("type")?, 0));
+    let words: Vec<u32> = args.optional("words")?.unwrap_or_default();
+    args.end()?;
+    event
+        .details
+        .get_mut(..words.len())
+        .ok_or("an EQE has 3 words of detail")?
+        .copy_from_slice(&words);
+    if !nic.objects.eqs.contains_key(&eq) {
+        return Err(format!("there is no EQ {eq}"));
+    }
+    nic.post_events(eq, &[event]);
+    Ok(())
+}

@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A model of the MANA NIC and its switch, as a vfio-user server. See `docs/model.md`.
+//!
+//! All state is in one [`fabric::Fabric`] behind one lock. Each NIC's socket, each control connection and the
+//! timers have a thread that sleeps until it has work.
+
+mod bits;
+mod config;
+mod control;
+mod dma;
+mod doorbell;
+mod eth;
+mod fabric;
+mod firmware;
+mod keys;
+mod nic;
+mod objects;
+mod pci;
+mod queue;
+mod rdma;
+mod server;
+mod timer;
+mod trace;
+mod violations;
+
+use std::error::Error;
+use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
+use std::process::{self, ExitCode};
+use std::{fs, io, panic, thread};
+
+use config::Config;
+use fabric::Fabric;
+use timer::Shared;
+
+const USAGE: &str =
+    "usage: mana-model --control SOCK --nic SOCK [--nic SOCK ...] [--trace FILE] [--config JSON]";
+
+fn main() -> ExitCode {
+    // A model with one dead thread would leave the guests hanging.
+    let print_panic = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        print_panic(info);
+        process::exit(101);
+    }));
+
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("mana-model: {error}\n{USAGE}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> Result<(), Box<dyn Error>> {
+    let mut args = pico_args::Arguments::from_env();
+    if args.contains(["-h", "--help"]) {
+        println!("{USAGE}");
+        return Ok(());
+    }
+    let control_path: PathBuf = args.value_from_str("--control")?;
+    let nic_paths: Vec<PathBuf> = args.values_from_str("--nic")?;
+    let trace_path: Option<PathBuf> = args.opt_value_from_str("--trace")?;
+    let config = args
+        .opt_value_from_fn("--config", Config::parse)?
+        .unwrap_or_default();
+    if let Some(extra) = args.finish().first() {
+        return Err(format!("unexpected argument {extra:?}").into());
+    }
+    if !(1..=usize::from(u8::MAX)).contains(&nic_paths.len()) {
+        return Err("give --nic 1 to 255 times".into());
+    }
+
+    let fabric = Fabric::new(nic_paths.len(), &config);
+    if let Some(path) = trace_path {
+        fabric.trace.start(&path)?;
+    }
+    let shared: &Shared = Box::leak(Box::new(Shared::new(fabric)));
+
+    for (index, path) in nic_paths.iter().enumerate() {
+        let socket =
+            server::listen(path).map_err(|error| format!("{}: {error}", path.display()))?;
+        thread::spawn(move || server::serve(&socket, shared, index));
+    }
+    let control = UnixListener::bind(&control_path)
+        .map_err(|error| format!("{}: {error}", control_path.display()))?;
+    thread::spawn(move || control::serve(&control, shared));
+    thread::spawn(|| shared.run_timers());
+
+    println!("ready");
+    io::copy(&mut io::stdin(), &mut io::sink())?;
+    for path in nic_paths.iter().chain([&control_path]) {
+        // The runner may have removed the whole folder already.
+        let _ = fs::remove_file(path);
+    }
+    Ok(())
+}

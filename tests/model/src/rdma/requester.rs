@@ -1,0 +1,262 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The requester: it runs a send queue in order, one request at a time.
+
+use std::time::{Duration, Instant};
+
+use super::completion::{code, kind};
+use super::wqe::Failure;
+use super::{Nak, Operation, Psn, QpType, Request, Response, State, READ_QUEUE};
+use crate::fabric::Work;
+use crate::keys::LOCAL_WRITE;
+use crate::nic::Nic;
+use crate::queue::{Cqe, Side, BASIC_UNIT};
+use crate::timer::Timer;
+
+/// Emulated guests are slow, so no retry comes sooner than this.
+const MIN_RETRY_INTERVAL: Duration = Duration::from_millis(200);
+const RNR_RETRY_FOR_EVER: u32 = 7;
+
+/// What a request waits for.
+#[derive(Clone, Copy, PartialEq)]
+enum Obstacle {
+    NoReceive,
+    NoAnswer,
+}
+
+/// The sequence numbers of a connected QP, and its request in progress.
+#[derive(Default)]
+pub struct Requester {
+    /// All PSNs before this one are acknowledged.
+    pub(super) next_psn: Psn,
+    pub(super) next_ssn: Psn,
+    /// The PSN whose acknowledgement the driver wants a CQE for.
+    pub(super) armed_at: Option<Psn>,
+    /// The value of `next_psn` when the driver was last told.
+    reported: Psn,
+    pub(super) waiting: Option<Request>,
+    /// What the request in progress has met, and when it gives up, if ever.
+    obstacle: Option<(Obstacle, Option<Instant>)>,
+}
+
+impl Requester {
+    pub fn start_at(&mut self, psn: Psn) {
+        *self = Self {
+            next_psn: psn,
+            next_ssn: Psn::new(1),
+            reported: psn,
+            ..Self::default()
+        };
+    }
+}
+
+impl Nic {
+    /// The request that a QP sends next, if it may send.
+    pub fn next_request(&mut self, number: u32) -> Option<Request> {
+        let qp = self
+            .objects
+            .qps
+            .get_mut(&number)
+            .filter(|qp| qp.state == State::Rts && !self.halted)?;
+        if let Some(request) = qp.requester.waiting.take() {
+            return Some(request);
+        }
+        if qp.send_allowance == Some(0) {
+            return None;
+        }
+        let wq = qp.send.wq;
+        let wqe = self
+            .objects
+            .wq(Side::Send, wq)
+            .pop(&self.memory)
+            .transpose()?;
+
+        let qp = self.qp(number);
+        qp.send_allowance = qp.send_allowance.map(|left| left - 1);
+        let injected = qp.send.start_wqe().err();
+        let code = match (
+            wqe.map_err(Failure::Malformed)
+                .and_then(|wqe| self.decode(number, &wqe)),
+            injected,
+        ) {
+            (Err(Failure::Malformed(why)), _) => {
+                self.violations
+                    .report(format_args!("send WQE of QP {number}: {why}"));
+                code::BAD_SEND_WQE
+            }
+            (_, Some(code)) | (Err(Failure::Error(code)), None) => code,
+            (Ok(request), None) => return Some(request),
+        };
+        self.stop_qp(number, Some((Side::Send, code)));
+        None
+    }
+
+    /// Acts on the response to a request, and returns whether the next one may follow.
+    pub fn conclude(&mut self, number: u32, request: Request, response: Response) -> bool {
+        let qp = self.qp(number);
+        // A QP that sends to itself may just have stopped as the responder.
+        if qp.state == State::Err {
+            let cqe = Cqe::new(
+                Side::Send,
+                qp.send.wq,
+                &[kind::ERROR | code::FLUSHED << 8, 0, request.psn.0],
+            );
+            self.complete_qp(number, Side::Send, cqe);
+            return false;
+        }
+        let attributes = qp.attributes;
+        let response = if qp.kind == QpType::Rc {
+            response
+        } else {
+            Response::Ack(Vec::new())
+        };
+        let result = match response {
+            Response::Ack(data) => self.finish(number, &request, &data).map(|()| true),
+            Response::Nak(nak) => {
+                let counter = match nak {
+                    Nak::InvalidRequest => "nak_inv_req",
+                    Nak::Access => "nak_access_error",
+                    Nak::Operation => "nak_opp_error",
+                };
+                self.counters.add(counter, 1);
+                Err(code::NAK + nak as u32)
+            }
+            Response::NotReady(interval) => {
+                let retries = attributes.rnr_retries;
+                let patience = (retries != RNR_RETRY_FOR_EVER)
+                    .then(|| interval.max(MIN_RETRY_INTERVAL) * retries);
+                self.wait(number, request, Obstacle::NoReceive, patience)
+                    .map(|()| false)
+            }
+            Response::Silence => {
+                let interval =
+                    Duration::from_nanos(4096 << attributes.timeout).max(MIN_RETRY_INTERVAL);
+                let patience =
+                    (attributes.timeout != 0).then(|| interval * (attributes.retries + 1));
+                self.wait(number, request, Obstacle::NoAnswer, patience)
+                    .map(|()| false)
+            }
+        };
+        result.unwrap_or_else(|code| {
+            self.stop_qp(number, Some((Side::Send, code)));
+            false
+        })
+    }
+
+    /// Ends a request that has arrived, or that needs no answer.
+    fn finish(&mut self, number: u32, request: &Request, data: &[u8]) -> Result<(), u32> {
+        if let Operation::Read { local, .. } = &request.operation {
+            let pd = self.qp(number).pd;
+            self.objects
+                .keys
+                .scatter(&self.memory, pd, local, LOCAL_WRITE, data)
+                .map_err(code::receive_buffer)?;
+            self.counters.add("tx_packets", 1);
+            self.counters.add("rx_packets", request.packets as usize);
+            self.counters.add("rx_bytes", data.len());
+        } else {
+            self.counters.add("tx_packets", request.packets as usize);
+            self.counters.add("tx_bytes", request.payload.len());
+        }
+
+        let qp = self.qp(number);
+        qp.requester.obstacle = None;
+        qp.requester.next_psn = request.psn.plus(request.packets);
+        qp.requester.next_ssn = qp.requester.next_ssn.plus(1);
+        if qp.kind != QpType::Rc && request.signalled {
+            let cqe = Cqe::new(
+                Side::Send,
+                qp.send.wq,
+                &[kind::DATAGRAM, (request.position / BASIC_UNIT) << 5],
+            );
+            self.complete_qp(number, Side::Send, cqe);
+        }
+        Ok(())
+    }
+
+    /// Keeps a request until something changes, or fails once it has waited for `patience`.
+    fn wait(
+        &mut self,
+        number: u32,
+        request: Request,
+        obstacle: Obstacle,
+        patience: Option<Duration>,
+    ) -> Result<(), u32> {
+        let (met, exceeded, code) = match obstacle {
+            Obstacle::NoReceive => (
+                "requester_rnr_nak",
+                "requester_rnr_nak_retries_exceeded",
+                code::RNR_RETRIES_EXCEEDED,
+            ),
+            Obstacle::NoAnswer => (
+                "requester_timeout",
+                "requester_retries_exceeded",
+                code::RETRIES_EXCEEDED,
+            ),
+        };
+        let deadline = match self.qp(number).requester.obstacle {
+            Some((known, deadline)) if known == obstacle => deadline,
+            _ => {
+                let deadline = patience.map(|patience| Instant::now() + patience);
+                self.qp(number).requester.obstacle = Some((obstacle, deadline));
+                if let Some(patience) = patience {
+                    self.timers.after(patience, Timer::Retry(number));
+                }
+                deadline
+            }
+        };
+        self.counters.add(met, 1);
+        if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            self.counters.add(exceeded, 1);
+            return Err(code);
+        }
+        self.qp(number).requester.waiting = Some(request);
+        if let Some(adapter) = &mut self.objects.adapter {
+            adapter.waiters.insert(number);
+        }
+        Ok(())
+    }
+
+    /// Tries all waiting requests again.
+    pub fn wake_waiters(&mut self) {
+        if let Some(adapter) = &mut self.objects.adapter {
+            self.work.extend(
+                std::mem::take(&mut adapter.waiters)
+                    .into_iter()
+                    .map(Work::Run),
+            );
+        }
+    }
+
+    /// Writes the CQE that an RC QP is armed for, if that PSN is acknowledged and there is news.
+    pub fn report_acknowledged(&mut self, number: u32) {
+        let Some(qp) = self
+            .objects
+            .qps
+            .get_mut(&number)
+            .filter(|qp| qp.state != State::Err)
+        else {
+            return;
+        };
+        let requester = &mut qp.requester;
+        let next = requester.next_psn;
+        if requester.reported != next
+            && requester
+                .armed_at
+                .take_if(|psn| psn.is_before(next))
+                .is_some()
+        {
+            requester.reported = next;
+            let words = [
+                kind::ACKNOWLEDGED,
+                requester.next_ssn.previous().0,
+                next.previous().0,
+            ];
+            self.complete_qp(
+                number,
+                Side::Send,
+                Cqe::new(Side::Recv, number + READ_QUEUE, &words),
+            );
+        }
+    }
+}

@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The trace file, which all NICs share.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use serde_json::Value;
+
+/// A handle on the trace.
+#[derive(Clone, Default)]
+pub struct Trace(Arc<Mutex<Option<File>>>);
+
+impl Trace {
+    /// Sends the records from now on to a new file.
+    pub fn start(&self, path: &Path) -> Result<(), String> {
+        let file = File::create(path).map_err(|error| format!("{}: {error}", path.display()))?;
+        *self.0.lock().unwrap() = Some(file);
+        Ok(())
+    }
+
+    /// Closes the file.
+    pub fn stop(&self) {
+        *self.0.lock().unwrap() = None;
+    }
+
+    /// Adds a line. `record` runs only if a trace is open.
+    pub fn write(&self, record: impl FnOnce() -> Value) {
+        if let Some(file) = self.0.lock().unwrap().as_mut() {
+            file.write_all(format!("{}\n", record()).as_bytes())
+                .expect("cannot write the trace");
+        }
+    }
+}
