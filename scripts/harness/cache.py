@@ -18,6 +18,8 @@ from .host import BenchError, progress
 from .settings import CHECKOUT
 
 GIB = 1 << 30
+_DIGEST_LENGTH = 10
+_FINISHED = ".finished"
 
 
 def directory() -> Path:
@@ -36,7 +38,7 @@ def directory() -> Path:
 
 def digest(*inputs: object) -> str:
     """Returns a short name for `inputs`."""
-    return hashlib.sha256(repr(inputs).encode()).hexdigest()[:10]
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()[:_DIGEST_LENGTH]
 
 
 def output(name: str) -> Path:
@@ -72,7 +74,7 @@ def step(
     After an interruption `make` gets an empty folder again or, if `incremental`, what it left.
     """
     path = directory() / f"{name}-{digest(inputs)}"
-    finished = path / ".finished"
+    finished = path / _FINISHED
     if finished.exists():
         return path
     with locked(path):
@@ -88,6 +90,18 @@ def step(
         finished.touch()
         progress(f"{doing}: done in {time.monotonic() - start:.0f} s")
     return path
+
+
+def clear() -> None:
+    """Removes the steps and all build output, but nothing else that the folder may hold."""
+    for lock in directory().glob(f"*-{'[0-9a-f]' * _DIGEST_LENGTH}.lock"):
+        path = lock.with_suffix("")
+        with locked(path):
+            (path / _FINISHED).unlink(missing_ok=True)
+            for folder in (path, path.with_suffix(".apt")):
+                shutil.rmtree(folder, ignore_errors=True)
+    for folder in directory().glob(f"build/*-{'[0-9a-f]' * _DIGEST_LENGTH}"):
+        shutil.rmtree(folder)
 
 
 def _require_space(gib: float, doing: str) -> None:

@@ -53,7 +53,7 @@ def working_directory() -> Path:
 
 
 def _working_directory() -> list[Path]:
-    """Returns the working directory, unless the checkout has it or it would hide the guest's own."""
+    """Returns the working directory, unless it is in the checkout or would hide guest files."""
     here = Path.cwd()
     system = ("dev", "etc", "proc", "run", "sys", "usr")
     if here.is_relative_to(CHECKOUT) or len(here.parts) <= 2 or here.parts[1] in system:

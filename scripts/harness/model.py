@@ -55,5 +55,4 @@ class Model:
 
     def take_violations(self) -> list[str]:
         """Returns the violations since the last call, of every NIC."""
-        nics = range(len(self.sockets))
-        return [violation for nic in nics for violation in self.request("violations", nic)]
+        return list(self.request("violations"))

@@ -52,6 +52,18 @@ def linters() -> Path:
     return _root("linters", TESTING, _LINTERS, gib=0.6)
 
 
+def pytest() -> Path:
+    """Returns a folder with pytest for the host's Python. These packages are pure Python."""
+    packages = [f"python3-{name}" for name in ("iniconfig", "packaging", "pluggy", "pytest")]
+
+    def make(path: Path) -> None:
+        with apt.archive(STABLE, path) as archive:
+            archive.unpack(packages, path)
+
+    path = cache.step("pytest", (STABLE, packages), make, doing="fetching pytest")
+    return path / "usr/lib/python3/dist-packages"
+
+
 def guest(userland: Userland) -> Path:
     """Returns the root that a guest runs."""
     if userland == "old":

@@ -67,7 +67,7 @@ def command(
 def _bubblewrap(root: Path) -> Argv:
     """Prefers the host's bubblewrap, which its security policy may know, to that in `root`."""
     libraries = root / "usr/lib/x86_64-linux-gnu"
-    loader = [libraries / "ld-linux-x86-64.so.2", "--library-path", libraries]
+    loader: Argv = [libraries / "ld-linux-x86-64.so.2", "--library-path", libraries]
     installed = shutil.which("bwrap")
     bwrap: Argv = [installed] if installed else [*loader, root / "usr/bin/bwrap"]
     try:

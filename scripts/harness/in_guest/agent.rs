@@ -48,7 +48,13 @@ struct Host(Mutex<File>);
 impl Host {
     fn send(&self, kind: u8, job: u32, payload: &[u8]) {
         let length = payload.len() as u32;
-        let frame = [&[kind], &job.to_le_bytes()[..], &length.to_le_bytes(), payload].concat();
+        let frame = [
+            &[kind],
+            &job.to_le_bytes()[..],
+            &length.to_le_bytes(),
+            payload,
+        ]
+        .concat();
         let mut port = self.0.lock().expect("no sender panics");
         port.write_all(&frame).expect("the host is listening");
     }

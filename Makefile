@@ -1,0 +1,41 @@
+# SPDX-License-Identifier: GPL-2.0
+# The front door. The kernel's build system reads Kbuild, not this file.
+
+DRIVER ?= rust
+SERVER ?= $(DRIVER)
+CLIENT ?= $(DRIVER)
+
+.PHONY: module demo test lint format rust-analyzer clean distclean help python
+
+module: python ## Build mana_ib.ko for the bench's kernel, and print its path
+	@scripts/build
+
+demo: python ## Run RDMA programs between two guests [SERVER=rust|c] [CLIENT=rust|c]
+	@scripts/demo --server $(SERVER) --client $(CLIENT)
+
+test: python ## Run the tests [SUITE=name] [DRIVER=rust|c] [ARGS='pytest options']
+	@scripts/test $(addprefix --suite=,$(SUITE)) --driver=$(DRIVER) $(ARGS)
+
+lint: python ## Check the format, and run the linters
+	@scripts/lint
+
+format: python ## Format the Rust and the Python
+	@scripts/lint --fix rustfmt ruff
+
+rust-analyzer: python ## Write rust-project.json for the module's crates
+	@scripts/rust-project
+
+clean: python ## Remove this checkout's build output
+	@scripts/clean
+
+distclean: python ## Remove the cache too, which all checkouts share
+	@scripts/clean --cache
+
+help: ## List these targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
+
+python:
+	@python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+		echo 'error: the bench needs Python 3.11 or later'; \
+		echo 'cure: sudo apt-get install python3, on Debian 12, Ubuntu 24.04 or later'; \
+		exit 1; } >&2
