@@ -1,0 +1,26 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Drives the kernel verbs client of tests/kernel-client, whose README is the manual."""
+
+from .channel import Command, Reply, VerbError, command
+from .client import Client, Cq, Job, Qp
+from .verbs import GRH, Context, Opcode, Peer, Recv, Send, State, Status, Wc
+
+__all__ = [
+    "GRH",
+    "Client",
+    "Command",
+    "Context",
+    "Cq",
+    "Job",
+    "Opcode",
+    "Peer",
+    "Qp",
+    "Recv",
+    "Reply",
+    "Send",
+    "State",
+    "Status",
+    "VerbError",
+    "Wc",
+    "command",
+]

@@ -1,0 +1,233 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Completion queues: polling, arming, and a watch on their handlers.
+ */
+#include <linux/delay.h>
+#include <linux/kfifo.h>
+
+#include "client.h"
+
+/* Completions that were delivered to a callback, until a script collects them. */
+static DEFINE_KFIFO(outcomes, struct outcome, 1024);
+static DEFINE_SPINLOCK(outcomes_lock);
+static bool outcomes_lost;
+
+void outcome_log(const struct outcome *outcome)
+{
+	if (!kfifo_in_spinlocked(&outcomes, outcome, 1, &outcomes_lock))
+		WRITE_ONCE(outcomes_lost, true);
+	wake_up_all(&client.changed);
+}
+
+void outcomes_clear(void)
+{
+	kfifo_reset_out(&outcomes);
+	WRITE_ONCE(outcomes_lost, false);
+}
+
+static void reply_outcome(struct command *cmd, const struct outcome *outcome, bool first)
+{
+	const struct ib_wc *wc = &outcome->wc;
+
+	reply_printf(cmd, "%s[%u,%lld,%u,%u,%u,%u,%u,%u,%u,%lld]", first ? "" : ",",
+		     outcome->id, outcome->qp, wc->status, wc->vendor_err, wc->opcode,
+		     wc->byte_len, wc->src_qp, wc->wc_flags, wc->pkey_index, outcome->tag);
+}
+
+/* Counts events, and breaches of Documentation/infiniband/core_locking.rst. */
+static void cq_handler(struct ib_cq *ib, void *context)
+{
+	struct cq *cq = context;
+
+	if (atomic_inc_return(&cq->handlers_running) > 1)
+		atomic_inc(&cq->overlaps);
+	if (in_client_task())
+		atomic_inc(&cq->inside_verb);
+
+	atomic_inc(&cq->events);
+	wake_up_all(&client.changed);
+
+	for (unsigned int us = 0; us < cq->linger_us; us += 100)
+		udelay(100);
+	atomic_dec(&cq->handlers_running);
+}
+
+struct create_call {
+	struct cq *cq;
+	struct ib_cq_init_attr attr;
+};
+
+static int call_create(void *context)
+{
+	struct create_call *call = context;
+	struct cq *cq = call->cq;
+
+	if (cq->context == CQ_RAW)
+		cq->ib = ib_create_cq(client.device, cq_handler, NULL, cq, &call->attr);
+	else
+		cq->ib = ib_alloc_cq(client.device, cq, call->attr.cqe, call->attr.comp_vector,
+				     cq->context);
+	return PTR_ERR_OR_ZERO(cq->ib);
+}
+
+static int call_destroy(void *context)
+{
+	struct cq *cq = context;
+
+	if (cq->context == CQ_RAW)
+		ib_destroy_cq(cq->ib);
+	else
+		ib_free_cq(cq->ib);
+	return 0;
+}
+
+int cmd_cq(struct command *cmd)
+{
+	struct cq *cq __free(kfree) = kzalloc_obj(*cq);
+	struct create_call call = {
+		.cq = cq,
+		.attr.cqe = arg(cmd, "entries", 64),
+		.attr.comp_vector = arg(cmd, "vector", 0),
+	};
+	int err;
+
+	if (!cq)
+		return -ENOMEM;
+	cq->context = arg(cmd, "context", CQ_RAW);
+	cq->linger_us = arg(cmd, "linger_us", 0);
+
+	err = meter_call(cmd, call_create, &call);
+	if (err)
+		return err;
+
+	err = xa_insert(&client.cqs, arg(cmd, "cq", 0), cq, GFP_KERNEL);
+	if (err) {
+		call_destroy(cq);
+		return err;
+	}
+	reply(cmd, "entries", cq->ib->cqe);
+	reply(cmd, "cqn", cq->ib->res.id);
+	retain_and_null_ptr(cq);
+	return 0;
+}
+
+int cmd_destroy_cq(struct command *cmd)
+{
+	struct cq *cq = arg_object(cmd, "cq", &client.cqs);
+	int err;
+
+	if (!cq)
+		return -ENOENT;
+	if (atomic_read(&cq->ib->usecnt))
+		return -EBUSY;
+
+	err = meter_call(cmd, call_destroy, cq);
+	if (!err)
+		kfree(xa_erase(&client.cqs, arg(cmd, "cq", 0)));
+	return err;
+}
+
+void cqs_destroy(void)
+{
+	unsigned long id;
+	struct cq *cq;
+
+	xa_for_each(&client.cqs, id, cq) {
+		call_destroy(cq);
+		kfree(cq);
+	}
+	xa_destroy(&client.cqs);
+}
+
+static struct cq *arg_cq(struct command *cmd, int context)
+{
+	struct cq *cq = arg_object(cmd, "cq", &client.cqs);
+
+	return cq && cq->context == context ? cq : NULL;
+}
+
+int cmd_arm(struct command *cmd)
+{
+	struct cq *cq = arg_cq(cmd, CQ_RAW);
+
+	return cq ? ib_req_notify_cq(cq->ib, arg(cmd, "flags", IB_CQ_NEXT_COMP)) : -ENOENT;
+}
+
+int cmd_events(struct command *cmd)
+{
+	struct cq *cq = arg_cq(cmd, CQ_RAW);
+	int count = arg(cmd, "count", 0);
+
+	if (!cq)
+		return -ENOENT;
+
+	client_wait(cmd, atomic_read(&cq->events) >= count);
+	reply(cmd, "events", atomic_read(&cq->events));
+	reply(cmd, "overlaps", atomic_read(&cq->overlaps));
+	reply(cmd, "inside_verb", atomic_read(&cq->inside_verb));
+	return 0;
+}
+
+struct poll_call {
+	struct ib_cq *cq;
+	int budget;
+	struct ib_wc *wcs;
+};
+
+static int call_poll(void *context)
+{
+	struct poll_call *call = context;
+
+	return ib_poll_cq(call->cq, call->budget, call->wcs);
+}
+
+int cmd_poll(struct command *cmd)
+{
+	struct cq *cq = arg_cq(cmd, CQ_RAW);
+	int budget = arg(cmd, "budget", 16);
+	size_t room = max(budget, 0);
+	/* No spare entry, so that KASAN sees a write past the budget. */
+	struct ib_wc *wcs __free(kfree) = kmalloc_objs(*wcs, room);
+	struct poll_call call = { .budget = budget, .wcs = wcs };
+	struct outcome outcome;
+	int polled;
+
+	if (!cq)
+		return -ENOENT;
+	if (!wcs)
+		return -ENOMEM;
+
+	/* A field that the driver leaves unset must not pass for zero. */
+	memset(wcs, 0xa5, room * sizeof(*wcs));
+	call.cq = cq->ib;
+	polled = meter_call(cmd, call_poll, &call);
+
+	reply_printf(cmd, "\"wcs\":[");
+	for (int i = 0; i < min(polled, budget); i++) {
+		request_outcome(&wcs[i], &outcome);
+		reply_outcome(cmd, &outcome, i == 0);
+	}
+	reply_printf(cmd, "],");
+	return polled;
+}
+
+int cmd_process(struct command *cmd)
+{
+	struct cq *cq = arg_cq(cmd, IB_POLL_DIRECT);
+
+	return cq ? ib_process_cq_direct(cq->ib, arg(cmd, "budget", -1)) : -ENOENT;
+}
+
+int cmd_completions(struct command *cmd)
+{
+	unsigned int count = arg(cmd, "count", 0);
+	struct outcome outcome;
+
+	client_wait(cmd, kfifo_len(&outcomes) >= count);
+
+	reply_printf(cmd, "\"wcs\":[");
+	for (int i = 0; kfifo_out_spinlocked(&outcomes, &outcome, 1, &outcomes_lock); i++)
+		reply_outcome(cmd, &outcome, i == 0);
+	reply_printf(cmd, "],");
+	return READ_ONCE(outcomes_lost) ? -EOVERFLOW : 0;
+}

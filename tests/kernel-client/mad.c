@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Management datagrams of a vendor class, through the MAD layer and the GSI QP.
+ */
+#include <rdma/ib_mad.h>
+
+#include "client.h"
+
+#define VENDOR_CLASS	0x09
+#define CLASS_VERSION	1
+#define GSI_QPN		1
+
+static struct ib_mad_agent *agent;
+
+static struct buffer mad_data(struct ib_mad *mad)
+{
+	return (struct buffer){ .cpu = mad->data, .piece_len = sizeof(mad->data), .pieces = 1 };
+}
+
+static void mad_sent(struct ib_mad_agent *agent, struct ib_mad_send_wc *sent)
+{
+	struct ib_mad_hdr *header = sent->send_buf->mad;
+	struct outcome outcome = {
+		.id = be32_to_cpu(header->attr_mod),
+		.tag = -1,
+		.wc.status = sent->status,
+		.wc.opcode = IB_WC_SEND,
+		.wc.vendor_err = sent->vendor_err,
+	};
+
+	ib_free_send_mad(sent->send_buf);
+	outcome_log(&outcome);
+}
+
+static void mad_received(struct ib_mad_agent *agent, struct ib_mad_send_buf *request,
+			 struct ib_mad_recv_wc *received)
+{
+	struct ib_mad *mad = received->recv_buf.mad;
+	struct buffer data = mad_data(mad);
+	struct outcome outcome = {
+		.id = be32_to_cpu(mad->mad_hdr.attr_mod),
+		.tag = payload_tag(&data, 0, data.piece_len),
+		.wc = *received->wc,
+	};
+
+	ib_free_recv_mad(received);
+	outcome_log(&outcome);
+}
+
+static int mad_open(void)
+{
+	struct ib_mad_reg_req wanted = {
+		.mgmt_class = VENDOR_CLASS,
+		.mgmt_class_version = CLASS_VERSION,
+	};
+	struct ib_mad_agent *opened;
+
+	if (agent)
+		return 0;
+
+	set_bit(IB_MGMT_METHOD_SEND, wanted.method_mask);
+	opened = ib_register_mad_agent(client.device, CLIENT_PORT, IB_QPT_GSI, &wanted, 0,
+				       mad_sent, mad_received, NULL, 0);
+	if (IS_ERR(opened))
+		return PTR_ERR(opened);
+	agent = opened;
+	return 0;
+}
+
+struct ib_qp *mad_gsi_qp(void)
+{
+	int err = mad_open();
+
+	return err ? ERR_PTR(err) : agent->qp;
+}
+
+/* Waits for every MAD that was sent, as the connection manager does at removal. */
+void mad_close(void)
+{
+	if (agent)
+		ib_unregister_mad_agent(agent);
+	agent = NULL;
+}
+
+static int mad_send(struct ib_ah *ah, u16 pkey_index, u32 id)
+{
+	struct ib_mad_send_buf *send;
+	struct buffer data;
+	struct ib_mad *mad;
+	int err;
+
+	send = ib_create_send_mad(agent, GSI_QPN, pkey_index, 0, IB_MGMT_MAD_HDR,
+				  IB_MGMT_MAD_DATA, GFP_KERNEL, IB_MGMT_BASE_VERSION);
+	if (IS_ERR(send))
+		return PTR_ERR(send);
+
+	mad = send->mad;
+	mad->mad_hdr = (struct ib_mad_hdr){
+		.base_version = IB_MGMT_BASE_VERSION,
+		.mgmt_class = VENDOR_CLASS,
+		.class_version = CLASS_VERSION,
+		.method = IB_MGMT_METHOD_SEND,
+		.tid = cpu_to_be64((u64)agent->hi_tid << 32 | id),
+		.attr_mod = cpu_to_be32(id),
+	};
+	data = mad_data(mad);
+	payload_write(&data, data.piece_len, id);
+	send->ah = ah;
+
+	err = ib_post_send_mad(send, NULL);
+	if (err)
+		ib_free_send_mad(send);
+	return err;
+}
+
+int cmd_mad(struct command *cmd)
+{
+	struct ib_ah *ah = arg_object(cmd, "ah", &client.ahs);
+	u32 id = arg(cmd, "id", 0), count = arg(cmd, "count", 1);
+	u16 pkey_index = arg(cmd, "pkey_index", 0);
+	int err = ah ? mad_open() : -ENOENT;
+
+	for (u32 i = 0; i < count && !err; i++)
+		err = mad_send(ah, pkey_index, id + i);
+	return err;
+}

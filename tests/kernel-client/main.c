@@ -1,0 +1,257 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Binds to the device, and runs the scripts that are written to debugfs.
+ */
+#include <linux/debugfs.h>
+#include <linux/module.h>
+#include <linux/uaccess.h>
+
+#include "client.h"
+
+struct client client = {
+	.lock = __MUTEX_INITIALIZER(client.lock),
+	.changed = __WAIT_QUEUE_HEAD_INITIALIZER(client.changed),
+	.cqs = XARRAY_INIT(client.cqs, 0),
+	.qps = XARRAY_INIT(client.qps, 0),
+	.ahs = XARRAY_INIT(client.ahs, 0),
+	.jobs = XARRAY_INIT(client.jobs, 0),
+};
+
+/* What a completion can point to is freed only after the CQs have gone. */
+static void destroy_objects(void)
+{
+	jobs_stop();
+	qps_destroy();
+	mad_close();
+	cqs_destroy();
+	ahs_destroy();
+	jobs_free();
+	requests_free();
+	arena_rewind();
+}
+
+static int cmd_clear(struct command *cmd)
+{
+	destroy_objects();
+	outcomes_clear();
+	return 0;
+}
+
+static int cmd_device(struct command *cmd)
+{
+	const struct ib_device_attr *attr = &client.device->attrs;
+
+	reply_printf(cmd, "\"name\":\"%s\",", dev_name(&client.device->dev));
+	reply(cmd, "max_qp_wr", attr->max_qp_wr);
+	reply(cmd, "max_cqe", attr->max_cqe);
+	return 0;
+}
+
+/* A firmware command cannot overtake a doorbell, so its reply is a barrier. */
+static int cmd_sync(struct command *cmd)
+{
+	struct ib_pd *pd = ib_alloc_pd(client.device, 0);
+
+	if (IS_ERR(pd))
+		return PTR_ERR(pd);
+	ib_dealloc_pd(pd);
+	return 0;
+}
+
+static const struct {
+	const char *name;
+	int (*run)(struct command *cmd);
+	bool without_device;
+} commands[] = {
+	{ "device", cmd_device },
+	{ "clear", cmd_clear, true },
+	{ "sync", cmd_sync },
+	{ "cq", cmd_cq },
+	{ "destroy_cq", cmd_destroy_cq },
+	{ "arm", cmd_arm },
+	{ "events", cmd_events },
+	{ "poll", cmd_poll },
+	{ "process", cmd_process },
+	{ "completions", cmd_completions, true },
+	{ "qp", cmd_qp },
+	{ "gsi", cmd_gsi },
+	{ "destroy_qp", cmd_destroy_qp },
+	{ "modify", cmd_modify },
+	{ "query", cmd_query },
+	{ "drain", cmd_drain },
+	{ "ah", cmd_ah },
+	{ "send", cmd_send },
+	{ "recv", cmd_recv },
+	{ "mad", cmd_mad },
+	{ "traffic", cmd_traffic },
+	{ "churn", cmd_churn },
+	{ "rcu_reader", cmd_rcu_reader },
+	{ "start", cmd_start },
+	{ "stop", cmd_stop },
+	{ "join", cmd_join },
+	{ "nothing", cmd_nothing, true },
+	{ "busy", cmd_busy, true },
+};
+
+static int dispatch(struct command *cmd)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
+		if (strcmp(commands[i].name, cmd->name))
+			continue;
+		if (!client.device && !commands[i].without_device)
+			return -ENODEV;
+		return commands[i].run(cmd);
+	}
+	return -EBADRQC;
+}
+
+/* An open file: writes gather a script, and the next read runs it. */
+struct session {
+	struct mutex lock;
+	struct text script;
+	struct text replies;
+	loff_t replies_read;
+};
+
+static void run_script(struct session *session)
+{
+	char *rest = session->script.data, *line;
+
+	rest[session->script.len] = '\0';
+	session->script.len = 0;
+	session->replies.len = 0;
+	session->replies.truncated = false;
+	session->replies_read = 0;
+
+	guard(mutex)(&client.lock);
+	WRITE_ONCE(client.script_task, current);
+	while ((line = strsep(&rest, ";\n"))) {
+		line = strim(line);
+		if (*line)
+			command_run(line, &session->replies, dispatch);
+		cond_resched();
+	}
+	WRITE_ONCE(client.script_task, NULL);
+}
+
+static ssize_t session_write(struct file *file, const char __user *from, size_t len, loff_t *pos)
+{
+	struct session *session = file->private_data;
+	char *to;
+
+	guard(mutex)(&session->lock);
+	to = text_reserve(&session->script, len);
+	if (!to)
+		return -ENOMEM;
+	if (copy_from_user(to, from, len))
+		return -EFAULT;
+	session->script.len += len;
+	return len;
+}
+
+static ssize_t session_read(struct file *file, char __user *to, size_t len, loff_t *pos)
+{
+	struct session *session = file->private_data;
+
+	guard(mutex)(&session->lock);
+	if (session->script.len)
+		run_script(session);
+	if (session->replies.truncated)
+		return -ENOMEM;
+	return simple_read_from_buffer(to, len, &session->replies_read,
+				       session->replies.data, session->replies.len);
+}
+
+static int session_open(struct inode *inode, struct file *file)
+{
+	struct session *session = kzalloc_obj(*session);
+
+	if (!session)
+		return -ENOMEM;
+	mutex_init(&session->lock);
+	file->private_data = session;
+	return stream_open(inode, file);
+}
+
+static int session_release(struct inode *inode, struct file *file)
+{
+	struct session *session = file->private_data;
+
+	kvfree(session->script.data);
+	kvfree(session->replies.data);
+	kfree(session);
+	return 0;
+}
+
+static const struct file_operations session_fops = {
+	.owner = THIS_MODULE,
+	.open = session_open,
+	.write = session_write,
+	.read = session_read,
+	.release = session_release,
+};
+
+static int client_add(struct ib_device *device)
+{
+	struct ib_pd *pd;
+	int err;
+
+	guard(mutex)(&client.lock);
+	if (client.device || !rdma_cap_ib_cm(device, CLIENT_PORT))
+		return -EOPNOTSUPP;
+
+	pd = ib_alloc_pd(device, 0);
+	if (IS_ERR(pd))
+		return PTR_ERR(pd);
+
+	client.device = device;
+	client.pd = pd;
+	err = arena_create();
+	if (err) {
+		ib_dealloc_pd(pd);
+		client.device = NULL;
+	}
+	return err;
+}
+
+/* The log of completions stays, so that a script can see how requests ended. */
+static void client_remove(struct ib_device *device, void *data)
+{
+	WRITE_ONCE(client.leaving, true);
+	wake_up_all(&client.changed);
+
+	guard(mutex)(&client.lock);
+	destroy_objects();
+	arena_destroy();
+	ib_dealloc_pd(client.pd);
+	client.device = NULL;
+	WRITE_ONCE(client.leaving, false);
+}
+
+static struct ib_client ib_client = {
+	.name = KBUILD_MODNAME,
+	.add = client_add,
+	.remove = client_remove,
+};
+
+static struct dentry *script_file;
+
+static int __init client_init(void)
+{
+	int err = ib_register_client(&ib_client);
+
+	if (!err)
+		script_file = debugfs_create_file(KBUILD_MODNAME, 0600, NULL, NULL, &session_fops);
+	return err;
+}
+
+static void __exit client_exit(void)
+{
+	debugfs_remove(script_file);
+	ib_unregister_client(&ib_client);
+}
+
+module_init(client_init);
+module_exit(client_exit);
+MODULE_DESCRIPTION("Scriptable kernel verbs client for testing RDMA drivers");
+MODULE_LICENSE("GPL");

@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Measures one call of a verb, on x86-64.
+ *
+ * Under QEMU's "-icount shift=0" each instruction takes one nanosecond and one
+ * tick of the time-stamp counter, so both clocks count instructions.
+ */
+#include <linux/kdebug.h>
+#include <linux/kernel_stat.h>
+#include <linux/sizes.h>
+#include <linux/sort.h>
+#include <linux/timex.h>
+#include <asm/debugreg.h>
+
+#include "client.h"
+
+#define MAX_STEPS SZ_128K
+
+enum meter {
+	METER_NONE,
+	/* Count instructions with interrupts off: for a verb that cannot sleep. */
+	METER_ATOMIC,
+	/* Single-step such a verb, and list the instructions that it ran. */
+	METER_STEPS,
+	/* Count all that the CPU runs until the verb returns, less its idle time. */
+	METER_BUSY,
+};
+
+static struct {
+	struct task_struct *task;
+	unsigned long *addresses;
+	size_t count;
+} steps;
+
+/* Never inlined, so that cmd_nothing() pays the same overhead as any verb. */
+static noinline int count_atomic(struct command *cmd, int (*verb)(void *), void *context)
+{
+	unsigned long flags;
+	cycles_t start, end;
+	int ret;
+
+	OPTIMIZER_HIDE_VAR(verb);
+	local_irq_save(flags);
+	start = get_cycles();
+	ret = verb(context);
+	end = get_cycles();
+	local_irq_restore(flags);
+
+	reply(cmd, "instructions", end - start);
+	return ret;
+}
+
+static u64 busy_ns(void)
+{
+	int cpu = raw_smp_processor_id();
+
+	guard(irqsave)();
+	return ktime_get_ns() - kcpustat_field_idle(cpu) - kcpustat_field_iowait(cpu);
+}
+
+static int count_busy(struct command *cmd, int (*verb)(void *), void *context)
+{
+	u64 start = busy_ns();
+	int ret = verb(context);
+
+	reply(cmd, "instructions", busy_ns() - start);
+	return ret;
+}
+
+static int record_step(struct notifier_block *block, unsigned long event, void *data)
+{
+	struct die_args *args = data;
+
+	if (event != DIE_DEBUG || current != steps.task || !(*(unsigned long *)args->err & DR_STEP))
+		return NOTIFY_DONE;
+
+	if (steps.count < MAX_STEPS)
+		steps.addresses[steps.count] = instruction_pointer(args->regs);
+	steps.count++;
+	return NOTIFY_STOP;
+}
+
+static struct notifier_block step_notifier = { .notifier_call = record_step };
+
+static __always_inline void write_flags(unsigned long flags)
+{
+	asm volatile("push %0; popf" : : "r" (flags) : "memory", "cc");
+}
+
+static noinline int call_stepping(int (*verb)(void *), void *context)
+{
+	unsigned long flags;
+	int ret;
+
+	OPTIMIZER_HIDE_VAR(verb);
+	guard(irqsave)();
+	flags = native_save_fl();
+	write_flags(flags | X86_EFLAGS_TF);
+	ret = verb(context);
+	write_flags(flags);
+	return ret;
+}
+
+/* An atomic read-modify-write has a LOCK prefix, or is an XCHG with memory. */
+static bool is_atomic(const u8 *code)
+{
+	for (; memchr("\x26\x2e\x36\x3e\x64\x65\x66\x67\xf0\xf2\xf3", *code, 11); code++)
+		if (*code == 0xf0)
+			return true;
+	if ((*code & 0xf0) == 0x40)	/* REX */
+		code++;
+	return (code[0] == 0x86 || code[0] == 0x87) && code[1] < 0xc0;
+}
+
+static int compare_addresses(const void *a, const void *b)
+{
+	return cmp_int(*(const unsigned long *)a, *(const unsigned long *)b);
+}
+
+/* Lists each instruction once: its place, how often it ran, and whether it is atomic. */
+static void reply_steps(struct command *cmd)
+{
+	size_t next;
+
+	sort(steps.addresses, steps.count, sizeof(*steps.addresses), compare_addresses, NULL);
+
+	reply_printf(cmd, "\"steps\":[");
+	for (size_t first = 0; first < steps.count; first = next) {
+		const u8 *code = (const u8 *)steps.addresses[first];
+
+		for (next = first; next < steps.count; next++)
+			if (steps.addresses[next] != steps.addresses[first])
+				break;
+		reply_printf(cmd, "%s[\"%pS\",%zu,%d]", first ? "," : "", code, next - first,
+			     is_atomic(code));
+	}
+	reply_printf(cmd, "],");
+}
+
+static int list_steps(struct command *cmd, int (*verb)(void *), void *context)
+{
+	unsigned long *addresses __free(kvfree) = kvmalloc_objs(*addresses, MAX_STEPS);
+	int ret;
+
+	if (!addresses)
+		return -ENOMEM;
+	steps.task = current;
+	steps.addresses = addresses;
+	steps.count = 0;
+
+	register_die_notifier(&step_notifier);
+	ret = call_stepping(verb, context);
+	unregister_die_notifier(&step_notifier);
+
+	if (steps.count > MAX_STEPS)
+		return -EOVERFLOW;
+	reply_steps(cmd);
+	return ret;
+}
+
+/* Calls @verb under the meter that the command asks for, and returns its result. */
+int meter_call(struct command *cmd, int (*verb)(void *), void *context)
+{
+	switch (arg(cmd, "meter", METER_NONE)) {
+	case METER_NONE:
+		return verb(context);
+	case METER_ATOMIC:
+		return count_atomic(cmd, verb, context);
+	case METER_STEPS:
+		return list_steps(cmd, verb, context);
+	case METER_BUSY:
+		return count_busy(cmd, verb, context);
+	default:
+		return -EBADMSG;
+	}
+}
+
+static int call_nothing(void *context)
+{
+	return 0;
+}
+
+/* Shows a meter's own overhead. */
+int cmd_nothing(struct command *cmd)
+{
+	return meter_call(cmd, call_nothing, NULL);
+}
+
+/* Reads the clock of METER_BUSY, for a program that measures its own verbs. */
+int cmd_busy(struct command *cmd)
+{
+	reply(cmd, "busy", busy_ns());
+	return 0;
+}
