@@ -71,7 +71,7 @@ impl<P: Platform> CqRing<P> {
         self.overrun
     }
 
-    /// Whether [`Self::pop`] would return an entry.
+    /// Whether [`Self::pop`] would return an entry, or find an overrun.
     #[inline]
     pub(crate) fn has_entry(&self) -> bool {
         !self.overrun && self.is_written(self.head)
@@ -143,9 +143,10 @@ impl<P: Platform> CqRing<P> {
         lap.wrapping_sub(cqe::owner_bits(trailer)) % OWNER_LAPS
     }
 
+    /// An entry that was overrun has been written too, and the consumer must come and find out.
     #[inline]
     fn is_written(&self, index: u64) -> bool {
-        self.laps_behind(index, self.slot(index).trailer()) == 0
+        self.laps_behind(index, self.slot(index).trailer()) != 1
     }
 
     fn report(&mut self, index: u64, arm: bool) {
