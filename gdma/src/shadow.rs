@@ -70,6 +70,11 @@ impl Record {
     }
 
     #[inline]
+    pub(crate) const fn is_withheld(&self) -> bool {
+        self.tag & Self::WITHHELD != 0
+    }
+
+    #[inline]
     pub(crate) const fn is_signalled(&self) -> bool {
         self.tag & Self::UNSIGNALLED == 0
     }

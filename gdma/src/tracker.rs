@@ -192,9 +192,12 @@ impl<P: Platform> Tracker<P> {
                 }
             }
             Report::Error { vendor_code } => {
-                let oldest = pending.next().map(|record| record.id);
-                pending.retire();
-                self.fail(oldest, Outcome::from_vendor_code(side, vendor_code), sink);
+                let oldest = pending.next().filter(|record| !record.is_withheld());
+                if oldest.is_some() {
+                    pending.retire();
+                }
+                let outcome = Outcome::from_vendor_code(side, vendor_code);
+                self.fail(oldest.map(|record| record.id), outcome, sink);
             }
             Report::Unknown => return false,
         }
