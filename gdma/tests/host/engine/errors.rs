@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Failure, flush and reset.
+
+use gdma::{wire::status::Failure, Arming, PostError, QueueStats};
+
+use super::{A, B, RQ, SQ};
+use crate::rig::{device::Cqe, failed, flushed, received, sent, Queue, Rig};
+
+#[test]
+fn an_error_cqe_fails_the_oldest_request_and_reports_the_qp() {
+    let mut rig = Rig::with_qps(&[A, B]);
+    rig.send_unsignalled(A, 1);
+    rig.send(A, 2);
+    rig.device().fail(SQ, 0x207);
+    let culprit = failed(SQ, 1, Failure::LocalProtection, 0x207);
+    assert_eq!(rig.poll_all(), [culprit]);
+    assert_eq!(rig.faults, [A]);
+}
+
+#[test]
+fn nothing_is_flushed_until_the_device_has_let_go() {
+    let mut rig = Rig::with_qps(&[A]);
+    rig.receive(A, 1);
+    rig.receive(A, 2);
+    rig.send(A, 3);
+    rig.device().fail(RQ, 0x183);
+    assert_eq!(rig.poll_all(), [failed(RQ, 1, Failure::LocalAccess, 0x183)]);
+    assert_eq!(rig.poll_all(), []);
+
+    rig.move_to_error(A);
+    assert_eq!(rig.poll_all(), [flushed(SQ, 3), flushed(RQ, 2)]);
+}
+
+#[test]
+fn an_error_cqe_for_an_empty_queue_only_reports_the_qp() {
+    let mut rig = Rig::with_qps(&[A]);
+    rig.device().fail(RQ, 0x111);
+    assert_eq!(rig.poll_all(), []);
+    assert_eq!(rig.faults, [A]);
+    assert_eq!((rig.stats(RQ).consumer, rig.stats(RQ).dropped), (0, 0));
+}
+
+#[test]
+fn an_error_cqe_never_blames_a_request_that_the_device_did_not_get() {
+    let mut rig = Rig::with_qps(&[A]);
+    rig.device().fail(RQ, 0x111);
+    rig.move_to_error(A);
+    rig.receive(A, 1);
+    assert_eq!(rig.poll_all(), [flushed(RQ, 1)]);
+}
+
+#[test]
+fn an_error_cqe_without_a_code_is_still_an_error() {
+    let mut rig = Rig::with_qps(&[A]);
+    rig.send(A, 1);
+    rig.device().fail(SQ, 0);
+    assert_eq!(rig.poll_all(), [failed(SQ, 1, Failure::General, 0)]);
+}
+
+#[test]
+fn a_send_cqe_with_a_code_fails_the_send_that_it_names() {
+    let mut rig = Rig::with_qps(&[A]);
+    rig.send_unsignalled(A, 1);
+    rig.send_unsignalled(A, 2);
+    rig.device().write(Cqe::of(SQ, [0x1_0201, 64, 0, 0, 0]));
+    assert_eq!(rig.poll_all(), [failed(SQ, 2, Failure::LocalLength, 0x102)]);
+    assert_eq!(rig.faults, [A]);
+}
+
+#[test]
+fn the_error_state_flushes_both_sides_and_unsignalled_sends_too() {
+    let mut rig = Rig::with_qps(&[A]);
+    rig.send_unsignalled(A, 1);
+    rig.send(A, 2);
+    rig.receive(A, 3);
+    rig.move_to_error(A);
+    assert_eq!(
+        rig.poll_all(),
+        [flushed(SQ, 1), flushed(SQ, 2), flushed(RQ, 3)]
+    );
+    assert_eq!(rig.poll_all(), []);
+    assert_eq!(rig.faults, []);
+}
+
+#[test]
+fn later_posts_are_flushed_and_never_reach_the_device() {
+    let mut rig = Rig::with_qps(&[A]);
+    rig.move_to_error(A);
+    for id in 0..20 {
+        rig.send_unsignalled(A, id);
+        rig.receive(A, id);
+        assert_eq!(rig.poll_all(), [flushed(SQ, id), flushed(RQ, id)]);
+    }
+    assert_eq!(rig.device().doorbells, []);
+}
+
+#[test]
+fn a_queue_in_error_still_fills_up() {
+    let mut rig = Rig::with_qps(&[A]);
+    rig.move_to_error(A);
+    (0..8).for_each(|id| rig.send(A, id));
+    assert_eq!(rig.post(SQ, 8, true, 1), Err(PostError::Full));
+    assert_eq!(rig.poll_all().len(), 8);
+}
+
+#[test]
+fn reset_discards_requests_and_unread_cqes_of_that_qp_alone() {
+    let mut rig = Rig::with_qps(&[A, B]);
+    rig.send(A, 1);
+    rig.receive(A, 2);
+    rig.send(B, 3);
+    rig.device().transmit(A);
+    rig.device().transmit(B);
+    rig.device().fail(RQ, 0x183);
+    rig.reset(A);
+
+    rig.receive(A, 4);
+    rig.device().deliver(A, 50);
+    assert_eq!(rig.poll_all(), [sent(B, 3), received(A, 4, 50)]);
+    assert_eq!(rig.faults, []);
+}
+
+#[test]
+fn reset_discards_a_whole_ring_of_cqes() {
+    let mut rig = Rig::with_qps(&[A]);
+    (0..16).for_each(|_| rig.device().fail(SQ, 0x201));
+    rig.reset(A);
+    rig.send(A, 1);
+    assert_eq!(rig.poll_all(), []);
+    rig.device().transmit(A);
+    assert_eq!(rig.poll_all(), [sent(A, 1)]);
+}
+
+#[test]
+fn reset_ends_a_flush_and_the_qp_works_again() {
+    let mut rig = Rig::with_qps(&[A, B]);
+    (0..8).for_each(|id| rig.send(A, id));
+    rig.send(B, 9);
+    rig.move_to_error(A);
+    rig.move_to_error(B);
+    assert_eq!(rig.poll(1), [flushed(SQ, 0)]);
+    rig.reset(A);
+
+    (10..18).for_each(|id| rig.send(A, id));
+    assert_eq!(rig.poll_all(), [flushed(Queue::send(B), 9)]);
+    assert_eq!(rig.cq.arm(), Arming::Idle);
+    rig.device().transmit(A);
+    assert_eq!(rig.poll_all(), Vec::from_iter((10..18).map(|i| sent(A, i))));
+}
+
+#[test]
+fn statistics_follow_a_queue_through_error_and_reset() {
+    let stats = |producer, consumer, flushing| QueueStats {
+        producer,
+        consumer,
+        flushing,
+        dropped: 0,
+    };
+    let mut rig = Rig::with_qps(&[A]);
+    (0..3).for_each(|id| rig.send(A, id));
+    assert_eq!(rig.stats(SQ), stats(3, 0, false));
+    rig.move_to_error(A);
+    rig.poll(1);
+    assert_eq!(rig.stats(SQ), stats(3, 1, true));
+    rig.reset(A);
+    assert_eq!(rig.stats(SQ), stats(3, 3, false));
+}

@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Posting, signalling and capacity.
+
+use std::{cell::Cell, rc::Rc};
+
+use gdma::{
+    shadow,
+    wire::{QueueId, Side},
+    Geometry, PostError, WorkQueue,
+};
+
+use super::{A, RQ, SQ};
+use crate::rig::{
+    buffer, datagram,
+    platform::{Bell, Host, Memory},
+    received, sent, Origins, Rig,
+};
+
+#[test]
+fn requests_complete_in_posting_order() {
+    let mut rig = Rig::with_qps(&[A]);
+    for id in [1, 2] {
+        rig.send(A, id);
+        rig.receive(A, 10 + id);
+    }
+    assert_eq!(rig.poll_all(), []);
+    rig.device().deliver(A, 41);
+    rig.device().transmit(A);
+    rig.device().deliver(A, 42);
+    assert_eq!(
+        rig.poll_all(),
+        [
+            received(A, 11, 41),
+            sent(A, 1),
+            sent(A, 2),
+            received(A, 12, 42)
+        ]
+    );
+}
+
+#[test]
+fn an_unsignalled_run_retires_with_the_next_signalled_send() {
+    let mut rig = Rig::with_qps(&[A]);
+    (1..=3).for_each(|id| rig.send_unsignalled(A, id));
+    rig.send(A, 4);
+    rig.send_unsignalled(A, 5);
+    rig.device().transmit(A);
+    assert_eq!(rig.poll_all(), [sent(A, 4)]);
+    assert_eq!((rig.stats(SQ).producer, rig.stats(SQ).consumer), (5, 4));
+}
+
+#[test]
+fn a_queue_holds_exactly_what_was_asked_for_at_the_largest_size() {
+    // The first two fill a ring as far as it goes, and the last just needs a larger one.
+    for (queue, requests, sges) in [(SQ, 42, 2), (RQ, 16, 15), (SQ, 43, 2)] {
+        let mut rig = Rig::new(1, Origins::default());
+        rig.create(A, requests as u32, sges as u32);
+        for id in 0..requests {
+            assert_eq!(rig.post(queue, id, true, sges), Ok(()));
+        }
+        assert_eq!(rig.post(queue, 99, true, sges), Err(PostError::Full));
+        for id in 0..requests {
+            assert_eq!(rig.device().fetch(queue).unwrap().buffers, vec![id; sges]);
+        }
+        assert!(rig.device().fetch(queue).is_none());
+    }
+}
+
+#[test]
+fn space_comes_back_when_the_completion_is_polled() {
+    let mut rig = Rig::with_qps(&[A]);
+    (0..8).for_each(|id| rig.send(A, id));
+    rig.device().transmit(A);
+    assert_eq!(rig.post(SQ, 8, true, 1), Err(PostError::Full));
+    assert_eq!(rig.poll(1), [sent(A, 0)]);
+    assert_eq!(rig.post(SQ, 8, true, 1), Ok(()));
+    assert_eq!(rig.post(SQ, 9, true, 1), Err(PostError::Full));
+}
+
+#[test]
+fn a_request_with_too_many_sges_leaves_no_trace() {
+    let mut rig = Rig::with_qps(&[A]);
+    for queue in [SQ, RQ] {
+        assert_eq!(rig.post(queue, 1, true, 3), Err(PostError::TooManySges));
+        assert_eq!(rig.stats(queue).producer, 0);
+    }
+    assert_eq!(rig.device().doorbells, []);
+}
+
+#[test]
+fn a_list_is_rung_once_for_what_came_before_a_bad_request() {
+    let mut rig = Rig::with_qps(&[A]);
+    let results = [(1, 1), (2, 1), (3, 3)].map(|(id, sges)| {
+        rig.queue(SQ)
+            .push_send(id, &datagram(true), &vec![buffer(id); sges])
+    });
+    assert_eq!(results, [Ok(()), Ok(()), Err(PostError::TooManySges)]);
+    assert_eq!(rig.stats(SQ).producer, 0);
+
+    rig.queue(SQ).commit();
+    assert_eq!(rig.device().doorbells.len(), 1);
+    rig.device().transmit(A);
+    assert_eq!(rig.poll_all(), [sent(A, 1), sent(A, 2)]);
+}
+
+#[test]
+fn the_poller_knows_of_a_request_before_the_device_does() {
+    let (producer, consumer) = shadow::channel::<Host>(1, 0).unwrap();
+    let at_doorbell = Rc::new(Cell::new(None));
+    let seen = at_doorbell.clone();
+    let bell = Bell(Box::new(move |_, _| seen.set(Some(consumer.indices()))));
+
+    let geometry = Geometry::new(Side::Receive, 1, 1).unwrap();
+    let (id, memory) = (QueueId::new(A).unwrap(), Memory::new(4096));
+    let mut queue = WorkQueue::new(geometry, id, memory, bell, producer, 0);
+    queue.push_receive(1, &[buffer(1)]).unwrap();
+    queue.commit();
+    assert_eq!(at_doorbell.get(), Some((1, 0)));
+}

@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Firmware commands. Sizes and offsets count the header, as those of the C structures do.
+
+mod ethernet;
+mod memory;
+mod qp;
+mod rnic;
+
+use gdma::command::{rnic::DestroyCq, Command, Handle, ReplyHeader, RequestHeader, Status};
+use zerocopy::{FromBytes, IntoBytes};
+
+/// The device ids of the DMA engine and of the function that the driver is bound to.
+const GDMA: u32 = 0;
+const FUNCTION: u32 = 0x0007_0003;
+
+/// A handle that differs from the others in every byte.
+const fn handle(n: u64) -> Handle {
+    Handle(0x8070_6050_4030_2010 + n * 0x0101_0101_0101_0101)
+}
+
+/// A message as it should be. What is not set is zero.
+#[derive(Clone)]
+struct Golden(Vec<u8>);
+
+impl Golden {
+    /// A request of `size` bytes that asks for `reply_size`, both in version 1.
+    fn request(opcode: u32, device: u32, size: u32, reply_size: u32) -> Self {
+        Self(vec![0; size as usize])
+            .words(0, &[0, opcode, 1, size, 0, opcode, 1, reply_size, device])
+    }
+
+    fn version(self, version: u32) -> Self {
+        self.words(8, &[version])
+    }
+
+    fn reply_version(self, version: u32) -> Self {
+        self.words(24, &[version])
+    }
+
+    fn bytes(mut self, offset: usize, bytes: &[u8]) -> Self {
+        self.0[offset..][..bytes.len()].copy_from_slice(bytes);
+        self
+    }
+
+    fn words(self, offset: usize, words: &[u32]) -> Self {
+        self.bytes(offset, words.as_bytes())
+    }
+
+    fn handles(self, offset: usize, numbers: &[u64]) -> Self {
+        let handles: Vec<_> = numbers.iter().copied().map(handle).collect();
+        self.bytes(offset, handles.as_bytes())
+    }
+
+    /// Checks a command that creates nothing.
+    #[track_caller]
+    fn is<C: Command>(&self, command: C) {
+        assert_eq!((&encode(&command), C::KIND.creates), (&self.0, false));
+    }
+
+    /// Checks a command whose reply names a new object.
+    #[track_caller]
+    fn is_creation<C: Command>(&self, command: C) {
+        assert_eq!((&encode(&command), C::KIND.creates), (&self.0, true));
+    }
+}
+
+fn encode<C: Command>(command: &C) -> Vec<u8> {
+    let header = RequestHeader::new(C::KIND, FUNCTION, size_of::<C>(), size_of::<C::Reply>());
+    [header.unwrap().as_bytes(), command.as_bytes()].concat()
+}
+
+/// A reply to `C` in which each 32-bit word holds its own offset.
+fn numbered_reply<C: Command>() -> C::Reply {
+    let words: Vec<u32> = (32..512).step_by(4).collect();
+    C::Reply::read_from_prefix(words.as_bytes()).unwrap().0
+}
+
+/// The 64 bits at `offset` of a [`numbered_reply`].
+const fn wide(offset: u64) -> u64 {
+    (offset + 4) << 32 | offset
+}
+
+#[test]
+fn a_reply_has_a_status_only_for_its_own_command() {
+    let status = |opcode: u32, status: u32| {
+        let words = [0, opcode, 1, 32, FUNCTION, 0, status, 0];
+        let header = ReplyHeader::read_from_bytes(words.as_bytes()).unwrap();
+        header.status_for(DestroyCq::KIND)
+    };
+    assert_eq!(status(0x30009, 0), Some(Status::DONE));
+    assert_eq!(status(0x30009, 0x105), Some(Status::MORE_PAGES));
+    assert_eq!(status(0x30009, !0), Some(Status(!0)));
+    assert_eq!(status(0x30008, 0), None);
+}
+
+#[test]
+fn a_message_too_long_for_its_header_is_refused() {
+    for (body, reply_body) in [(u32::MAX as usize, 0), (0, usize::MAX)] {
+        assert!(RequestHeader::new(DestroyCq::KIND, FUNCTION, body, reply_body).is_none());
+    }
+}

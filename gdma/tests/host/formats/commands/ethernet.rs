@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Against `include/net/mana/mana.h`.
+
+use gdma::{command::ethernet::*, wire::Side};
+
+use super::{handle, numbered_reply, Golden, FUNCTION, GDMA};
+
+#[test]
+fn resources() {
+    Golden::request(2, GDMA, 40, 72).is(QueryResources);
+    let it = numbered_reply::<QueryResources>();
+    assert_eq!(
+        [it.send_queues, it.receive_queues, it.cqs, it.memory_regions],
+        [36, 40, 44, 56]
+    );
+}
+
+#[test]
+fn wq_objects() {
+    for (side, queue_type) in [(Side::Send, 1), (Side::Receive, 2)] {
+        Golden::request(0x20005, FUNCTION, 56, 32)
+            .words(40, &[queue_type])
+            .handles(48, &[1])
+            .is(DestroyWqObject::new(side, handle(1)));
+    }
+}
+
+#[test]
+fn steering_repeats_the_objects_and_defaults_to_the_last() {
+    let key = std::array::from_fn(|index| index as u8 + 1);
+    for (objects, spread) in [(&[2][..], 0), (&[2, 3], 1), (&[2, 3, 4, 5], 1)] {
+        let handles: Vec<_> = objects.iter().copied().map(handle).collect();
+        Golden::request(0x20007, FUNCTION, 632, 40)
+            .version(2)
+            .handles(40, &[1])
+            .bytes(48, &[64, 0, 120, 0])
+            .words(52, &[1, spread])
+            .bytes(60, &[1, 1, 1])
+            .handles(64, &objects[objects.len() - 1..])
+            .bytes(72, &key)
+            .bytes(112, &[1])
+            .handles(120, &objects.repeat(64 / objects.len()))
+            .is(SteerReception::new(handle(1), &handles, key).unwrap());
+    }
+    assert!(SteerReception::new(handle(1), &[], key).is_none());
+}

@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Against `drivers/infiniband/hw/mana/mana_ib.h`.
+
+use gdma::command::{qp::*, Handle};
+
+use super::{handle, numbered_reply, wide, Golden, FUNCTION};
+use crate::formats::address::{ipv4_path, ipv6_path};
+
+const PARENTS: Parents = Parents {
+    adapter: handle(1),
+    pd: handle(2),
+    send_cq: handle(3),
+    receive_cq: handle(4),
+};
+
+const SHAPE: Shape = Shape {
+    doorbell: 11,
+    sends: 12,
+    receives: 13,
+    send_sges: 14,
+    receive_sges: 15,
+};
+
+#[test]
+fn an_rc_qp_of_a_process_has_no_third_queue() {
+    let regions = [5, 6, 7, 8].map(handle);
+    Golden::request(0x3000a, FUNCTION, 160, 64)
+        .handles(40, &[1, 2, 3, 4, 5, 6])
+        .handles(96, &[7, 8])
+        .words(128, &[2, 0, 11, 12, 13, 14, 15])
+        .is_creation(CreateRcQp::for_user(PARENTS, regions, SHAPE));
+    let reply = numbered_reply::<CreateRcQp>();
+    assert_eq!(reply.handle, Handle(wide(32)));
+    assert_eq!(reply.ids, [40, 44, 48, 52, 56]);
+}
+
+#[test]
+fn uc_qps() {
+    Golden::request(0x30020, FUNCTION, 128, 56)
+        .handles(40, &[1, 2, 3, 4, 5, 6, 7])
+        .words(104, &[11, 12, 13, 14, 15])
+        .is_creation(CreateUcQp::new(PARENTS, [5, 6, 7].map(handle), SHAPE));
+    let reply = numbered_reply::<CreateUcQp>();
+    assert_eq!((reply.handle, reply.ids), (Handle(wide(32)), [40, 44, 48]));
+    Golden::request(0x3000b, FUNCTION, 56, 32)
+        .handles(40, &[1, 2])
+        .is(DestroyConnectedQp(handle(1), handle(2)));
+}
+
+#[test]
+fn ud_qps() {
+    Golden::request(0x30006, FUNCTION, 112, 48)
+        .handles(40, &[1, 2, 3, 4, 5, 6])
+        .words(88, &[4, 11, 12, 13, 14, 15])
+        .is_creation(CreateUdQp {
+            parents: PARENTS,
+            regions: [5, 6].map(handle),
+            qp_type: 4,
+            shape: SHAPE,
+        });
+    let reply = numbered_reply::<CreateUdQp>();
+    assert_eq!((reply.handle, reply.ids), (Handle(wide(32)), [40, 44]));
+    Golden::request(0x30007, FUNCTION, 56, 32)
+        .handles(40, &[1, 2])
+        .is(DestroyUdQp(handle(1), handle(2)));
+}
+
+fn modify() -> Golden {
+    Golden::request(0x3000d, FUNCTION, 184, 32).version(3)
+}
+
+#[test]
+fn attributes() {
+    modify()
+        .handles(40, &[1, 2])
+        .words(56, &[3, 0, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13])
+        .words(168, &[14, 15])
+        .bytes(176, &[16, 17])
+        .is(ModifyQp {
+            adapter: handle(1),
+            qp: handle(2),
+            mask: 3,
+            state: 4,
+            path_mtu: 5,
+            receive_psn: 6,
+            send_psn: 7,
+            remote_qp: 8,
+            inbound_reads: 9,
+            retries: 10,
+            rnr_retries: 11,
+            min_rnr_timer: 12,
+            rate_limit: 13,
+            qkey: 14,
+            access: 15,
+            ack_timeout: 16,
+            outbound_reads: 17,
+            ..ModifyQp::default()
+        });
+}
+
+#[test]
+fn a_connection_reverses_whole_gids_of_either_version() {
+    let backwards = |gid| u128::from_be_bytes(gid).to_le_bytes();
+    for (path, version) in [(ipv4_path(), 1), (ipv6_path(), 2)] {
+        modify()
+            .bytes(104, &backwards(path.source))
+            .bytes(120, &backwards(path.destination))
+            .bytes(136, &[6, 5, 4, 3, 2, 1, 0x35, 0x34, 0x33, 0x32, 0x31, 0x30])
+            .bytes(148, &[version, version, 0xfe, 0x2d])
+            .words(152, &[4791 << 16 | 0xc1c2, 0xf_1234])
+            .is(ModifyQp {
+                connection: Connection::new(&path, [1, 2, 3, 4, 5, 6]),
+                ..ModifyQp::default()
+            });
+    }
+}

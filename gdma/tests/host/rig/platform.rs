@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The engine's [`Platform`] on the heap.
+
+use std::{cell::Cell, rc::Rc};
+
+use gdma::{
+    wire::{cqe::CqeBody, doorbell::Register, wqe::Unit},
+    CqeSlot, Doorbell, OutOfMemory, Platform, Ring,
+};
+
+thread_local! {
+    static ALLOCATIONS_LEFT: Cell<usize> = const { Cell::new(usize::MAX) };
+}
+
+/// Runs `body`, in which the engine's allocations fail after the first `allowed`.
+pub fn with_allocations<T>(allowed: usize, body: impl FnOnce() -> T) -> T {
+    ALLOCATIONS_LEFT.set(allowed);
+    let result = body();
+    ALLOCATIONS_LEFT.set(usize::MAX);
+    result
+}
+
+fn allocate() -> Result<(), OutOfMemory> {
+    ALLOCATIONS_LEFT.set(ALLOCATIONS_LEFT.get().checked_sub(1).ok_or(OutOfMemory)?);
+    Ok(())
+}
+
+pub struct Host;
+
+impl Platform for Host {
+    type Ring = Memory;
+    type Doorbell = Bell;
+    /// The QP's number.
+    type Owner = u32;
+    type Shared<T> = Rc<T>;
+    type Array<T> = Vec<T>;
+
+    fn share<T>(value: T) -> Result<Rc<T>, OutOfMemory> {
+        allocate().map(|()| Rc::new(value))
+    }
+
+    fn array<T>(len: usize, element: impl FnMut() -> T) -> Result<Vec<T>, OutOfMemory> {
+        allocate().map(|()| std::iter::repeat_with(element).take(len).collect())
+    }
+}
+
+/// A ring as 32-bit words. A clone is another view of the same memory.
+#[derive(Clone)]
+pub struct Memory(Rc<[Cell<u32>]>);
+
+impl Memory {
+    pub fn new(size: u32) -> Self {
+        Self(vec![Cell::new(0); size as usize / 4].into())
+    }
+
+    /// Word `index` of the entry at byte `position`.
+    pub fn word(&self, position: u32, index: u32) -> &Cell<u32> {
+        &self.0[(position as usize / 4 + index as usize) % self.0.len()]
+    }
+
+    pub fn words(&self, position: u32, count: u32) -> Vec<u32> {
+        (0..count).map(|i| self.word(position, i).get()).collect()
+    }
+}
+
+impl Ring for Memory {
+    fn size(&self) -> u32 {
+        self.0.len() as u32 * 4
+    }
+
+    fn write(&self, position: u32, unit: Unit) {
+        assert_eq!(position % 32, 0, "a write straddles two units");
+        for (index, pair) in (0..).step_by(2).zip(unit) {
+            self.word(position, index).set(pair as u32);
+            self.word(position, index + 1).set((pair >> 32) as u32);
+        }
+    }
+
+    fn cqe(&self, position: u32) -> impl CqeSlot {
+        assert_eq!(position % 64, 0, "a read straddles two CQEs");
+        Slot(self, position)
+    }
+}
+
+struct Slot<'a>(&'a Memory, u32);
+
+impl CqeSlot for Slot<'_> {
+    fn trailer(&self) -> u32 {
+        self.0.word(self.1, 15).get()
+    }
+
+    fn body(&self) -> CqeBody {
+        std::array::from_fn(|index| self.0.word(self.1, index as u32).get())
+    }
+}
+
+/// A doorbell page that passes each write, as an offset and a value, to a closure.
+pub struct Bell(pub Box<dyn Fn(u16, u64)>);
+
+impl Doorbell for Bell {
+    fn ring(&self, register: Register, value: u64) {
+        (self.0)(register as u16, value);
+    }
+}

@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The shadow queue under every interleaving and reordering that loom knows.
+//!
+//! Build with `RUSTFLAGS="--cfg loom"`.
+//!
+//! A slot is made of atomics, and loom never lets a load see a later store, so by itself it would
+//! miss a slot that is reused too early. Each slot here therefore guards a plain cell as well, on
+//! which loom reports any two accesses that the indices do not order.
+
+#![cfg(loom)]
+
+use std::rc::Rc;
+
+use gdma::{
+    shadow::{self, Consumer, Producer, Record},
+    wire::{cqe::CqeBody, doorbell::Register, wqe::Unit},
+    CqeSlot, Doorbell, OutOfMemory, Platform, Ring,
+};
+use loom::{cell::Cell, thread};
+
+/// The shadow queue has no use for a device.
+#[derive(Clone, Copy)]
+enum NoDevice {}
+
+impl Ring for NoDevice {
+    fn size(&self) -> u32 {
+        match *self {}
+    }
+
+    fn write(&self, _: u32, _: Unit) {}
+
+    fn cqe(&self, _: u32) -> impl CqeSlot {
+        *self
+    }
+}
+
+impl CqeSlot for NoDevice {
+    fn trailer(&self) -> u32 {
+        match *self {}
+    }
+
+    fn body(&self) -> CqeBody {
+        match *self {}
+    }
+}
+
+impl Doorbell for NoDevice {
+    fn ring(&self, _: Register, _: u64) {}
+}
+
+/// Loom's threads all run on one of the host's, and `Rc` adds no ordering of its own.
+struct Loom;
+
+impl Platform for Loom {
+    type Ring = NoDevice;
+    type Doorbell = NoDevice;
+    type Owner = ();
+    type Shared<T> = Rc<T>;
+    type Array<T> = Vec<T>;
+
+    fn share<T>(value: T) -> Result<Rc<T>, OutOfMemory> {
+        Ok(Rc::new(value))
+    }
+
+    fn array<T>(len: usize, element: impl FnMut() -> T) -> Result<Vec<T>, OutOfMemory> {
+        Ok(std::iter::repeat_with(element).take(len).collect())
+    }
+}
+
+/// Request `n`, which differs from the others and from an unused slot in every field.
+fn record(n: u32) -> Record {
+    Record::receive(u64::from(n) + 1, 32 * (n + 1), n + 1)
+}
+
+/// One end of a queue, the cells that its slots guard, and how many requests it has dealt with.
+struct End<T> {
+    queue: T,
+    cells: Rc<[Cell<u32>]>,
+    count: u32,
+}
+
+impl<T> End<T> {
+    fn cell(&self, n: u32) -> &Cell<u32> {
+        &self.cells[n as usize % self.cells.len()]
+    }
+}
+
+impl End<Producer<Loom>> {
+    /// Posts a list of up to `requests`, as far as there is room.
+    fn post(&mut self, requests: u32) {
+        for _ in 0..requests {
+            if self.queue.push(record(self.count)) {
+                self.cell(self.count).set(self.count);
+                self.count += 1;
+            }
+        }
+        self.queue.publish();
+    }
+}
+
+impl End<Consumer<Loom>> {
+    /// Retires up to `budget` requests, which have to be the next ones and whole.
+    fn poll(&mut self, budget: usize) {
+        let mut pending = self.queue.pending();
+        for seen in pending.by_ref().take(budget) {
+            assert_eq!(seen, record(self.count));
+            let cell = &self.cells[self.count as usize % self.cells.len()];
+            assert_eq!(cell.get(), self.count);
+            self.count += 1;
+        }
+        pending.retire();
+    }
+}
+
+/// A queue whose indices wrap after the first request.
+fn ends(capacity: u32) -> (End<Producer<Loom>>, End<Consumer<Loom>>) {
+    let (producer, consumer) = shadow::channel(capacity, u32::MAX).unwrap();
+    let cells: Rc<[_]> = (0..capacity).map(|_| Cell::new(u32::MAX)).collect();
+    let poster = End {
+        queue: producer,
+        cells: cells.clone(),
+        count: 0,
+    };
+    let poller = End {
+        queue: consumer,
+        cells,
+        count: 0,
+    };
+    (poster, poller)
+}
+
+/// Posts `lists` while another thread polls with `budgets`. Every request has to come out once.
+fn race(capacity: u32, lists: &'static [u32], budgets: &'static [usize]) {
+    loom::model(move || {
+        let (mut poster, mut poller) = ends(capacity);
+        let polling = thread::spawn(move || {
+            budgets.iter().for_each(|&budget| poller.poll(budget));
+            poller
+        });
+        lists.iter().for_each(|&requests| poster.post(requests));
+
+        let mut poller = polling.join().unwrap();
+        poller.poll(usize::MAX);
+        assert_eq!(poller.count, poster.count);
+        assert!(poller.count >= capacity && poller.queue.is_empty());
+    });
+}
+
+#[test]
+fn one_slot_goes_back_and_forth() {
+    race(1, &[1, 1, 1], &[1, 1]);
+}
+
+#[test]
+fn lists_meet_polls_of_another_size() {
+    race(2, &[2, 2], &[1, 2]);
+}
+
+#[test]
+fn clearing_hands_the_slots_back() {
+    loom::model(|| {
+        let (mut poster, mut poller) = ends(1);
+        poster.post(1);
+        let resetting = thread::spawn(move || {
+            assert_eq!(poller.cell(0).get(), 0);
+            poller.queue.clear();
+        });
+        poster.post(1);
+        resetting.join().unwrap();
+        poster.post(1);
+        assert_eq!(poster.count, 2);
+    });
+}
