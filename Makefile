@@ -5,7 +5,7 @@ DRIVER ?= rust
 SERVER ?= $(DRIVER)
 CLIENT ?= $(DRIVER)
 
-.PHONY: module demo test lint format rust-analyzer clean distclean help python
+.PHONY: module demo test mutants lint format rust-analyzer clean distclean help python
 
 module: python ## Build mana_ib.ko for the bench's kernel, and print its path
 	@scripts/build
@@ -15,6 +15,9 @@ demo: python ## Run RDMA programs between two guests [SERVER=rust|c] [CLIENT=rus
 
 test: python ## Run the tests [SUITE=name] [DRIVER=rust|c] [ARGS='pytest options']
 	@scripts/test $(addprefix --suite=,$(SUITE)) --driver=$(DRIVER) $(ARGS)
+
+mutants: ## Check that the host tests notice changes to gdma [ARGS='cargo mutants options']
+	@PROPTEST_CASES=8 PROPTEST_MAX_SHRINK_ITERS=0 CARGO_PROFILE_DEV_DEBUG=0 cargo mutants $(ARGS)
 
 lint: python ## Check the format, and run the linters
 	@scripts/lint

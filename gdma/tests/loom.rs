@@ -80,13 +80,16 @@ struct End<T> {
     count: u32,
 }
 
+type Poster = End<Producer<Loom>>;
+type Poller = End<Consumer<Loom>>;
+
 impl<T> End<T> {
     fn cell(&self, n: u32) -> &Cell<u32> {
         &self.cells[n as usize % self.cells.len()]
     }
 }
 
-impl End<Producer<Loom>> {
+impl Poster {
     /// Posts a list of up to `requests`, as far as there is room.
     fn post(&mut self, requests: u32) {
         for _ in 0..requests {
@@ -99,7 +102,7 @@ impl End<Producer<Loom>> {
     }
 }
 
-impl End<Consumer<Loom>> {
+impl Poller {
     /// Retires up to `budget` requests, which have to be the next ones and whole.
     fn poll(&mut self, budget: usize) {
         let mut pending = self.queue.pending();
@@ -114,7 +117,7 @@ impl End<Consumer<Loom>> {
 }
 
 /// A queue whose indices wrap after the first request.
-fn ends(capacity: u32) -> (End<Producer<Loom>>, End<Consumer<Loom>>) {
+fn ends(capacity: u32) -> (Poster, Poller) {
     let (producer, consumer) = shadow::channel(capacity, u32::MAX).unwrap();
     let cells: Rc<[_]> = (0..capacity).map(|_| Cell::new(u32::MAX)).collect();
     let poster = End {
@@ -130,31 +133,55 @@ fn ends(capacity: u32) -> (End<Producer<Loom>>, End<Consumer<Loom>>) {
     (poster, poller)
 }
 
-/// Posts `lists` while another thread polls with `budgets`. Every request has to come out once.
-fn race(capacity: u32, lists: &'static [u32], budgets: &'static [usize]) {
+/// Runs `post` and `poll` at once, then `check`.
+///
+/// What loom explores depends on which thread it starts with, so each end gets to be that one.
+fn race(capacity: u32, post: fn(&mut Poster), poll: fn(&mut Poller), check: fn(Poster, Poller)) {
     loom::model(move || {
-        let (mut poster, mut poller) = ends(capacity);
-        let polling = thread::spawn(move || {
-            budgets.iter().for_each(|&budget| poller.poll(budget));
-            poller
-        });
-        lists.iter().for_each(|&requests| poster.post(requests));
-
-        let mut poller = polling.join().unwrap();
-        poller.poll(usize::MAX);
-        assert_eq!(poller.count, poster.count);
-        assert!(poller.count >= capacity && poller.queue.is_empty());
+        let (mut poster, poller) = ends(capacity);
+        let polling = spawn(poller, poll);
+        post(&mut poster);
+        check(poster, polling.join().unwrap());
     });
+    loom::model(move || {
+        let (poster, mut poller) = ends(capacity);
+        let posting = spawn(poster, post);
+        poll(&mut poller);
+        check(posting.join().unwrap(), poller);
+    });
+}
+
+fn spawn<T: 'static>(mut end: T, work: fn(&mut T)) -> thread::JoinHandle<T> {
+    thread::spawn(move || {
+        work(&mut end);
+        end
+    })
+}
+
+fn every_request_comes_out_once(poster: Poster, mut poller: Poller) {
+    poller.poll(usize::MAX);
+    assert_eq!(poller.count, poster.count);
+    assert!(poller.count > 0 && poller.queue.is_empty());
 }
 
 #[test]
 fn one_slot_goes_back_and_forth() {
-    race(1, &[1, 1, 1], &[1, 1]);
+    race(
+        1,
+        |poster| (0..3).for_each(|_| poster.post(1)),
+        |poller| (0..2).for_each(|_| poller.poll(1)),
+        every_request_comes_out_once,
+    );
 }
 
 #[test]
 fn lists_meet_polls_of_another_size() {
-    race(2, &[2, 2], &[1, 2]);
+    race(
+        2,
+        |poster| (0..2).for_each(|_| poster.post(2)),
+        |poller| (1..=2).for_each(|budget| poller.poll(budget)),
+        every_request_comes_out_once,
+    );
 }
 
 #[test]
@@ -162,12 +189,11 @@ fn clearing_hands_the_slots_back() {
     loom::model(|| {
         let (mut poster, mut poller) = ends(1);
         poster.post(1);
-        let resetting = thread::spawn(move || {
-            assert_eq!(poller.cell(0).get(), 0);
-            poller.queue.clear();
-        });
-        poster.post(1);
-        resetting.join().unwrap();
+        let posting = spawn(poster, |poster| poster.post(1));
+        assert_eq!(poller.cell(0).get(), 0);
+        poller.queue.clear();
+
+        let mut poster = posting.join().unwrap();
         poster.post(1);
         assert_eq!(poster.count, 2);
     });

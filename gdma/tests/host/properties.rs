@@ -114,8 +114,10 @@ fn origins() -> impl Strategy<Value = Origins> {
 
 /// Runs histories of `steps` on the first `qps` QPs, with CQs so small that they lap often.
 fn check(qps: usize, steps: BoxedStrategy<Step>) {
-    let mut config = ProptestConfig::default();
-    config.failure_persistence = None;
+    let mut config = ProptestConfig {
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    };
     if config.rng_seed == RngSeed::Random {
         config.rng_seed = RngSeed::Fixed(1);
     }
