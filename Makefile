@@ -5,7 +5,7 @@ DRIVER ?= rust
 SERVER ?= $(DRIVER)
 CLIENT ?= $(DRIVER)
 
-.PHONY: module demo test mutants lint format rust-analyzer clean distclean help python
+.PHONY: module demo test bench mutants lint format rust-analyzer clean distclean help python
 
 module: python ## Build mana_ib.ko for the bench's kernel, and print its path
 	@scripts/build
@@ -18,6 +18,9 @@ test: python ## Run the tests [SUITE=name] [DRIVER=rust|c] [ARGS='pytest options
 
 mutants: ## Check that the host tests notice changes to gdma [ARGS='cargo mutants options']
 	@PROPTEST_CASES=8 PROPTEST_MAX_SHRINK_ITERS=0 CARGO_PROFILE_DEV_DEBUG=0 cargo mutants $(ARGS)
+
+bench: python ## Count what verbs cost under both drivers [ARGS=--quick|--profile|--update-docs]
+	@PYTHONPATH=scripts python3 -B -m tests.performance $(ARGS)
 
 lint: python ## Check the format, and run the linters
 	@scripts/lint

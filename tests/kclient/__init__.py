@@ -3,6 +3,7 @@
 
 from .channel import Command, Reply, VerbError, command
 from .client import Client, Cq, Job, Qp
+from .device import Device, eventually, resource
 from .verbs import GRH, Context, Opcode, Peer, Recv, Send, State, Status, Wc
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "Command",
     "Context",
     "Cq",
+    "Device",
     "Job",
     "Opcode",
     "Peer",
@@ -23,4 +25,6 @@ __all__ = [
     "VerbError",
     "Wc",
     "command",
+    "eventually",
+    "resource",
 ]

@@ -54,7 +54,9 @@ class Client:
     def cq(self, entries: int = 64, context: Context = Context.RAW, **more: int) -> "Cq":
         """Creates a CQ."""
         id = next(self.ids)
-        return Cq(self, id, context, self.call("cq", cq=id, entries=entries, context=context, **more))
+        return Cq(
+            self, id, context, self.call("cq", cq=id, entries=entries, context=context, **more)
+        )
 
     def qp(
         self, cq: "Cq", recv_cq: "Cq | None" = None, state: State = State.RTS, **more: int

@@ -1,0 +1,56 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The client's queues as the model sees them, and as `rdma resource` shows them."""
+
+import re
+import time
+from collections.abc import Callable
+from typing import Any, Literal
+
+from harness.model import Model
+
+from .client import PATIENCE_MS, Cq, Qp
+
+Side = Literal["send", "recv"]
+
+
+def eventually(condition: Callable[[], object]) -> None:
+    """Waits for something that the guest does in its own time."""
+    deadline = time.monotonic() + PATIENCE_MS / 1000
+    while not condition():
+        if time.monotonic() > deadline:
+            raise AssertionError("the condition never came true")
+        time.sleep(0.02)
+
+
+class Device:
+    """The model's side of a QP. No call overtakes a doorbell that has been rung."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    def fault(self, op: str, qp: Qp, **arguments: Any) -> None:
+        """Applies a control op of docs/model.md to a QP."""
+        self._request(op, qp, qp=qp.qpn, **arguments)
+
+    def qp(self, qp: Qp) -> dict[str, Any]:
+        """Returns the QP's entry in the `qps` op."""
+        return next(entry for entry in self._request("qps", qp) if entry["qp"] == qp.qpn)
+
+    def cq(self, qp: Qp, side: Side = "send") -> dict[str, Any]:
+        """Returns the entry in the `cqs` op of the CQ of one side of a QP."""
+        wanted = self.qp(qp)[f"{side}_cq"]
+        return next(entry for entry in self._request("cqs", qp) if entry["id"] == wanted)
+
+    def _request(self, op: str, of: Qp, **arguments: Any) -> Any:
+        of.client.sync()
+        return self.model.request(op, of.peer.nic, **arguments)
+
+
+def resource(queue: Qp | Cq) -> dict[str, int]:
+    """Returns the numbers that `rdma -dd resource show` has for a queue."""
+    if isinstance(queue, Qp):
+        which = f"qp link mana_0/1 lqpn {queue.qpn}"
+    else:
+        which = f"cq dev mana_0 cqn {queue.cqn}"
+    shown = queue.client.guest.run(f"exec rdma -dd resource show {which}").stdout
+    return {key: int(value) for key, value in re.findall(r"(?:drv_)?(\S+) (\d+)(?!\S)", shown)}

@@ -1,0 +1,103 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Counts the instructions and the memory that objects cost."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+
+from harness import build
+from harness.model import Model
+from tests.kclient import Client, Cq, Qp, State
+
+REPEATS = 41
+PAGE = 4096
+QP_SIZE = {"send_wr": 128, "recv_wr": 128}
+CQ_ENTRIES = 256
+
+_BUSY = 3
+
+
+@contextmanager
+def _slow_firmware(model: Model) -> Iterator[None]:
+    """Makes the guest sleep for every command. Else that would depend on the host's scheduler."""
+    model.request("command_fault", count=0, delay_ms=2)
+    yield
+    model.request("clear_faults")
+
+
+def _replace(
+    client: Client, model: Model, kind: str, live: int, make: Callable[[], Qp | Cq], **size: int
+) -> tuple[float, float]:
+    """Returns the cost of creating one more object, and of destroying the oldest."""
+    objects = deque(make().id for _ in range(live))
+    overhead = median(client.call("nothing", meter=_BUSY)["instructions"] for _ in range(REPEATS))
+    creating, destroying = [], []
+    with _slow_firmware(model):
+        for _ in range(REPEATS):
+            id = next(client.ids)
+            creating.append(client.call(kind, **{kind: id}, **size, meter=_BUSY)["instructions"])
+            client.call(f"destroy_{kind}", **{kind: id})
+            objects.append(make().id)
+            destroyed = client.call(f"destroy_{kind}", **{kind: objects.popleft()}, meter=_BUSY)
+            destroying.append(destroyed["instructions"])
+    return median(creating) - overhead, median(destroying) - overhead
+
+
+def qps(client: Client, model: Model, live: int, state: State) -> tuple[float, float]:
+    """Creates and destroys UD QPs, among `live` others on the same CQ that are in `state`."""
+    cq = client.cq(CQ_ENTRIES)
+    size = {"send_cq": cq.id, "recv_cq": cq.id, **QP_SIZE}
+    return _replace(
+        client, model, "qp", live, lambda: client.qp(cq, None, state, **QP_SIZE), **size
+    )
+
+
+def cqs(client: Client, model: Model, live: int) -> tuple[float, float]:
+    """Creates and destroys CQs, among `live` others."""
+    return _replace(client, model, "cq", live, lambda: client.cq(CQ_ENTRIES), entries=CQ_ENTRIES)
+
+
+def _user_verbs(client: Client, model: Model, arguments: str) -> list[list[int]]:
+    program = build.program(Path(__file__).with_name("user_verbs.c"))
+    with _slow_firmware(model):
+        lines = client.guest.run(f"{program} {arguments}", timeout=600).stdout.splitlines()
+    return [[int(word) for word in line.split()] for line in lines]
+
+
+def registration(client: Client, model: Model, mib: int) -> tuple[float, float]:
+    """Returns the cost for each page of registering a user's memory, and of deregistering it."""
+    size = mib << 20
+    registering, deregistering = zip(*_user_verbs(client, model, f"register {size} 9"), strict=True)
+    return median(registering) * PAGE / size, median(deregistering) * PAGE / size
+
+
+def connections(client: Client, model: Model, count: int) -> float:
+    """Returns the cost for each of `count` rdma_cm connections, both ends counted."""
+    arguments = f"connect {client.guest.address} {count}"
+    return median(_user_verbs(client, model, arguments)[0][0] for _ in range(3)) / count
+
+
+def _free_bytes(client: Client) -> int:
+    zones = client.guest.run("echo 1 >/proc/sys/vm/stat_refresh; cat /proc/zoneinfo").stdout
+    # `count` is the free pages that a CPU keeps for itself.
+    return PAGE * sum(map(int, re.findall(r"(?:pages free|count:) +(\d+)", zones)))
+
+
+def memory(client: Client) -> tuple[float, float]:
+    """Returns the KiB of kernel memory for a QP and for a CQ, as the mean over 1,000."""
+    cq = client.cq(CQ_ENTRIES)
+
+    def kib(make: Callable[[], object]) -> float:
+        # These use up what the slab caches have to spare.
+        for _ in range(100):
+            make()
+        before = _free_bytes(client)
+        for _ in range(1000):
+            make()
+        return (before - _free_bytes(client)) / 1000 / 1024
+
+    per_qp = kib(lambda: client.qp(cq, None, State.RESET, **QP_SIZE))
+    return per_qp, kib(lambda: client.cq(CQ_ENTRIES))

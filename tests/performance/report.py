@@ -1,0 +1,109 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Sets the two drivers' figures side by side, as Markdown that also reads well in a terminal."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from .data_path import QP_COUNTS, Cost
+from .figures import FLAT, OPERATIONS, Figures
+
+_Row = Sequence[str]
+
+
+def _table(header: _Row, rows: Sequence[_Row]) -> str:
+    widths = [max(len(row[column]) for row in (header, *rows)) for column in range(len(header))]
+
+    def line(row: _Row) -> str:
+        numbers = (cell.rjust(width) for cell, width in zip(row[1:], widths[1:], strict=True))
+        return f"| {' | '.join((row[0].ljust(widths[0]), *numbers))} |"
+
+    rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
+    return "\n".join(map(line, (header, rule, *rows)))
+
+
+def _verdict(met: bool) -> str:
+    return "met" if met else "missed"
+
+
+def _data_path(c: Figures, rust: Figures) -> Iterator[_Row]:
+    for operation in OPERATIONS:
+        ours = rust.operations[operation.name].instructions
+        if operation.name not in c.operations:
+            yield operation.name, f"({operation.c_flaw})", f"{ours:,.0f}", "", "", ""
+            continue
+        theirs = c.operations[operation.name].instructions
+        target = operation.target
+        judged = (str(target), _verdict(ours <= theirs * target)) if target else ("", "")
+        yield operation.name, f"{theirs:,.0f}", f"{ours:,.0f}", f"1/{theirs / ours:.1f}", *judged
+
+
+def _synchronisation(c: Figures, rust: Figures) -> Iterator[_Row]:
+    def cells(cost: Cost | None) -> _Row:
+        return (str(cost.locks), str(cost.atomics)) if cost else ("", "")
+
+    for name, ours in rust.operations.items():
+        yield name.partition(", per ")[0], *cells(c.operations.get(name)), *cells(ours)
+
+
+def _resources(c: Figures, rust: Figures) -> Iterator[_Row]:
+    for name, ours in rust.resources.items():
+        yield name, f"{round(c.resources[name], 1):g}", f"{round(ours, 1):g}"
+
+
+def _control_path(c: Figures, rust: Figures) -> Iterator[_Row]:
+    for name, sizes in rust.control.items():
+        for size, ours in sizes.items():
+            theirs = c.control[name][size]
+            cells = f"{theirs:,.0f}", f"{ours:,.0f}", f"{ours / theirs:.2f}"
+            yield f"{name}, {size}", *cells, _verdict(ours <= theirs)
+
+
+def _growth(c: Figures, rust: Figures) -> Iterator[_Row]:
+    def row(name: str, theirs: float, ours: float) -> _Row:
+        return name, f"{theirs:.2f}", f"{ours:.2f}", _verdict(ours <= FLAT)
+
+    few, many = QP_COUNTS[0], QP_COUNTS[-1]
+    for index, name in enumerate(("Poll one completion", "Poll an empty CQ")):
+        theirs, ours = (
+            each.sweep[many][index].instructions / each.sweep[few][index].instructions
+            for each in (c, rust)
+        )
+        yield row(f"{name}, from {few} to {many:,} QPs", theirs, ours)
+    for name, sizes in rust.control.items():
+        *_, small, large = sizes
+        theirs, ours = (each.control[name][large] / each.control[name][small] for each in (c, rust))
+        yield row(f"{name}, from {small} to {large}", theirs, ours)
+
+
+def tables(c: Figures, rust: Figures) -> str:
+    """Returns every table that has rows."""
+    sections = [
+        (("Data path, in instructions", "C", "Rust", "Share", "Target", "Result"), _data_path),
+        (("In one call", "C locks", "C atomics", "Rust locks", "Rust atomics"), _synchronisation),
+        (("Doorbells and memory", "C", "Rust"), _resources),
+        (("Control path, in instructions", "C", "Rust", "Rust / C", "At most C"), _control_path),
+        (("Growth with size, as a factor", "C", "Rust", f"At most {FLAT}"), _growth),
+    ]
+    filled = [(header, list(rows(c, rust))) for header, rows in sections]
+    parts = [_table(header, rows) for header, rows in filled if rows]
+    return "\n\n".join((f"Measured on Linux {rust.kernel}.", *parts))
+
+
+def profile(figures: Figures) -> str:
+    """Returns, for one call of each operation, the instructions that each function ran."""
+    lines = []
+    for name, cost in figures.operations.items():
+        functions: Counter[str] = Counter()
+        for place, times in cost.steps.items():
+            functions[place.partition("+")[0]] += times
+        lines.append(f"{name.partition(', per ')[0]}: {functions.total()} instructions")
+        lines += [f"{times:8} {function}" for function, times in functions.most_common()]
+    return "\n".join(lines)
+
+
+def listing(figures: Figures) -> str:
+    """Returns how often each instruction ran, to be read beside a disassembly."""
+    return "".join(
+        f"{name}\n" + "".join(f"{times:8} {place}\n" for place, times in cost.steps.items())
+        for name, cost in figures.operations.items()
+    )
