@@ -2,13 +2,11 @@
 """Guests on one model, and the check that judges whatever ran on them."""
 
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 
-from . import build, console, host, kernel, roots
+from . import build, cache, console, host, kernel, roots
 from .guest import Guest
 from .host import BenchError
 from .model import Model
@@ -29,8 +27,7 @@ class Bench:
         self._expected_reports: list[str] = []
         self._expected_violations: list[str] = []
 
-        # Not under TMPDIR, which may be too long for the name of a socket.
-        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory("", "mana_ib-", "/tmp")))
+        folder = cleanup.enter_context(cache.run_folder())
         self.shared = folder / "shared"
         """A folder that the host and all guests can write, at the same path."""
         self.shared.mkdir()

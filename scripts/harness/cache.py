@@ -9,9 +9,10 @@ import fcntl
 import hashlib
 import os
 import shutil
+import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .host import BenchError, progress
@@ -58,6 +59,27 @@ def locked(path: Path) -> Iterator[None]:
             progress(f"waiting for another run to finish {path.name}")
             fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+@contextmanager
+def run_folder() -> Iterator[Path]:
+    """Gives a run a folder for its sockets and logs, and removes those of runs that were killed."""
+    # Not the cache or TMPDIR, which may be too long for the name of a socket.
+    parent = Path("/tmp")
+    for marker in parent.glob("mana_ib-*/in-use"):
+        with suppress(OSError), marker.open() as lock:
+            if marker.parent.lstat().st_uid == os.getuid():
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(marker.parent)
+
+    with tempfile.TemporaryDirectory(
+        prefix="mana_ib-", dir=parent, ignore_cleanup_errors=True
+    ) as name:
+        folder = Path(name)
+        with (folder / "starting").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            (folder / "starting").rename(folder / "in-use")
+            yield folder
 
 
 def step(

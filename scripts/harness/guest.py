@@ -17,6 +17,7 @@ from .qemu import Machine
 from .settings import Driver
 from .setup import Setup
 
+PCI_ADDRESS = "0000:01:00.0"
 NETDEV = "eth0"
 DEVICE = "mana_0"
 _PORT = f"/sys/class/infiniband/{DEVICE}/ports/1"
@@ -39,6 +40,7 @@ class Guest:
         """The loaded driver's module parameters, and whether it has the KUnit suites."""
         self.kmods: dict[Path, list[str]] = {}
         self._setup = setup
+        self._model = model
         self._shared = shared
         self._checkpoints = itertools.count()
 
@@ -100,6 +102,10 @@ class Guest:
 
         From then on `modprobe mana_ib` in the guest loads the same one.
         """
+        if "strict_cq_doorbells" not in (self._setup.model_config or {}):
+            # The C driver and the old provider do not keep these rules.
+            strict = driver == "rust" and self._setup.userland == "new"
+            self._model.request("configure", self.index, strict_cq_doorbells=strict)
         if driver == "rust":
             module = shlex.quote(str(build.driver_once(self._setup.kernel, kunit, self._shared)))
             rule = f"install mana_ib modprobe -a mana ib_uverbs && insmod {module} $CMDLINE_OPTS"
@@ -155,13 +161,13 @@ class Guest:
         return self.machine.qmp(command, **arguments)
 
     def unplug_nic(self) -> None:
-        """Hot-removes the NIC, and waits until the guest has let go of it."""
-        self.qmp("device_del", id=self.machine.nic["id"])
-        self.machine.wait_for_event("DEVICE_DELETED")
+        """Removes the NIC from the guest's PCI bus, as the guest does when asked to eject it."""
+        # Not by `device_del`: QEMU 11.1 aborts when it frees a vfio-user device that has MSI-X.
+        self.run(f"echo 1 >/sys/bus/pci/devices/{PCI_ADDRESS}/remove")
 
     def plug_nic(self) -> None:
-        """Hot-adds the NIC, and sets up its network again."""
-        self.qmp("device_add", **self.machine.nic)
+        """Lets the guest find the NIC again, and sets up its network."""
+        self.run("echo 1 >/sys/bus/pci/rescan")
         self.start_network().wait()
 
     def dmesg(self) -> str:

@@ -32,41 +32,28 @@ class Machine:
     """A running QEMU."""
 
     def __init__(self, cleanup: ExitStack, folder: Path, setup: Setup, nic: Path) -> None:
-        self.nic = {
+        device = {
             "driver": "vfio-user-pci",
             "id": "nic",
             "bus": "nic-port",
             "socket": {"type": "unix", "path": str(nic)},
         }
-        argv = [*_QEMU, *_machine(setup), *_devices(folder), "-device", json.dumps(self.nic)]
+        argv = [*_QEMU, *_machine(setup), *_devices(folder), "-device", json.dumps(device)]
         command = sandbox.command(roots.tools(), [*argv, *setup.qemu_arguments])
         self.process = Process("QEMU", command, folder / "qemu.log")
         cleanup.callback(self.process.stop)
         self.agent_port = cleanup.enter_context(self.process.connect(folder / "agent.sock"))
         self._monitor = JsonLines(self.process, folder / "qmp.sock")
         cleanup.callback(self._monitor.close)
-        self._events: list[str] = []
         self.qmp("qmp_capabilities")
 
     def qmp(self, command: str, **arguments: Any) -> Any:
         """Runs a QMP command and returns its value."""
         self._monitor.send({"execute": command, "arguments": arguments})
-        while "return" not in (reply := self._receive()):
+        while "return" not in (reply := self._monitor.receive()):
             if "error" in reply:
                 raise BenchError(f"QEMU refused {command}: {reply['error']['desc']}")
         return reply["return"]
-
-    def wait_for_event(self, name: str) -> None:
-        """Waits for a QMP event, and consumes it."""
-        while name not in self._events:
-            self._receive()
-        self._events.remove(name)
-
-    def _receive(self) -> dict[str, Any]:
-        message = self._monitor.receive()
-        if "event" in message:
-            self._events.append(message["event"])
-        return message
 
 
 def _machine(setup: Setup) -> Argv:
@@ -91,7 +78,7 @@ def _devices(folder: Path) -> Argv:
         *("-qmp", f"unix:{folder}/qmp.sock,server=on,wait=off"),
         *("-chardev", f"socket,id=agent,path={folder}/agent.sock,server=on,wait=on"),
         *("-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=agent"),
-        # Only a device behind a port can be hot-plugged.
+        # A port of its own keeps the NIC's PCI address fixed.
         *("-device", "pcie-root-port,id=nic-port,chassis=1"),
     ]
     for tag in filesystem.TAGS:
