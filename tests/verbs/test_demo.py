@@ -1,0 +1,37 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The demo's programs, with each pairing of the drivers. `workloads` checks their payloads."""
+
+import pytest
+
+from harness import workloads
+
+pytestmark = pytest.mark.bench(guests=2)
+
+# In this order, only one guest changes its driver at a time.
+PAIRINGS = [("c", "c")]
+
+
+@pytest.mark.parametrize(
+    "drivers",
+    [
+        pytest.param(pair, marks=pytest.mark.bench(driver=pair), id="-".join(pair))
+        for pair in PAIRINGS
+    ],
+)
+def test_the_demo_passes(bench, drivers):
+    server, client = bench.guests
+    assert (server.driver, client.driver) == drivers
+    for guest in bench.guests:
+        assert "Ethernet" in workloads.devinfo(guest)
+    workloads.rping(server, client)
+    workloads.pingpong(server, client)
+    assert server.warnings() + client.warnings() == []
+
+
+@pytest.mark.parametrize("size", [26, 4096, 65535])
+def test_rping_moves_each_size(bench, size):
+    assert workloads.rping(*bench.guests, count=3, size=size).count("ping data") == 3
+
+
+def test_pingpong_wakes_on_completion_events(bench):
+    assert "1000 iters" in workloads.pingpong(*bench.guests, count=1000, options="--events")
