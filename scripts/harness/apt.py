@@ -24,6 +24,7 @@ class Archive:
         self._debs = state / "archives"
         for folder in ("lists/partial", "archives/partial", "empty"):
             (state / folder).mkdir(parents=True, exist_ok=True)
+        (state / "status").touch()
         (state / "sources.list").write_text(
             "".join(f"deb [signed-by={keyring}] {mirror} {suite} main\n" for suite in suites)
         )
@@ -33,7 +34,7 @@ class Archive:
         (state / "apt.conf").write_text(f"""{fetching}
             Dir::Cache "{state}";
             Dir::State "{state}";
-            Dir::State::status "/dev/null";
+            Dir::State::status "{state}/status";
             Dir::Etc::main "/dev/null";
             Dir::Etc::parts "{state}/empty";
             Dir::Etc::preferences "/dev/null";
