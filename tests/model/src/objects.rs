@@ -158,12 +158,6 @@ impl Objects {
             .count();
         BTreeMap::from([
             ("adapter", self.adapter.iter().count()),
-            (
-                "address",
-                self.adapter
-                    .as_ref()
-                    .map_or(0, |adapter| adapter.addresses.len()),
-            ),
             ("cq", self.cq_handles.len()),
             ("dm", self.keys.device_memory.len()),
             ("dma_region", self.regions.len()),

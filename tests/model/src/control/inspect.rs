@@ -14,6 +14,11 @@ use crate::{firmware, rdma};
 pub fn report(nic: &Nic, op: &str) -> Option<Value> {
     Some(match op {
         "objects" => json!(nic.objects.census()),
+        "addresses" => json!(nic
+            .objects
+            .adapter
+            .as_ref()
+            .map_or(&[][..], |adapter| &adapter.addresses)),
         "counters" => json!(nic.counters.0),
         "command_faults" => json!(nic.command_faults),
         "queues" => nic

@@ -69,9 +69,11 @@ pub const COMMANDS: &[Command] = &[
         name: "destroy_adapter",
         request: &[ADAPTER],
         run: |nic, request, _| {
-            adapter(nic, request)?;
-            if !nic.objects.qps.is_empty() || !nic.objects.cq_handles.is_empty() {
-                nic.report_leftover("the adapter is destroyed while it has QPs or CQs");
+            let has_addresses = !adapter(nic, request)?.addresses.is_empty();
+            if has_addresses || !nic.objects.qps.is_empty() || !nic.objects.cq_handles.is_empty() {
+                nic.report_leftover(
+                    "the adapter is destroyed while it has QPs, CQs or IP addresses",
+                );
             }
             remove_adapter(nic);
             Ok(())

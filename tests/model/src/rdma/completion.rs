@@ -108,16 +108,15 @@ impl Nic {
                 _ if has_work && (announces_flush || self.config.ud_flush_cqes) => code::FLUSHED,
                 _ => continue,
             };
-            let responder_psn = self.qp(number).expected_psn.0;
-            self.complete_qp(
-                number,
-                side,
-                Cqe::new(
-                    side,
-                    id,
-                    &[kind::ERROR | code << 8, 0, psn, 0, responder_psn],
-                ),
-            );
+            // rdma-core 56 knows no error CQEs. It ends a receive if word 4 has its position.
+            let oldest = self.objects.wq(side, id).consumer;
+            let word_4 = if (side, code) == (Side::Recv, code::FLUSHED) {
+                oldest
+            } else {
+                self.qp(number).expected_psn.0
+            };
+            let cqe = Cqe::new(side, id, &[kind::ERROR | code << 8, 0, psn, 0, word_4]);
+            self.complete_qp(number, side, cqe);
         }
     }
 
