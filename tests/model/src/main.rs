@@ -20,6 +20,8 @@ mod pci;
 mod queue;
 mod rdma;
 mod server;
+#[cfg(test)]
+mod tests;
 mod timer;
 mod trace;
 mod violations;

@@ -147,6 +147,18 @@ impl Objects {
         self.wqs.retain(|_, wq| wq.owner != owner);
     }
 
+    /// Whether all that is alive belongs to the Ethernet driver.
+    pub fn only_netdevs_remain(&self) -> bool {
+        let is_eth = |kind| matches!(kind, "eth_eq" | "wq_object");
+        self.census()
+            .into_iter()
+            .all(|(kind, count)| count == 0 || is_eth(kind))
+            && self
+                .wq_objects
+                .values()
+                .all(|object| object.pd == Device::Eth.pd())
+    }
+
     /// How many there are of each kind that a driver must destroy.
     pub fn census(&self) -> BTreeMap<&'static str, usize> {
         let eqs = |device| self.eqs.values().filter(|eq| eq.device == device).count();

@@ -117,7 +117,7 @@ impl Nic {
         for rule in &mut self.command_faults {
             if rule.offer(command) {
                 fault = Some(rule.clone());
-                self.disturbed = true;
+                self.disturbed |= !command.name.starts_with("query_");
             }
         }
         fault

@@ -295,6 +295,10 @@ fn destroy_eq(nic: &mut Nic, request: &Message, _: &mut Message) -> Outcome {
         nic.report_leftover(format_args!("EQ {id} is destroyed while in use"));
     }
     nic.objects.eqs.remove(&id);
+    // This is the last thing that mana_ib destroys. If nothing is left, faults excuse no more.
+    if addressee(request) == Device::Rdma && nic.objects.only_netdevs_remain() {
+        nic.disturbed = false;
+    }
     Ok(())
 }
 

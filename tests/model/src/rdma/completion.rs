@@ -79,7 +79,8 @@ impl Nic {
         }
         let qp = self.qp(number);
         qp.state = State::Err;
-        let was_waiting = qp.requester.waiting.take().is_some();
+        qp.requester.waiting = None;
+        let was_busy = qp.requester.is_busy;
         let psn = qp.requester.next_psn.0;
 
         if !self
@@ -101,8 +102,7 @@ impl Nic {
             [Side::Send, Side::Recv]
         } {
             let id = self.qp(number).half(side).wq;
-            let has_work =
-                !self.objects.wq(side, id).is_empty() || side == Side::Send && was_waiting;
+            let has_work = !self.objects.wq(side, id).is_empty() || side == Side::Send && was_busy;
             let code = match culprit {
                 Some((failed, code)) if failed == side => code,
                 _ if has_work && (announces_flush || self.config.ud_flush_cqes) => code::FLUSHED,

@@ -34,6 +34,8 @@ pub struct Requester {
     pub(super) armed_at: Option<Psn>,
     /// The value of `next_psn` when the driver was last told.
     reported: Psn,
+    /// Whether a WQE has left the ring but is not finished.
+    pub(super) is_busy: bool,
     pub(super) waiting: Option<Request>,
     /// What the request in progress has met, and when it gives up, if ever.
     obstacle: Option<(Obstacle, Option<Instant>)>,
@@ -73,6 +75,7 @@ impl Nic {
 
         let qp = self.qp(number);
         qp.send_allowance = qp.send_allowance.map(|left| left - 1);
+        qp.requester.is_busy = true;
         let injected = qp.send.start_wqe().err();
         let code = match (
             wqe.map_err(Failure::Malformed)
@@ -96,12 +99,6 @@ impl Nic {
         let qp = self.qp(number);
         // A QP that sends to itself may just have stopped as the responder.
         if qp.state == State::Err {
-            let cqe = Cqe::new(
-                Side::Send,
-                qp.send.wq,
-                &[kind::ERROR | code::FLUSHED << 8, 0, request.psn.0],
-            );
-            self.complete_qp(number, Side::Send, cqe);
             return false;
         }
         let attributes = qp.attributes;
@@ -160,6 +157,7 @@ impl Nic {
         }
 
         let qp = self.qp(number);
+        qp.requester.is_busy = false;
         qp.requester.obstacle = None;
         qp.requester.next_psn = request.psn.plus(request.packets);
         qp.requester.next_ssn = qp.requester.next_ssn.plus(1);

@@ -1,0 +1,17 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The model's own tests. They show that its checks fire and its faults work.
+//!
+//! That it speaks the real protocol is shown elsewhere, by the C driver in a guest.
+
+mod channel;
+mod commands;
+mod connected;
+mod datagrams;
+mod ethernet;
+mod faults;
+mod guest;
+mod noise;
+mod offloads;
+mod rings;
+mod verbs;
