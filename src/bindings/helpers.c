@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include "helpers.h"
+
+/* The `module!` macro has no key for a version. */
+MODULE_VERSION("0.1.0");
+
+static int req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
+{
+	return container_of(cq->device, struct rs_ib_device, ib)->req_notify_cq(cq, flags);
+}
+
+static enum rdma_link_layer get_link_layer(struct ib_device *device, u32 port)
+{
+	return IB_LINK_LAYER_ETHERNET;
+}
+
+void rs_ib_set_enum_ops(struct ib_device_ops *ops)
+{
+	ops->req_notify_cq = req_notify_cq;
+	ops->get_link_layer = get_link_layer;
+}
+
+struct ib_device *rs_ib_alloc_device(size_t size)
+{
+	return _ib_alloc_device(size, &init_net);
+}
+
+int rs_ib_no_udata_io(struct ib_udata *udata)
+{
+	return ib_no_udata_io(udata);
+}
+
+struct ib_udata *rs_uverbs_driver_udata(struct uverbs_attr_bundle *bundle)
+{
+	return bundle ? &bundle->driver_udata : NULL;
+}
+
+struct ib_ucontext *rs_ib_udata_context(struct ib_udata *udata)
+{
+	return rdma_udata_to_uverbs_attr_bundle(udata)->context;
+}
+
+struct ib_umem *rs_ib_umem_get_va(struct ib_device *device, unsigned long address,
+				  size_t size, int access)
+{
+	return ib_umem_get_va(device, address, size, access);
+}
+
+size_t rs_ib_umem_num_dma_blocks(struct ib_umem *umem, unsigned long size)
+{
+	return ib_umem_num_dma_blocks(umem, size);
+}
+
+unsigned long rs_ib_umem_dma_offset(struct ib_umem *umem, unsigned long size)
+{
+	return ib_umem_dma_offset(umem, size);
+}
+
+void rs_rdma_umem_block_iter_start(struct ib_block_iter *iter, struct ib_umem *umem,
+				   unsigned long size)
+{
+	__rdma_umem_block_iter_start(iter, umem, size);
+}
+
+enum rdma_network_type rs_rdma_gid_attr_network_type(const struct ib_gid_attr *attr)
+{
+	return rdma_gid_attr_network_type(attr);
+}
+
+u16 rs_rdma_flow_label_to_udp_sport(u32 flow_label)
+{
+	return rdma_flow_label_to_udp_sport(flow_label);
+}
+
+u16 rs_rdma_get_udp_sport(u32 flow_label, u32 local_qp, u32 remote_qp)
+{
+	return rdma_get_udp_sport(flow_label, local_qp, remote_qp);
+}
+
+enum ib_mtu rs_iboe_get_mtu(int mtu)
+{
+	return iboe_get_mtu(mtu);
+}
+
+int rs_rdma_user_mmap_write_combined(struct ib_ucontext *context, struct vm_area_struct *vma,
+				     unsigned long pfn)
+{
+	return rdma_user_mmap_io(context, vma, pfn, PAGE_SIZE,
+				 pgprot_writecombine(vma->vm_page_prot), NULL);
+}
+
+struct nlattr *rs_nla_nest_start(struct sk_buff *message, int type)
+{
+	return nla_nest_start(message, type);
+}
+
+void rs_nla_nest_end(struct sk_buff *message, struct nlattr *start)
+{
+	nla_nest_end(message, start);
+}
+
+unsigned int rs_netdev_mtu(const struct net_device *netdev)
+{
+	return READ_ONCE(netdev->mtu);
+}
+
+unsigned int rs_netdev_max_mtu(const struct net_device *netdev)
+{
+	return READ_ONCE(netdev->max_mtu);
+}
+
+const u8 *rs_netdev_address(const struct net_device *netdev)
+{
+	return netdev->dev_addr;
+}
+
+void *rs_netdev_priv(const struct net_device *netdev)
+{
+	return netdev_priv(netdev);
+}
+
+bool rs_netif_is_up(const struct net_device *netdev)
+{
+	return netif_running(netdev) && netif_carrier_ok(netdev);
+}
+
+void rs_netdev_put(struct net_device *netdev, netdevice_tracker *tracker)
+{
+	netdev_put(netdev, tracker);
+}
+
+void rs_ring_doorbell(u64 value, void __iomem *address)
+{
+	/* The device must see the WQEs before it is told of them. */
+	wmb();
+	writeq(value, address);
+}
+
+struct gdma_queue *rs_cmpxchg_queue(struct gdma_queue **slot, struct gdma_queue *old,
+				    struct gdma_queue *new)
+{
+	return cmpxchg(slot, old, new);
+}
+
+u64 rs_eq_throttle_count(struct gdma_queue *eq)
+{
+	return u64_stats_read(&eq->eq.stats.throttle_count);
+}
+
+bool rs_ratelimit(void)
+{
+	static DEFINE_RATELIMIT_STATE(state, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
+
+	return ___ratelimit(&state, KBUILD_MODNAME);
+}

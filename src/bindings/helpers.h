@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+
+/*
+ * The input of bindgen: the headers that the module uses, and functions for
+ * the macros and static inlines that Rust cannot call.
+ */
+
+#ifndef MANA_IB_HELPERS_H
+#define MANA_IB_HELPERS_H
+
+#include <linux/dmapool.h>
+#include <linux/rtnetlink.h>
+#include <net/mana/mana_auxiliary.h>
+#include <net/mana/hw_channel.h> /* needs the header above */
+#include <rdma/ib_addr.h>
+#include <rdma/ib_mad.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/iter.h>
+#include <rdma/mana-abi.h>
+#include <rdma/uverbs_ioctl.h>
+
+/* Macros that bindgen cannot evaluate. */
+static const u32 RS_EQ_SIZE = EQ_SIZE;
+static const u64 RS_GDMA_CAP_LARGE_PAGES = GDMA_DRV_CAP_FLAG_1_GDMA_PAGES_4MB_1GB_2GB;
+
+/*
+ * kCFI tells a C enum from the integer that Rust sees, so the two operations
+ * that pass one go through C. This is how the first finds its way to Rust.
+ */
+struct rs_ib_device {
+	struct ib_device ib;
+	int (*req_notify_cq)(struct ib_cq *cq, u32 flags);
+};
+
+void rs_ib_set_enum_ops(struct ib_device_ops *ops);
+
+struct ib_device *rs_ib_alloc_device(size_t size);
+int rs_ib_no_udata_io(struct ib_udata *udata);
+struct ib_udata *rs_uverbs_driver_udata(struct uverbs_attr_bundle *bundle);
+struct ib_ucontext *rs_ib_udata_context(struct ib_udata *udata);
+struct ib_umem *rs_ib_umem_get_va(struct ib_device *device, unsigned long address,
+				  size_t size, int access);
+size_t rs_ib_umem_num_dma_blocks(struct ib_umem *umem, unsigned long size);
+unsigned long rs_ib_umem_dma_offset(struct ib_umem *umem, unsigned long size);
+void rs_rdma_umem_block_iter_start(struct ib_block_iter *iter, struct ib_umem *umem,
+				   unsigned long size);
+enum rdma_network_type rs_rdma_gid_attr_network_type(const struct ib_gid_attr *attr);
+u16 rs_rdma_flow_label_to_udp_sport(u32 flow_label);
+u16 rs_rdma_get_udp_sport(u32 flow_label, u32 local_qp, u32 remote_qp);
+enum ib_mtu rs_iboe_get_mtu(int mtu);
+int rs_rdma_user_mmap_write_combined(struct ib_ucontext *context, struct vm_area_struct *vma,
+				     unsigned long pfn);
+
+struct nlattr *rs_nla_nest_start(struct sk_buff *message, int type);
+void rs_nla_nest_end(struct sk_buff *message, struct nlattr *start);
+
+/* `kernel::bindings` only declares `struct net_device`. */
+unsigned int rs_netdev_mtu(const struct net_device *netdev);
+unsigned int rs_netdev_max_mtu(const struct net_device *netdev);
+const u8 *rs_netdev_address(const struct net_device *netdev);
+void *rs_netdev_priv(const struct net_device *netdev);
+bool rs_netif_is_up(const struct net_device *netdev);
+void rs_netdev_put(struct net_device *netdev, netdevice_tracker *tracker);
+
+void rs_ring_doorbell(u64 value, void __iomem *address);
+struct gdma_queue *rs_cmpxchg_queue(struct gdma_queue **slot, struct gdma_queue *old,
+				    struct gdma_queue *new);
+u64 rs_eq_throttle_count(struct gdma_queue *eq);
+bool rs_ratelimit(void);
+
+#endif

@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A safe API over the RDMA core, for providers whose ports are Ethernet.
+//!
+//! A driver implements [`Provider`] and a trait for each kind of object, and keeps a
+//! [`Registration`]. Objects are plain Rust values: a create verb returns one, and a destroy verb
+//! drops it, so destroying cannot fail. An object gets its parents only for the length of the
+//! call that creates it, and shares with them what it needs for longer.
+//!
+//! What a provider reports in a completion is on the same footing as what it tells its device to
+//! DMA: consumers trust it, and no type here can check it.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+
+#![expect(unsafe_code, reason = "this is the boundary to the RDMA core")]
+
+pub(crate) mod ah;
+pub(crate) mod context;
+pub(crate) mod counters;
+pub(crate) mod cq;
+pub(crate) mod deferred;
+pub(crate) mod details;
+mod device;
+pub(crate) mod gid;
+pub(crate) mod mr;
+pub(crate) mod netdev;
+mod object;
+pub(crate) mod pd;
+pub(crate) mod qp;
+pub(crate) mod qp_attr;
+pub(crate) mod query;
+pub(crate) mod udata;
+pub(crate) mod umem;
+mod upcall;
+pub(crate) mod wc;
+pub(crate) mod wq;
+pub(crate) mod wr;
+
+use kernel::prelude::*;
+
+pub(crate) use device::{Identity, Registration};
+
+/// An RDMA device. Ports are numbered from 1. Every method may sleep.
+pub(crate) trait Provider: Sized + Send + Sync + 'static {
+    /// The value of `enum rdma_driver_id`, by which rdma-core picks its provider.
+    const DRIVER_ID: u32;
+    /// The version of the driver's uverbs ABI.
+    const ABI_VERSION: u32;
+
+    /// An address handle.
+    type Ah: ah::Ah<Self>;
+    /// A process's opening of the device.
+    type Context: context::Context<Self>;
+    /// A completion queue.
+    type Cq: cq::Cq<Self>;
+    /// Memory on the device.
+    type Dm: mr::Dm<Self>;
+    /// A memory region or window.
+    type Mr: mr::Mr<Self>;
+    /// A protection domain.
+    type Pd: pd::Pd<Self>;
+    /// A queue pair.
+    type Qp: qp::Qp<Self>;
+    /// A receive queue for an indirection table.
+    type Wq: wq::Wq<Self>;
+
+    /// Describes the device.
+    fn attributes(&self) -> query::DeviceAttributes;
+
+    /// Describes a port.
+    fn port_attributes(&self, port: u32) -> Result<query::PortAttributes>;
+
+    /// The netdev whose addresses are the GIDs of `port`, if it has any.
+    ///
+    /// This is asked again, under the RTNL lock, whenever a netdev gains or loses an upper device.
+    fn netdev(&self, port: u32) -> Option<netdev::NetDeviceRef>;
+
+    /// Starts using a local address.
+    fn add_gid(&self, gid: gid::Gid) -> Result;
+
+    /// Stops using a local address.
+    fn remove_gid(&self, gid: gid::Gid) -> Result;
+
+    /// The hardware counters in `scope`. The answer must not change.
+    fn counters(&self, scope: counters::Scope) -> &'static [counters::Counter];
+
+    /// Reads the counters in `scope`, in the order of [`Self::counters`].
+    fn read_counters(&self, scope: counters::Scope, values: &mut [u64]) -> Result;
+
+    /// Says that the device is about to be unregistered, which waits for all of its clients.
+    fn prepare_removal(&self);
+}
