@@ -1,0 +1,31 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A safe API over mana.ko.
+//!
+//! Every call into that module and every use of its fields is here, because its interface changes
+//! with each kernel release. Each type that holds one of its pointers also holds the [`Gdma`],
+//! and unbinding waits until the last of those is gone.
+//!
+//! C headers: [`include/net/mana`](srctree/include/net/mana)
+
+#![expect(unsafe_code, reason = "this is the boundary to mana.ko")]
+
+mod bus;
+mod channel;
+mod device;
+mod doorbell;
+mod eq;
+mod gate;
+mod pool;
+mod port;
+mod ring;
+
+pub(crate) use bus::{Adapter, Driver, Function};
+pub(crate) use channel::CommandError;
+pub(crate) use device::Gdma;
+pub(crate) use doorbell::{Doorbell, UserDoorbell};
+pub(crate) use eq::{CqListener, EventQueue, FatalListener};
+pub(crate) use gate::OpenGate;
+pub(crate) use pool::{Pool, PoolBlock};
+pub(crate) use port::{default_hash_key, Port, QueueSpec, Vport};
+pub(crate) use ring::Ring;

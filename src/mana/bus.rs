@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Binding to the auxiliary devices of mana.ko.
+
+use core::{marker::PhantomData, ptr};
+
+use kernel::{
+    auxiliary,
+    device::Core,
+    prelude::*,
+    sync::{Arc, Completion},
+};
+
+use super::Gdma;
+use crate::bindings;
+
+/// The functions of the NIC that can be bound.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Function {
+    /// The RNIC.
+    Rdma,
+    /// The Ethernet ports, for raw packets.
+    Ethernet,
+}
+
+/// A driver for the functions of the NIC.
+pub(crate) trait Driver {
+    /// What it keeps while bound.
+    type Data: Send + 'static;
+
+    /// Binds to `function`. Dropping the result must drop every reference to `gdma`.
+    fn probe(gdma: Arc<Gdma>, function: Function) -> Result<Self::Data>;
+}
+
+kernel::auxiliary_device_table!(
+    DEVICES,
+    Function,
+    [
+        (auxiliary::DeviceId::new(c"mana", c"rdma"), Function::Rdma),
+        (
+            auxiliary::DeviceId::new(c"mana", c"eth"),
+            Function::Ethernet
+        ),
+    ]
+);
+
+/// Waits, when dropped, until a [`Gdma`] is gone.
+struct Lease(Arc<Completion>);
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.0.wait_for_completion();
+    }
+}
+
+/// The data of a bound function.
+pub(crate) struct Binding<T> {
+    _data: T,
+    _lease: Lease,
+}
+
+/// Makes an auxiliary driver of a [`Driver`].
+pub(crate) struct Adapter<T>(PhantomData<T>);
+
+impl<T: Driver> Adapter<T> {
+    fn bind(device: &auxiliary::Device<Core<'_>>, function: Function) -> Result<Binding<T::Data>> {
+        let released = Arc::pin_init(Completion::new(), GFP_KERNEL)?;
+        // SAFETY: The device matched our table, so mana.ko made it as the first field of a
+        // `mana_adev`. That module removes the device before it tears down the function, and the
+        // lease holds up both a failed probe and unbinding until the `Gdma` is gone.
+        let gdma = unsafe {
+            let function = (*ptr::from_ref(device).cast::<bindings::mana_adev>()).mdev;
+            Gdma::new(function, released.clone())
+        }?;
+        let lease = Lease(released);
+        Ok(Binding {
+            _data: T::probe(gdma, function)?,
+            _lease: lease,
+        })
+    }
+}
+
+impl<T: Driver> auxiliary::Driver for Adapter<T> {
+    type IdInfo = Function;
+    type Data<'bound> = Binding<T::Data>;
+
+    const ID_TABLE: auxiliary::IdTable<Function> = &DEVICES;
+
+    fn probe<'bound>(
+        device: &'bound auxiliary::Device<Core<'_>>,
+        function: &'bound Function,
+    ) -> impl PinInit<Self::Data<'bound>, Error> + 'bound {
+        Self::bind(device, *function)
+    }
+}

@@ -1,0 +1,234 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The Ethernet ports, and taking one over for raw packets.
+
+use core::ptr::NonNull;
+
+use gdma::{
+    command::{
+        ethernet::{queue_type, HASH_KEY_SIZE},
+        Handle,
+    },
+    wire::Side,
+};
+use kernel::{error::to_result, prelude::*, sync::Arc};
+
+use super::{EventQueue, Gdma};
+use crate::{
+    bindings,
+    rdma::netdev::{NetDevice, NetDeviceRef},
+};
+
+impl Gdma {
+    /// The number of Ethernet ports.
+    pub(crate) fn ports(&self) -> u16 {
+        // SAFETY: By the invariant, the Ethernet function is set up.
+        unsafe { (*self.ethernet()).num_ports }
+    }
+
+    fn ethernet(&self) -> *mut bindings::mana_context {
+        // SAFETY: By the invariant, the context is valid.
+        unsafe { (*self.context).mana.driver_data.cast() }
+    }
+}
+
+/// An Ethernet port.
+///
+/// # Invariants
+///
+/// `netdev` is that of port `index` of `gdma`, counted from 0.
+#[derive(Clone)]
+pub(crate) struct Port {
+    netdev: NonNull<bindings::net_device>,
+    index: u32,
+    gdma: Arc<Gdma>,
+}
+
+// SAFETY: A netdev belongs to no thread.
+unsafe impl Send for Port {}
+// SAFETY: A port only reads, or calls functions that do their own locking.
+unsafe impl Sync for Port {}
+
+impl Port {
+    /// The port `number`, counted from 1 as in verbs.
+    pub(crate) fn new(gdma: &Arc<Gdma>, number: u32) -> Result<Self> {
+        let index = number
+            .checked_sub(1)
+            .filter(|&index| index < gdma.ports().into())
+            .ok_or(EINVAL)?;
+        // SAFETY: By its invariant, the Ethernet function is set up and its ports are fixed.
+        let netdevs = unsafe { &(*gdma.ethernet()).ports };
+        Ok(Self {
+            netdev: netdevs
+                .get(index as usize)
+                .copied()
+                .and_then(NonNull::new)
+                .ok_or(ENODEV)?,
+            index,
+            gdma: gdma.clone(),
+        })
+    }
+
+    /// The number, counted from 1.
+    pub(crate) fn number(&self) -> u32 {
+        self.index.saturating_add(1)
+    }
+
+    /// The port's own netdev.
+    #[inline]
+    pub(crate) fn netdev(&self) -> &NetDevice {
+        // SAFETY: The netdev lasts as long as `gdma`.
+        unsafe { NetDevice::from_raw(self.netdev) }
+    }
+
+    /// The netdev that has the port's IP addresses: its master, such as netvsc, or else its own.
+    pub(crate) fn primary_netdev(&self) -> Option<NetDeviceRef> {
+        // SAFETY: The Ethernet function is set up and has this port. The call takes a reference
+        // that it records in the tracker, for which zero is a valid start.
+        unsafe {
+            let mut tracker = core::mem::zeroed();
+            let netdev =
+                bindings::mana_get_primary_netdev(self.gdma.ethernet(), self.index, &mut tracker);
+            Some(NetDeviceRef::from_raw(NonNull::new(netdev)?, tracker))
+        }
+    }
+
+    /// The address that the firmware gave the port.
+    pub(crate) fn mac(&self) -> [u8; 6] {
+        // SAFETY: The context lasts as long as the netdev, and the address is set at probe.
+        unsafe { (*self.context()).mac_addr }
+    }
+
+    fn context(&self) -> *mut bindings::mana_port_context {
+        // SAFETY: The netdev is valid.
+        unsafe { bindings::rs_netdev_priv(self.netdev.as_ptr()) }.cast()
+    }
+}
+
+/// The sole use of a port, which keeps the Ethernet driver from bringing it up.
+///
+/// # Invariants
+///
+/// `mana_cfg_vport` has succeeded for the port, and was not undone. So mana.ko leaves the port's
+/// EQs, their number and its vport settings alone.
+pub(super) struct Claim(Port);
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant, the port is ours, with EQs or without.
+        unsafe {
+            bindings::mana_destroy_eq(self.0.context());
+            bindings::mana_uncfg_vport(self.0.context());
+        }
+    }
+}
+
+/// A queue for a WQ object to take over.
+pub(crate) struct QueueSpec {
+    /// Its DMA region.
+    pub(crate) region: Handle,
+    /// Its size in bytes.
+    pub(crate) size: u32,
+}
+
+/// A port that is taken over for raw packets, with its EQs.
+pub(crate) struct Vport {
+    eqs: KVec<Arc<EventQueue>>,
+    claim: Arc<Claim>,
+}
+
+impl Vport {
+    /// Gives `port` to the PD `pd_number` and the doorbell page `doorbell`, if it is not in use.
+    pub(crate) fn claim(port: Port, pd_number: u32, doorbell: u32) -> Result<Self> {
+        let context = port.context();
+        // SAFETY: The port's context is valid.
+        to_result(unsafe { bindings::mana_cfg_vport(context, pd_number, doorbell, true) })?;
+        // INVARIANT: That has just succeeded.
+        let claim = Arc::new(Claim(port), GFP_KERNEL)?;
+
+        // SAFETY: The port is ours. On success it has an array of `num_queues` EQs.
+        let raw_eqs = unsafe {
+            to_result(bindings::mana_create_eq(context))?;
+            core::slice::from_raw_parts((*context).eqs, (*context).num_queues as usize)
+        };
+        let mut eqs = KVec::with_capacity(raw_eqs.len(), GFP_KERNEL)?;
+        for raw in raw_eqs {
+            // SAFETY: The EQ is new, and only dropping the claim destroys it.
+            let eq = unsafe {
+                EventQueue::of_vport(NonNull::new(raw.eq).ok_or(ENODEV)?, claim.clone())
+            }?;
+            eqs.push(eq, GFP_KERNEL)?;
+        }
+        Ok(Self { eqs, claim })
+    }
+
+    /// The port.
+    pub(crate) fn port(&self) -> &Port {
+        &self.claim.0
+    }
+
+    /// The firmware's name for the vport.
+    pub(crate) fn handle(&self) -> Handle {
+        // SAFETY: The context is valid, and the claim keeps the handle fixed.
+        Handle(unsafe { (*self.port().context()).port_handle })
+    }
+
+    /// What a sender puts in its WQEs to name the vport.
+    pub(crate) fn send_offset(&self) -> u16 {
+        // SAFETY: The context is valid, and the claim keeps the offset fixed.
+        unsafe { (*self.port().context()).tx_vp_offset }
+    }
+
+    /// The EQ for completion vector `vector`. A port may have fewer EQs than there are vectors.
+    pub(crate) fn eq(&self, vector: u32) -> Result<&Arc<EventQueue>> {
+        let index = (vector as usize).checked_rem(self.eqs.len());
+        index.and_then(|index| self.eqs.get(index)).ok_or(EINVAL)
+    }
+
+    /// Creates a WQ object: a work queue with a CQ of its own. Returns it and their two ids.
+    pub(crate) fn create_wq_object(
+        &self,
+        side: Side,
+        work_queue: QueueSpec,
+        cq: QueueSpec,
+        eq: &EventQueue,
+    ) -> Result<(Handle, [u32; 2])> {
+        let spec = |queue: QueueSpec, attached_eq| bindings::mana_obj_spec {
+            queue_index: 0,
+            gdma_region: queue.region.0,
+            queue_size: queue.size,
+            attached_eq,
+            modr_ctx_id: 0,
+            req_cq_moderation: 0,
+            cq_moderation_comp: 0,
+            cq_moderation_usec: 0,
+        };
+        let (mut work_queue, mut cq, mut object) = (spec(work_queue, 0), spec(cq, eq.id()), 0);
+        // SAFETY: All pointers are valid.
+        to_result(unsafe {
+            bindings::mana_create_wq_obj(
+                self.port().context(),
+                self.handle().0,
+                queue_type(side),
+                &mut work_queue,
+                &mut cq,
+                &mut object,
+            )
+        })?;
+        Ok((Handle(object), [work_queue.queue_index, cq.queue_index]))
+    }
+
+    /// Stops packets from going to any WQ object. mana.ko logs a failure.
+    pub(crate) fn stop_reception(&self) {
+        // SAFETY: The context is valid, and the port is ours.
+        unsafe { bindings::mana_disable_vport_rx(self.port().context()) };
+    }
+}
+
+/// The system's random key for receive-side scaling.
+pub(crate) fn default_hash_key() -> [u8; HASH_KEY_SIZE] {
+    let mut key = [0; HASH_KEY_SIZE];
+    // SAFETY: The buffer has that length, which is no more than that of the system's key.
+    unsafe { bindings::netdev_rss_key_fill(key.as_mut_ptr().cast(), key.len()) };
+    key
+}

@@ -1,0 +1,201 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Rings in kernel memory. mana.ko allocates them, and this module reads and writes them.
+
+use core::{
+    marker::PhantomData,
+    ptr::NonNull,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use gdma::{
+    command::{memory::CreateRegion, Handle},
+    page::DEVICE_PAGE_SIZE,
+    wire::{
+        cqe::{CqeBody, CQE_SIZE},
+        wqe::{Unit, UNIT_SIZE},
+    },
+    CqeSlot,
+};
+use kernel::{
+    error::to_result,
+    page::{PAGE_SHIFT, PAGE_SIZE},
+    prelude::*,
+    sync::{
+        barrier::{dma_mb, Read},
+        Arc, UniqueArc,
+    },
+};
+
+use super::Gdma;
+use crate::bindings;
+
+/// # Invariants
+///
+/// This owns `queue`, which mana.ko made for `gdma` and which no longer names a DMA region.
+struct Allocation {
+    queue: NonNull<bindings::gdma_queue>,
+    /// The start of each host page, whether or not the ring is contiguous.
+    pages: KVec<*mut u8>,
+    abandoned: AtomicBool,
+    gdma: Arc<Gdma>,
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        if !*self.abandoned.get_mut() {
+            // SAFETY: By the invariant, the queue is ours and its context is valid.
+            unsafe { bindings::mana_gd_destroy_queue(self.gdma.context, self.queue.as_ptr()) };
+        }
+    }
+}
+
+/// Coherent memory that is shared with the device. Dropping the last clone may sleep.
+///
+/// The memory is only ever accessed with volatile reads and writes, never through a reference.
+///
+/// # Invariants
+///
+/// `mask` is one less than the ring's size, which is a power of two and at least
+/// [`DEVICE_PAGE_SIZE`]. `pages` is the start of `allocation.pages`, which covers the ring.
+#[derive(Clone)]
+pub(crate) struct Ring {
+    pages: *const *mut u8,
+    mask: u32,
+    allocation: Arc<Allocation>,
+}
+
+// SAFETY: The memory belongs to no thread, and any thread can free it.
+unsafe impl Send for Ring {}
+// SAFETY: The device writes the memory at any time, so nothing is assumed of its contents.
+unsafe impl Sync for Ring {}
+
+impl Ring {
+    /// Allocates `size` zeroed bytes, and a DMA region for them that `adopt` is to take charge of.
+    pub(crate) fn allocate<R>(
+        gdma: &Arc<Gdma>,
+        size: u32,
+        adopt: impl FnOnce(Self, Handle) -> R,
+    ) -> Result<R> {
+        // mana.ko lists the pages in a single command, and would allocate them before it finds out.
+        let fits = (size / DEVICE_PAGE_SIZE) as usize <= gdma.pages_after::<CreateRegion>();
+        if !size.is_power_of_two() || size < DEVICE_PAGE_SIZE || !fits {
+            return Err(EINVAL);
+        }
+        // Once there is a region, nothing may fail before `adopt` has it.
+        let page_count = (size as usize).div_ceil(PAGE_SIZE);
+        let mut pages = KVec::from_elem(core::ptr::null_mut(), page_count, GFP_KERNEL)?;
+        let allocation = UniqueArc::new_uninit(GFP_KERNEL)?;
+
+        // SAFETY: The spec holds only integers and nullable pointers, for which zero is valid.
+        let mut spec: bindings::gdma_queue_spec = unsafe { core::mem::zeroed() };
+        // The firmware is not told the type, and this one keeps mana.ko away from the CQ table.
+        spec.type_ = bindings::GDMA_SQ;
+        spec.queue_size = size;
+        let mut queue = core::ptr::null_mut();
+        // SAFETY: All three pointers are valid.
+        to_result(unsafe {
+            bindings::mana_gd_create_mana_wq_cq(gdma.function, &spec, &mut queue)
+        })?;
+        let queue = NonNull::new(queue).ok_or(ENOMEM)?;
+
+        // SAFETY: The queue is new, so nothing else uses it.
+        let memory = unsafe { &mut (*queue.as_ptr()).mem_info };
+        let region = Handle(core::mem::take(&mut memory.dma_region_handle));
+        for (index, page) in pages.iter_mut().enumerate() {
+            *page = if memory.nr_pages == 0 {
+                memory
+                    .virt_addr
+                    .cast::<u8>()
+                    .wrapping_add(index << PAGE_SHIFT)
+            } else {
+                // SAFETY: A scattered ring lists one address for each of its host pages.
+                unsafe { memory.pages_va.add(index).read().cast() }
+            };
+        }
+
+        // INVARIANT: The size was checked, the pages are filled in, and the region was taken.
+        let allocation: Arc<_> = allocation
+            .write(Allocation {
+                queue,
+                pages,
+                abandoned: AtomicBool::new(false),
+                gdma: gdma.clone(),
+            })
+            .into();
+        let ring = Self {
+            pages: allocation.pages.as_ptr(),
+            mask: size.wrapping_sub(1),
+            allocation,
+        };
+        Ok(adopt(ring, region))
+    }
+
+    /// Keeps the memory for ever, because the device may still use it.
+    pub(crate) fn abandon(&self) {
+        self.allocation.abandoned.store(true, Ordering::Relaxed);
+    }
+
+    /// The block of `SIZE` bytes that holds `position`. It is aligned to its size.
+    #[inline]
+    fn block<const SIZE: u32>(&self, position: u32) -> *mut u8 {
+        const { assert!(SIZE.is_power_of_two() && SIZE <= DEVICE_PAGE_SIZE) };
+        let offset = (position & self.mask & SIZE.wrapping_neg()) as usize;
+        // SAFETY: The offset is inside the ring, so by the invariant its page is in the table. An
+        // aligned block no larger than the smallest ring or page crosses the end of neither.
+        unsafe {
+            self.pages
+                .add(offset >> PAGE_SHIFT)
+                .read()
+                .add(offset % PAGE_SIZE)
+        }
+    }
+}
+
+impl gdma::Ring for Ring {
+    #[inline]
+    fn size(&self) -> u32 {
+        self.mask.wrapping_add(1)
+    }
+
+    #[inline]
+    fn write(&self, position: u32, unit: Unit) {
+        let block = self.block::<UNIT_SIZE>(position).cast::<u64>();
+        for (index, word) in unit.into_iter().enumerate() {
+            // SAFETY: The block is aligned, and as large as a unit.
+            unsafe { block.add(index).write_volatile(word) };
+        }
+    }
+
+    #[inline]
+    fn cqe(&self, position: u32) -> impl CqeSlot {
+        Cqe {
+            words: self.block::<CQE_SIZE>(position).cast(),
+            _ring: PhantomData,
+        }
+    }
+}
+
+/// # Invariants
+///
+/// `words` is an aligned block of [`CQE_SIZE`] bytes in a ring that lives throughout `'a`.
+struct Cqe<'a> {
+    words: *const u32,
+    _ring: PhantomData<&'a Ring>,
+}
+
+impl CqeSlot for Cqe<'_> {
+    #[inline]
+    fn trailer(&self) -> u32 {
+        const LAST: usize = CQE_SIZE as usize / size_of::<u32>() - 1;
+        // SAFETY: By the invariant, the word is valid.
+        unsafe { self.words.add(LAST).read_volatile() }
+    }
+
+    #[inline]
+    fn body(&self) -> CqeBody {
+        dma_mb(Read);
+        // SAFETY: By the invariant, the words are valid: a body is shorter than a CQE.
+        core::array::from_fn(|index| unsafe { self.words.add(index).read_volatile() })
+    }
+}
