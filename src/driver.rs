@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The driver proper: the verbs, in terms of firmware commands and rings.
+//!
+//! Each resource is released by dropping it, so the order of a struct's fields is the order of its
+//! teardown. Locks nest in this order: a QP's attributes, a work queue, a CQ.
+
+#![forbid(unsafe_code)]
+
+mod abi;
+mod ah;
+mod context;
+mod counters;
+mod cq;
+mod device;
+mod engine;
+mod firmware;
+mod limits;
+mod memory;
+mod mr;
+mod pd;
+mod qp;
+mod queue;
+mod rnic;
+mod vport;
+mod wq;
+
+use kernel::{prelude::*, sync::Arc};
+
+use crate::{
+    mana::{self, Function, Gdma},
+    rdma::Registration,
+};
+use device::Device;
+
+/// Registers an RDMA device for each function of the NIC.
+pub(crate) struct ManaIb;
+
+impl mana::Driver for ManaIb {
+    type Data = Registration<Device>;
+
+    fn probe(gdma: Arc<Gdma>, function: Function) -> Result<Self::Data> {
+        let (device, identity) = Device::new(&gdma, function)?;
+        let (ports, vectors) = (identity.ports, identity.vectors);
+        let registration = Registration::new(gdma.device(), identity, device)?;
+        dev_info!(
+            registration.device(),
+            "Rust mana_ib on {}, ports: {ports}, completion vectors: {vectors}\n",
+            gdma.device().name()
+        );
+        Ok(registration)
+    }
+}

@@ -1,0 +1,218 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The driver's part of the uverbs ABI, as `<rdma/mana-abi.h>` declares it.
+
+use gdma::command::ethernet::{HASH_KEY_SIZE, INDIRECTION_ENTRIES};
+use kernel::prelude::*;
+use zerocopy_derive::Immutable;
+
+use crate::{
+    bindings,
+    rdma::{udata::Udata, Provider},
+};
+
+/// Fails the build if a struct does not have the size of its C twin.
+macro_rules! same_size {
+    ($($ours:ty = $theirs:ident,)*) => {
+        $(static_assert!(size_of::<$ours>() == size_of::<bindings::$theirs>());)*
+    };
+}
+
+same_size! {
+    ContextResponse = mana_ib_alloc_ucontext_resp,
+    PdRequest = mana_ib_alloc_pd,
+    NumberResponse = mana_ib_alloc_pd_resp,
+    CqRequest = mana_ib_create_cq,
+    NumberResponse = mana_ib_create_cq_resp,
+    RcQpRequest = mana_ib_create_rc_qp,
+    QueueIdsResponse = mana_ib_create_rc_qp_resp,
+    UcQpRequest = mana_ib_create_uc_qp,
+    QueueIdsResponse = mana_ib_create_uc_qp_resp,
+    RawQpRequest = mana_ib_create_qp,
+    RawQpResponse = mana_ib_create_qp_resp,
+    WqRequest = mana_ib_create_wq,
+    RssQpRequest = mana_ib_create_qp_rss,
+    RssQpResponse = mana_ib_create_qp_rss_resp,
+}
+
+/// The driver's part of a request.
+pub(super) trait Request: FromBytes + IntoBytes + Sized {
+    /// The bytes that even the oldest provider sends.
+    const REQUIRED: usize = size_of::<Self>();
+
+    /// Whether it asks for an option that this driver does not know.
+    fn has_unknown_options(&self) -> bool {
+        false
+    }
+
+    /// Reads and checks it.
+    fn read(udata: &Udata<'_, impl Provider>) -> Result<Self> {
+        let request: Self = udata.request(Self::REQUIRED)?;
+        if request.has_unknown_options() {
+            return Err(EOPNOTSUPP);
+        }
+        Ok(request)
+    }
+}
+
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct ContextResponse {
+    supported: u64,
+}
+
+impl ContextResponse {
+    /// Says that a PD can be asked for with a short number.
+    pub(super) const NEW: Self = Self {
+        supported: bindings::MANA_IB_UCNTX_ALLOC_PDN_SUPPORT as u64,
+    };
+}
+
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+pub(super) struct PdRequest {
+    options: u32,
+    reserved: u32,
+}
+
+impl PdRequest {
+    pub(super) fn wants_short_number(&self) -> bool {
+        self.options & bindings::MANA_IB_PD_SHORT_PDN != 0
+    }
+}
+
+impl Request for PdRequest {
+    fn has_unknown_options(&self) -> bool {
+        self.options & !bindings::MANA_IB_PD_SHORT_PDN != 0
+    }
+}
+
+/// The number of a PD or the id of a CQ.
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct NumberResponse {
+    number: u32,
+    reserved: u32,
+}
+
+impl NumberResponse {
+    pub(super) fn new(number: u32) -> Self {
+        Self {
+            number,
+            reserved: 0,
+        }
+    }
+}
+
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+pub(super) struct CqRequest {
+    pub(super) address: u64,
+    options: u16,
+    reserved: [u16; 3],
+}
+
+impl Request for CqRequest {
+    const REQUIRED: usize = size_of::<u64>();
+
+    fn has_unknown_options(&self) -> bool {
+        // The one option is from the time when both functions were a single device.
+        u32::from(self.options) & !bindings::MANA_IB_CREATE_RNIC_CQ != 0
+    }
+}
+
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+pub(super) struct RcQpRequest {
+    pub(super) addresses: [u64; 4],
+    pub(super) sizes: [u32; 4],
+}
+
+impl Request for RcQpRequest {}
+
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+pub(super) struct UcQpRequest {
+    pub(super) addresses: [u64; 3],
+    pub(super) sizes: [u32; 3],
+    options: u32,
+}
+
+impl Request for UcQpRequest {
+    fn has_unknown_options(&self) -> bool {
+        self.options != 0
+    }
+}
+
+/// The ids of a QP's queues, in the order of the request.
+pub(super) type QueueIdsResponse = [u32; 4];
+
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+pub(super) struct RawQpRequest {
+    pub(super) address: u64,
+    pub(super) size: u32,
+    pub(super) port: u32,
+}
+
+impl Request for RawQpRequest {}
+
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct RawQpResponse {
+    pub(super) send_queue: u32,
+    pub(super) cq: u32,
+    pub(super) vport_offset: u32,
+    pub(super) reserved: u32,
+}
+
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+pub(super) struct WqRequest {
+    pub(super) address: u64,
+    pub(super) size: u32,
+    reserved: u32,
+}
+
+impl Request for WqRequest {}
+
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+pub(super) struct RssQpRequest {
+    /// The device always hashes addresses and ports.
+    hashed_fields: u64,
+    hash_function: u8,
+    reserved: [u8; 7],
+    key_length: u32,
+    key: [u8; HASH_KEY_SIZE],
+    pub(super) port: u32,
+}
+
+impl Request for RssQpRequest {}
+
+impl RssQpRequest {
+    /// The Toeplitz key, padded with zeroes, or none if the driver is to pick one.
+    pub(super) fn toeplitz_key(&self) -> Result<Option<[u8; HASH_KEY_SIZE]>> {
+        if u32::from(self.hash_function) != bindings::MANA_IB_RX_HASH_FUNC_TOEPLITZ {
+            return Err(EINVAL);
+        }
+        let mut key = self.key;
+        key.get_mut(self.key_length as usize..)
+            .ok_or(EINVAL)?
+            .fill(0);
+        Ok((self.key_length != 0).then_some(key))
+    }
+}
+
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct RssQpResponse {
+    pub(super) count: u64,
+    /// The id of each WQ's CQ, then its own.
+    pub(super) ids: [[u32; 2]; INDIRECTION_ENTRIES],
+}
+
+/// The value of `enum rdma_driver_id`.
+pub(super) const DRIVER_ID: u32 = bindings::RDMA_DRIVER_MANA;
+/// The version of this ABI.
+pub(super) const VERSION: u32 = bindings::MANA_IB_UVERBS_ABI_VERSION;

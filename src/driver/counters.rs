@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The hardware counters of the RNIC. Their names are ABI, spelling and all.
+
+use gdma::command::rnic::{Features, QueryDeviceCounters, QueryPortCounters};
+use kernel::prelude::*;
+
+use super::rnic::Rnic;
+use crate::rdma::counters::{Counter, Scope};
+
+macro_rules! counters {
+    ($($name:literal,)*) => {
+        [$(Counter::new($name),)*]
+    };
+}
+
+/// In the order of the firmware's reply.
+static PORT: [Counter; 34] = counters![
+    c"requester_timeout",
+    c"requester_oos_nak",
+    c"requester_rnr_nak",
+    c"responder_rnr_nak",
+    c"responder_oos",
+    c"responder_dup_request",
+    c"requester_implicit_nak",
+    c"requester_readresp_psn_mismatch",
+    c"nak_inv_req",
+    c"nak_access_error",
+    c"nak_opp_error",
+    c"nak_inv_read",
+    c"responder_local_len_error",
+    c"requestor_local_prot_error",
+    c"responder_rem_access_error",
+    c"responder_local_qp_error",
+    c"responder_malformed_wqe",
+    c"general_hw_error",
+    c"requester_rnr_nak_retries_exceeded",
+    c"requester_retries_exceeded",
+    c"total_fatal_error",
+    c"received_cnps",
+    c"num_qps_congested",
+    c"rate_inc_events",
+    c"num_qps_recovered",
+    c"current_rate",
+    c"dup_rx_requests",
+    c"tx_bytes",
+    c"rx_bytes",
+    c"rx_send_requests",
+    c"rx_write_requests",
+    c"rx_read_requests",
+    c"tx_packets",
+    c"rx_packets",
+];
+
+/// In the order of the firmware's reply, less its reserved words.
+static DEVICE: [Counter; 6] = counters![
+    c"sent_cnps",
+    c"received_ecns",
+    c"received_cnp_count",
+    c"qp_congested_events",
+    c"qp_recovered_events",
+    c"rate_inc_events",
+];
+
+pub(super) fn offered(rnic: &Rnic, scope: Scope) -> &'static [Counter] {
+    match scope {
+        Scope::Port => &PORT,
+        Scope::Device if rnic.features.has(Features::DEVICE_COUNTERS) => &DEVICE,
+        Scope::Device => &[],
+    }
+}
+
+/// The firmware counts for the adapter as a whole, so all ports show the same values.
+pub(super) fn read(rnic: &Rnic, scope: Scope, values: &mut [u64]) -> Result {
+    let mut store = |read: &[u64]| {
+        values
+            .iter_mut()
+            .zip(read)
+            .for_each(|(value, read)| *value = *read)
+    };
+    match scope {
+        Scope::Port => store(&rnic.firmware.send(&QueryPortCounters(rnic.adapter))?),
+        Scope::Device => {
+            let [a, b, _, c, d, e, f, _] =
+                rnic.firmware.send(&QueryDeviceCounters(rnic.adapter))?;
+            store(&[a, b, c, d, e, f].map(u64::from));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,199 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Completion queues.
+
+mod polled;
+
+use gdma::{
+    command::{
+        rnic::{CreateCq, DestroyCq},
+        Handle,
+    },
+    page::cq_ring_size,
+    wire::{cqe::CQE_SIZE, QueueId},
+};
+use kernel::{prelude::*, sync::Arc};
+
+use super::{
+    abi::{CqRequest, NumberResponse, Request},
+    device::Device,
+    firmware::Object,
+    queue::Queue,
+    rnic::Rnic,
+    vport::{EthernetCq, SharedQueue},
+};
+use crate::{
+    mana::{CqListener, OpenGate},
+    rdma::{
+        self,
+        cq::{CompletionHandler, CqInit},
+        deferred::Deferred,
+        details::Details,
+        udata::Udata,
+        wc::Completions,
+    },
+};
+pub(super) use polled::{Attachment, PolledCq};
+
+/// A completion queue.
+pub(crate) struct Cq(Kind);
+
+enum Kind {
+    /// On the RNIC, for the kernel.
+    Kernel {
+        _gate: OpenGate,
+        _wake_ups: Deferred,
+        polled: PolledCq,
+        hardware: Hardware,
+    },
+    /// On the RNIC, for a process that polls it.
+    User { _gate: OpenGate, hardware: Hardware },
+    /// On the Ethernet function, where the firmware creates a CQ only with its work queue.
+    Ethernet(EthernetCq),
+}
+
+/// A CQ in the firmware of the RNIC.
+struct Hardware {
+    handle: Handle,
+    id: QueueId,
+    _object: Object<1>,
+}
+
+impl Hardware {
+    fn create(rnic: &Rnic, mut queue: Queue, vector: u32, doorbell: u32) -> Result<Self> {
+        let created = rnic.firmware.send(&CreateCq {
+            adapter: rnic.adapter,
+            region: queue.region()?,
+            event_queue: rnic.eq(vector)?.id(),
+            doorbell,
+        })?;
+        let object = rnic.firmware.own(
+            DestroyCq(rnic.adapter, created.handle),
+            [queue.created(created.id)],
+        );
+        Ok(Self {
+            handle: created.handle,
+            id: queue.id()?,
+            _object: object,
+        })
+    }
+
+    fn open_gate(
+        &self,
+        rnic: &Rnic,
+        vector: u32,
+        listener: Arc<dyn CqListener>,
+    ) -> Result<OpenGate> {
+        OpenGate::new(&rnic.firmware.gdma, self.id, rnic.eq(vector)?, listener)
+    }
+}
+
+/// A process arms its own CQs, so every event goes to it.
+impl CqListener for CompletionHandler {
+    fn completion(&self) {
+        self.call();
+    }
+}
+
+impl Cq {
+    fn for_kernel(rnic: &Rnic, init: CqInit) -> Result<(Self, u32)> {
+        let gdma = &rnic.firmware.gdma;
+        let size = cq_ring_size(init.entries).ok_or(EINVAL)?;
+        let (queue, ring) = Queue::in_kernel(&rnic.firmware, size)?;
+        let hardware = Hardware::create(rnic, queue, init.vector, gdma.doorbell_index())?;
+        let (polled, wake_ups) = PolledCq::new(gdma, hardware.id, ring, init.handler)?;
+        let kind = Kind::Kernel {
+            _gate: hardware.open_gate(rnic, init.vector, polled.listener())?,
+            _wake_ups: wake_ups,
+            polled,
+            hardware,
+        };
+        Ok((Self(kind), size / CQE_SIZE))
+    }
+
+    fn for_user(device: &Device, init: CqInit, udata: Udata<'_, Device>) -> Result<(Self, u32)> {
+        let request = CqRequest::read(&udata)?;
+        // rdma-core rounds the size up to a power of two before it asks.
+        let size = init.entries.checked_mul(CQE_SIZE).ok_or(EINVAL)?;
+        if cq_ring_size(device.attributes.entries_per_cq).is_some_and(|limit| size > limit) {
+            return Err(EINVAL);
+        }
+        let listener = Arc::new(init.handler, GFP_KERNEL)?;
+        let queue = Queue::in_process(device, &udata, request.address, size)?;
+
+        let (kind, id) = if let Ok(rnic) = device.rnic() {
+            let hardware = Hardware::create(rnic, queue, init.vector, udata.context()?.doorbell)?;
+            let (_gate, id) = (
+                hardware.open_gate(rnic, init.vector, listener)?,
+                hardware.id.get(),
+            );
+            (Kind::User { _gate, hardware }, id)
+        } else {
+            let cq = EthernetCq {
+                queue: SharedQueue::new(queue)?,
+                vector: init.vector,
+                listener,
+            };
+            // It has no id yet.
+            (Kind::Ethernet(cq), u32::MAX)
+        };
+        udata.respond(&NumberResponse::new(id))?;
+        Ok((Self(kind), init.entries))
+    }
+
+    /// The firmware's name for a CQ of the RNIC.
+    pub(super) fn handle(&self) -> Result<Handle> {
+        match &self.0 {
+            Kind::Kernel { hardware, .. } | Kind::User { hardware, .. } => Ok(hardware.handle),
+            Kind::Ethernet(_) => Err(EINVAL),
+        }
+    }
+
+    /// The CQ as the kernel polls it.
+    #[inline]
+    pub(super) fn polled(&self) -> Result<&PolledCq> {
+        match &self.0 {
+            Kind::Kernel { polled, .. } => Ok(polled),
+            _ => Err(EINVAL),
+        }
+    }
+
+    /// The CQ as the Ethernet function uses it.
+    pub(super) fn ethernet(&self) -> Option<&EthernetCq> {
+        match &self.0 {
+            Kind::Ethernet(cq) => Some(cq),
+            _ => None,
+        }
+    }
+}
+
+impl rdma::cq::Cq<Device> for Cq {
+    fn create(
+        device: &Device,
+        init: CqInit,
+        udata: Option<Udata<'_, Device>>,
+    ) -> Result<(Self, u32)> {
+        match udata {
+            Some(udata) => Self::for_user(device, init, udata),
+            None => Self::for_kernel(device.rnic()?, init),
+        }
+    }
+
+    #[inline]
+    fn poll(&self, completions: &mut Completions<'_>) -> Result {
+        self.polled()?.poll(completions)
+    }
+
+    #[inline]
+    fn arm(&self, report_missed: bool) -> Result<bool> {
+        Ok(self.polled()?.arm(report_missed))
+    }
+
+    fn describe(&self, details: &mut Details) -> Result {
+        match &self.0 {
+            Kind::Kernel { polled, .. } => polled.describe(details),
+            Kind::User { hardware, .. } => details.put(c"cq_id", hardware.id.get()),
+            Kind::Ethernet(_) => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! CQs that the kernel polls: the engine under its lock, and the waking of the consumer.
+
+use gdma::{
+    wire::{QueueId, QueueKey},
+    Arming, CompletionQueue, CqRing, QueueStats, Room, Tracker, Wake,
+};
+use kernel::{
+    new_spinlock_irq,
+    prelude::*,
+    sync::{Arc, SpinLockIrq},
+};
+
+use crate::{
+    driver::engine::{no_memory, Kernel},
+    mana::{CqListener, Doorbell, Gdma, Ring},
+    rdma::{
+        cq::CompletionHandler,
+        deferred::{Deferred, Job, Trigger},
+        details::Details,
+        wc::Completions,
+    },
+};
+
+#[pin_data]
+struct Shared {
+    #[pin]
+    engine: SpinLockIrq<CompletionQueue<Kernel>>,
+    handler: CompletionHandler,
+}
+
+impl CqListener for Shared {
+    fn completion(&self) {
+        let wake = self.engine.lock().disarm();
+        if wake == Wake::Yes {
+            self.handler.call();
+        }
+    }
+}
+
+/// Announces flush work. That comes up inside verbs, where no handler may run.
+impl Job for Shared {
+    fn run(&self) {
+        self.handler.call();
+    }
+}
+
+/// A CQ of the kernel.
+#[derive(Clone)]
+pub(in crate::driver) struct PolledCq {
+    shared: Arc<Shared>,
+    wake_up: Trigger,
+}
+
+impl PolledCq {
+    /// Also returns the work item for wake-ups, which is to be dropped with the CQ.
+    pub(super) fn new(
+        gdma: &Arc<Gdma>,
+        id: QueueId,
+        ring: Ring,
+        handler: CompletionHandler,
+    ) -> Result<(Self, Deferred)> {
+        let engine =
+            CompletionQueue::new(CqRing::new(id, ring, Doorbell::new(gdma)?)).map_err(no_memory)?;
+        let shared = pin_init!(Shared {
+            engine <- new_spinlock_irq!(engine, "PolledCq::engine"),
+            handler,
+        });
+        let shared = Arc::pin_init(shared, GFP_KERNEL)?;
+        let wake_ups = Deferred::new(shared.clone())?;
+        let wake_up = wake_ups.trigger();
+        Ok((Self { shared, wake_up }, wake_ups))
+    }
+
+    pub(super) fn listener(&self) -> Arc<dyn CqListener> {
+        self.shared.clone()
+    }
+
+    #[inline]
+    pub(super) fn poll(&self, completions: &mut Completions<'_>) -> Result {
+        let mut engine = self.shared.engine.lock();
+        engine.poll(completions);
+        if engine.is_overrun() && completions.count() == 0 {
+            return Err(EOVERFLOW);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn arm(&self, report_missed: bool) -> bool {
+        let mut engine = self.shared.engine.lock();
+        let waiting = engine.arm();
+        if waiting == Arming::FlushWork && !report_missed {
+            self.wake(engine.disarm());
+        }
+        report_missed && waiting != Arming::Idle
+    }
+
+    /// Has polls flush what is pending on queue `key`, and wakes the consumer for it.
+    pub(in crate::driver) fn flush(&self, key: QueueKey) {
+        let wake = self.shared.engine.lock().flush(key);
+        self.wake(wake);
+    }
+
+    /// Discards what is pending on queue `key`, and its unread CQEs.
+    pub(in crate::driver) fn reset(&self, key: QueueKey) {
+        self.shared.engine.lock().reset(key);
+    }
+
+    pub(in crate::driver) fn queue_stats(&self, key: QueueKey) -> Option<QueueStats> {
+        self.shared.engine.lock().queue_stats(key)
+    }
+
+    /// Starts completing the requests of queue `key`. Fails if another queue here has that key.
+    pub(in crate::driver) fn attach(
+        &self,
+        key: QueueKey,
+        tracker: Tracker<Kernel>,
+    ) -> Result<Attachment> {
+        let attached = loop {
+            let mut engine = self.shared.engine.lock();
+            let Some(needed) = engine.room_needed() else {
+                break engine.attach(tracker);
+            };
+            drop(engine);
+            let room = Room::new(needed).map_err(no_memory)?;
+            let _left_over = self.shared.engine.lock().grow(room);
+        };
+        attached.map_err(|_| EPROTO)?;
+        Ok(Attachment {
+            shared: self.shared.clone(),
+            key,
+        })
+    }
+
+    pub(super) fn describe(&self, details: &mut Details) -> Result {
+        let stats = self.shared.engine.lock().stats();
+        details.put(c"cq_id", stats.id.get())?;
+        details.put(c"consumer", stats.consumer)?;
+        details.put(c"flushing", stats.flushing as u64)?;
+        details.put(c"overrun", stats.overrun)?;
+        details.put(c"dropped", stats.dropped)
+    }
+
+    #[inline]
+    fn wake(&self, wake: Wake) {
+        if wake == Wake::Yes {
+            self.wake_up.fire();
+        }
+    }
+}
+
+/// A work queue's place in a CQ. Once this is dropped, no poll names its QP.
+pub(in crate::driver) struct Attachment {
+    shared: Arc<Shared>,
+    key: QueueKey,
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        let _freed_after_unlocking = self.shared.engine.lock().detach(self.key);
+    }
+}

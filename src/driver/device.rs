@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The RDMA device of either function: `mana_N` for the RNIC, `manae_N` for Ethernet.
+
+use gdma::command::{
+    ethernet::QueryResources,
+    rnic::{AddressChange, Features, QueryCapabilities},
+};
+use kernel::{prelude::*, sync::Arc};
+
+use super::{
+    abi,
+    ah::Ah,
+    context::Context,
+    counters,
+    cq::Cq,
+    firmware::Firmware,
+    limits,
+    mr::{DeviceMemory, Mr},
+    pd::Pd,
+    qp::Qp,
+    rnic::Rnic,
+    wq::Wq,
+};
+use crate::{
+    mana::{Function, Gdma, Port},
+    rdma::{
+        counters::{Counter, Scope},
+        gid::Gid,
+        netdev::NetDeviceRef,
+        query::{DeviceAttributes, PortAttributes, Protocol},
+        Identity, Provider,
+    },
+};
+
+/// The size of an Ethernet header, which the MTU leaves out.
+const FRAME_HEADER: u32 = 14;
+
+/// An RDMA device.
+pub(crate) struct Device {
+    /// The Ethernet function has none.
+    rnic: Option<Arc<Rnic>>,
+    pub(super) firmware: Arc<Firmware>,
+    pub(super) attributes: DeviceAttributes,
+}
+
+impl Device {
+    pub(super) fn new(gdma: &Arc<Gdma>, function: Function) -> Result<(Self, Identity)> {
+        let firmware = Firmware::new(gdma.clone())?;
+        let (name, attributes, ports, rnic) = match function {
+            Function::Rdma => {
+                let offered = firmware.send(&QueryCapabilities)?;
+                let ports = if offered.features.has(Features::ALL_PORTS) {
+                    gdma.ports()
+                } else {
+                    1
+                };
+                let attributes = limits::of_rnic(gdma, &offered)?;
+                (
+                    c"mana_%d",
+                    attributes,
+                    ports,
+                    Some(Rnic::new(&firmware, offered.features, ports)?),
+                )
+            }
+            Function::Ethernet => {
+                let offered = firmware.send(&QueryResources)?;
+                (
+                    c"manae_%d",
+                    limits::of_ethernet(gdma, &offered)?,
+                    gdma.ports(),
+                    None,
+                )
+            }
+        };
+        let identity = Identity {
+            name,
+            guid: guid(Port::new(gdma, 1)?.netdev().address(), function),
+            ports: ports.into(),
+            vectors: gdma.vectors(),
+            device_memory: rnic.is_some(),
+        };
+        Ok((
+            Self {
+                rnic,
+                firmware,
+                attributes,
+            },
+            identity,
+        ))
+    }
+
+    /// The RNIC, for the verbs that only it has.
+    pub(super) fn rnic(&self) -> Result<&Arc<Rnic>> {
+        self.rnic.as_ref().ok_or(EOPNOTSUPP)
+    }
+
+    pub(super) fn is_rnic(&self) -> bool {
+        self.rnic.is_some()
+    }
+}
+
+/// The modified EUI-64 of `mac`. The two functions differ in the filler, because librdmacm may
+/// find a device by its GUID.
+fn guid([a, b, c, d, e, f]: [u8; 6], function: Function) -> [u8; 8] {
+    let filler = match function {
+        Function::Rdma => 0xfe,
+        Function::Ethernet => 0xff,
+    };
+    [a ^ 2, b, c, 0xff, filler, d, e, f]
+}
+
+impl Provider for Device {
+    const DRIVER_ID: u32 = abi::DRIVER_ID;
+    const ABI_VERSION: u32 = abi::VERSION;
+
+    type Ah = Ah;
+    type Context = Context;
+    type Cq = Cq;
+    type Dm = DeviceMemory;
+    type Mr = Mr;
+    type Pd = Pd;
+    type Qp = Qp;
+    type Wq = Wq;
+
+    fn attributes(&self) -> DeviceAttributes {
+        self.attributes
+    }
+
+    fn port_attributes(&self, number: u32) -> Result<PortAttributes> {
+        let port = Port::new(&self.firmware.gdma, number)?;
+        let netdev = port.netdev();
+        let (protocol, max_message) = if self.is_rnic() {
+            let roce = Protocol::Roce {
+                gids: limits::GIDS_PER_PORT,
+                // The firmware has a single GSI QP.
+                managed: number == 1,
+            };
+            (roce, limits::MAX_MESSAGE)
+        } else {
+            (
+                Protocol::RawPacket,
+                netdev.max_mtu().saturating_add(FRAME_HEADER),
+            )
+        };
+        Ok(PortAttributes {
+            protocol,
+            active: netdev.is_up(),
+            link_mtu: netdev.mtu(),
+            max_message,
+        })
+    }
+
+    fn netdev(&self, port: u32) -> Option<NetDeviceRef> {
+        self.rnic.as_ref()?.port(port).ok()?.primary_netdev()
+    }
+
+    fn add_gid(&self, gid: Gid) -> Result {
+        self.rnic()?.configure_ip(AddressChange::Add, gid)
+    }
+
+    fn remove_gid(&self, gid: Gid) -> Result {
+        self.rnic()?.configure_ip(AddressChange::Remove, gid)
+    }
+
+    fn counters(&self, scope: Scope) -> &'static [Counter] {
+        self.rnic
+            .as_ref()
+            .map_or(&[], |rnic| counters::offered(rnic, scope))
+    }
+
+    fn read_counters(&self, scope: Scope, values: &mut [u64]) -> Result {
+        counters::read(self.rnic()?, scope, values)
+    }
+
+    fn prepare_removal(&self) {
+        if let Some(rnic) = &self.rnic {
+            rnic.qps.announce_removal();
+        }
+    }
+}

@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Fits the engine of the `gdma` crate to the kernel and to the verbs.
+
+use gdma::{
+    wire::{status::Failure, wqe, Side},
+    OutOfMemory, Outcome, Platform, Sink,
+};
+use kernel::{prelude::*, sync::Arc};
+
+use super::qp::Alarm;
+use crate::{
+    mana::{Doorbell, Ring},
+    rdma::{
+        qp::QpHandle,
+        wc::{Completion, Completions, Opcode, Status},
+        wr,
+    },
+};
+
+/// The engine's surroundings in the module.
+pub(super) struct Kernel;
+
+impl Platform for Kernel {
+    type Ring = Ring;
+    type Doorbell = Doorbell;
+    type Owner = Owner;
+    type Shared<T> = Arc<T>;
+    type Array<T> = KVVec<T>;
+
+    fn share<T>(value: T) -> Result<Arc<T>, OutOfMemory> {
+        Arc::new(value, GFP_KERNEL).map_err(|_| OutOfMemory)
+    }
+
+    fn array<T>(len: usize, mut element: impl FnMut() -> T) -> Result<KVVec<T>, OutOfMemory> {
+        let mut array = KVVec::with_capacity(len, GFP_KERNEL).map_err(|_| OutOfMemory)?;
+        for _ in 0..len {
+            array
+                .push_within_capacity(element())
+                .map_err(|_| OutOfMemory)?;
+        }
+        Ok(array)
+    }
+}
+
+/// For `map_err`, as neither error type is ours to convert.
+pub(super) fn no_memory(_: OutOfMemory) -> Error {
+    ENOMEM
+}
+
+/// The QP of a work queue, as its CQ knows it.
+pub(super) struct Owner {
+    pub(super) handle: QpHandle,
+    pub(super) alarm: Arc<Alarm>,
+}
+
+impl From<wr::Sge> for wqe::Sge {
+    #[inline]
+    fn from(
+        wr::Sge {
+            address,
+            length,
+            key,
+        }: wr::Sge,
+    ) -> Self {
+        Self {
+            address,
+            key,
+            length,
+        }
+    }
+}
+
+impl Sink<Owner> for Completions<'_> {
+    #[inline]
+    fn has_room(&self) -> bool {
+        Completions::has_room(self)
+    }
+
+    #[inline]
+    fn complete(&mut self, owner: &Owner, id: u64, outcome: Outcome) {
+        let completion = |side| {
+            let opcode = match side {
+                Side::Send => Opcode::Send,
+                Side::Receive => Opcode::Receive,
+            };
+            Completion::new(owner.handle, id, opcode)
+        };
+        self.push(match outcome {
+            Outcome::Sent => completion(Side::Send),
+            Outcome::Received {
+                length,
+                source_qp,
+                immediate,
+            } => completion(Side::Receive)
+                .with_datagram(length, source_qp)
+                .with_immediate(immediate),
+            Outcome::Failed {
+                side,
+                failure,
+                vendor_code,
+            } => completion(side).failed(status(failure), vendor_code),
+        });
+    }
+
+    #[inline]
+    fn fault(&mut self, owner: &Owner) {
+        owner.alarm.raise();
+    }
+}
+
+#[inline]
+fn status(failure: Failure) -> Status {
+    match failure {
+        Failure::LocalLength => Status::LocalLength,
+        Failure::LocalQpOperation => Status::LocalQpOperation,
+        Failure::LocalProtection => Status::LocalProtection,
+        Failure::LocalAccess => Status::LocalAccess,
+        Failure::RemoteInvalidRequest => Status::RemoteInvalidRequest,
+        Failure::RemoteAccess => Status::RemoteAccess,
+        Failure::RemoteOperation => Status::RemoteOperation,
+        Failure::RnrRetriesExceeded => Status::RnrRetriesExceeded,
+        Failure::RetriesExceeded => Status::RetriesExceeded,
+        Failure::Fatal => Status::Fatal,
+        Failure::Flushed => Status::Flushed,
+        Failure::General => Status::General,
+    }
+}

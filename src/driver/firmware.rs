@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Ownership of the objects in the firmware.
+//!
+//! Dropping an [`Object`] destroys it. If the firmware does not confirm that, the device may go on
+//! using the object's memory, so the memory is kept:
+//!
+//! - After a refusal, until the command succeeds. It is sent again before each later destroy.
+//! - After silence, until unbinding. The command is not repeated, because it may have worked, and
+//!   the name may be another object's by now. mana.ko resets a silent device, which unbinds us.
+
+use gdma::command::{Command, Kind, Status};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+
+use super::memory::Memory;
+use crate::mana::{CommandError, Gdma};
+
+/// A destroy command, ready to be sent.
+#[derive(Clone, Copy)]
+struct Destroy {
+    kind: &'static Kind,
+    body: [u8; 16],
+    length: usize,
+}
+
+impl Destroy {
+    fn new<C: Command<Reply = ()>>(command: &C) -> Self {
+        let mut body = [0; 16];
+        const { assert!(size_of::<C>() <= 16) };
+        body.iter_mut()
+            .zip(command.as_bytes())
+            .for_each(|(to, from)| *to = *from);
+        Self {
+            kind: C::KIND,
+            body,
+            length: size_of::<C>(),
+        }
+    }
+
+    /// A reset destroys every object, whatever becomes of the command.
+    fn send(&self, gdma: &Gdma) -> Result<(), CommandError> {
+        let body = self.body.get(..self.length).unwrap_or_default();
+        let result = gdma.exchange(self.kind, &[body], &mut [], Status::DONE);
+        result.or_else(|error| gdma.is_resetting().then_some(()).ok_or(error))
+    }
+}
+
+/// An object that the firmware refused to destroy, and its memory.
+struct Survivor {
+    destroy: Destroy,
+    memory: KVec<Memory>,
+}
+
+struct Leftovers {
+    /// Oldest first, so that children go before their parents.
+    refused: KVec<Survivor>,
+    unanswered: KVec<Memory>,
+    gdma: Arc<Gdma>,
+}
+
+impl Leftovers {
+    /// Deals with the outcome of `destroy`. Without room to note a failure, the memory is lost.
+    fn settle(&mut self, destroy: Destroy, outcome: Result<(), CommandError>, memory: &[Memory]) {
+        let noted = match outcome {
+            Ok(()) => Ok(()),
+            Err(CommandError::Unanswered(_)) => {
+                self.unanswered.extend_from_slice(memory, GFP_KERNEL)
+            }
+            Err(CommandError::Refused(_)) => {
+                let mut kept = KVec::new();
+                kept.extend_from_slice(memory, GFP_KERNEL).and_then(|()| {
+                    self.refused.push(
+                        Survivor {
+                            destroy,
+                            memory: kept,
+                        },
+                        GFP_KERNEL,
+                    )
+                })
+            }
+        };
+        if noted.is_err() {
+            memory.iter().for_each(Memory::abandon);
+        }
+    }
+
+    /// Repeats refused commands in order, until one is refused again.
+    fn retry(&mut self) {
+        while let Some(oldest) = self.refused.first() {
+            let outcome = oldest.destroy.send(&self.gdma);
+            if matches!(outcome, Err(CommandError::Refused(_))) {
+                return;
+            }
+            if let Ok(oldest) = self.refused.remove(0) {
+                self.settle(oldest.destroy, outcome, &oldest.memory);
+            }
+        }
+    }
+}
+
+impl Drop for Leftovers {
+    fn drop(&mut self) {
+        for survivor in self.refused.iter() {
+            if let Err(CommandError::Refused(_)) = survivor.destroy.send(&self.gdma) {
+                survivor.memory.iter().for_each(Memory::abandon);
+            }
+        }
+    }
+}
+
+/// The firmware of a bound function.
+#[pin_data]
+pub(super) struct Firmware {
+    #[pin]
+    leftovers: Mutex<Leftovers>,
+    pub(super) gdma: Arc<Gdma>,
+}
+
+impl Firmware {
+    pub(super) fn new(gdma: Arc<Gdma>) -> Result<Arc<Self>> {
+        let leftovers = Leftovers {
+            refused: KVec::new(),
+            unanswered: KVec::new(),
+            gdma: gdma.clone(),
+        };
+        let firmware = pin_init!(Self {
+            leftovers <- new_mutex!(leftovers, "Firmware::leftovers"),
+            gdma,
+        });
+        Arc::pin_init(firmware, GFP_KERNEL)
+    }
+
+    /// Sends `command`, and waits for its reply.
+    pub(super) fn send<C: Command>(&self, command: &C) -> Result<C::Reply> {
+        Ok(self.gdma.send(command)?)
+    }
+
+    /// Takes charge of a new object, which `destroy` ends and which uses `memory`.
+    pub(super) fn own<const N: usize>(
+        self: &Arc<Self>,
+        destroy: impl Command<Reply = ()>,
+        memory: [Memory; N],
+    ) -> Object<N> {
+        Object {
+            destroy: Some(Destroy::new(&destroy)),
+            memory,
+            firmware: self.clone(),
+        }
+    }
+
+    fn destroy(&self, destroy: Destroy, memory: &[Memory]) {
+        let mut leftovers = self.leftovers.lock();
+        leftovers.retry();
+        leftovers.settle(destroy, destroy.send(&self.gdma), memory);
+    }
+}
+
+/// An object in the firmware, and the `N` pieces of memory that it uses.
+pub(super) struct Object<const N: usize = 0> {
+    destroy: Option<Destroy>,
+    memory: [Memory; N],
+    firmware: Arc<Firmware>,
+}
+
+impl<const N: usize> Object<N> {
+    /// Lets go of an object that another one has taken over.
+    pub(super) fn disown(mut self) {
+        self.destroy = None;
+    }
+}
+
+impl<const N: usize> Drop for Object<N> {
+    fn drop(&mut self) {
+        if let Some(destroy) = self.destroy {
+            self.firmware.destroy(destroy, &self.memory);
+        }
+    }
+}

@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Queue pairs. This file only picks the kind.
+
+mod connected;
+mod control;
+mod datagram;
+mod post;
+mod raw;
+mod table;
+
+use kernel::prelude::*;
+
+use super::{device::Device, limits};
+use crate::rdma::{
+    self,
+    details::Details,
+    qp::QpInit,
+    qp_attr::{Attributes, Change, QpType},
+    udata::Udata,
+    wr::{Receives, Sends},
+};
+use connected::ConnectedQp;
+pub(super) use datagram::Alarm;
+use datagram::DatagramQp;
+use raw::RawQp;
+pub(super) use table::QpTable;
+
+/// A queue pair.
+pub(crate) struct Qp(Kind);
+
+enum Kind {
+    /// UD or GSI, for the kernel.
+    Datagram(DatagramQp),
+    /// RC or UC, for a process.
+    Connected(ConnectedQp),
+    /// Raw packets, for a process.
+    Raw(RawQp),
+}
+
+impl Qp {
+    /// The QP as the kernel posts to it.
+    #[inline]
+    fn datagram(&self) -> Result<&DatagramQp> {
+        match &self.0 {
+            Kind::Datagram(qp) => Ok(qp),
+            _ => Err(EINVAL),
+        }
+    }
+}
+
+impl rdma::qp::Qp<Device> for Qp {
+    fn create(
+        device: &Device,
+        init: QpInit<'_, Device>,
+        udata: Option<Udata<'_, Device>>,
+    ) -> Result<(Self, u32)> {
+        limits::check_qp(&device.attributes, &init.capacities)?;
+        let (kind, number) = match (init.qp_type, udata) {
+            (QpType::Ud | QpType::Gsi, None) => DatagramQp::create(device.rnic()?, init)
+                .map(|(qp, number)| (Kind::Datagram(qp), number))?,
+            (QpType::Rc | QpType::Uc, Some(udata)) => ConnectedQp::create(device, init, udata)
+                .map(|(qp, number)| (Kind::Connected(qp), number))?,
+            (QpType::RawPacket, Some(udata)) if !device.is_rnic() => {
+                (Kind::Raw(RawQp::create(device, init, udata)?), 0)
+            }
+            (_, Some(_)) => return Err(EOPNOTSUPP),
+            (_, None) => return Err(EINVAL),
+        };
+        Ok((Self(kind), number))
+    }
+
+    fn modify(&self, change: &Change) -> Result {
+        match &self.0 {
+            Kind::Datagram(qp) => qp.modify(change),
+            Kind::Connected(qp) => qp.modify(change),
+            Kind::Raw(_) => Err(EOPNOTSUPP),
+        }
+    }
+
+    fn query(&self) -> Attributes {
+        match &self.0 {
+            Kind::Datagram(qp) => qp.query(),
+            Kind::Connected(qp) => qp.query(),
+            Kind::Raw(qp) => qp.query(),
+        }
+    }
+
+    #[inline]
+    fn post_sends(&self, sends: &mut Sends<'_, Device>) -> Result {
+        self.datagram()?.queues().post_sends(sends)
+    }
+
+    #[inline]
+    fn post_receives(&self, receives: &mut Receives<'_>) -> Result {
+        self.datagram()?.queues().post_receives(receives)
+    }
+
+    fn describe(&self, details: &mut Details) -> Result {
+        self.datagram()
+            .map_or(Ok(()), |qp| qp.queues().describe(details))
+    }
+}

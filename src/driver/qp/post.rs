@@ -1,0 +1,298 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Posting to the two work queues of a UD or GSI QP.
+//!
+//! Each queue has a lock of its own, which polling never takes. A post therefore does not learn of
+//! an error CQE at once. That is harmless: the move to the error state takes the lock, and flushes
+//! whatever was posted before it.
+
+use gdma::{
+    wire::{
+        wqe::{SendFlags, UdSend},
+        QueueKey, Side,
+    },
+    PostError, WorkQueue,
+};
+use kernel::{new_spinlock_irq, prelude::*, sync::SpinLockIrq};
+
+use super::control::Control;
+use crate::{
+    driver::{cq::PolledCq, device::Device, engine::Kernel},
+    mana::Port,
+    rdma::{
+        details::Details,
+        qp::QpInit,
+        qp_attr::{Change, QpType, State},
+        wr::{Receives, SendRequest, Sends, GSI_QKEY},
+    },
+};
+
+/// What a post does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    /// It is refused.
+    Closed,
+    /// It goes to the device.
+    Open,
+    /// It is accepted and flushed. Only a reset ends this.
+    Flushing,
+}
+
+/// A work queue, and where it completes.
+pub(super) struct Half {
+    pub(super) queue: WorkQueue<Kernel>,
+    pub(super) cq: PolledCq,
+    pub(super) key: QueueKey,
+}
+
+/// What the QP adds to each send.
+pub(super) struct SendSettings {
+    port: Port,
+    next_psn: u32,
+    dma_key: u32,
+    signal_all: bool,
+    is_gsi: bool,
+}
+
+impl SendSettings {
+    pub(super) fn new(init: &QpInit<'_, Device>, port: Port) -> Self {
+        Self {
+            port,
+            next_psn: 0,
+            dma_key: init.dma_key,
+            signal_all: init.signal_all,
+            is_gsi: init.qp_type == QpType::Gsi,
+        }
+    }
+
+    /// The port's MTU, rounded down to one that InfiniBand has.
+    #[inline]
+    fn mtu(&self) -> u32 {
+        let mtu = self.port.netdev().mtu().clamp(256, 4096);
+        mtu.checked_ilog2()
+            .map_or(mtu, |log| 1u32.wrapping_shl(log))
+    }
+
+    #[inline]
+    fn describe(&self, request: &SendRequest<'_, Device>, mtu: u32) -> Result<UdSend> {
+        let (destination, flags) = (request.destination().ok_or(EINVAL)?, request.flags());
+        // There is a single P_Key, and nothing may go out under it in place of another.
+        if flags.inline || (self.is_gsi && destination.pkey_index != 0) {
+            return Err(EINVAL);
+        }
+        Ok(UdSend {
+            address_vector: destination.ah.sge(self.dma_key),
+            remote_qp: destination.qp,
+            qkey: if self.is_gsi {
+                GSI_QKEY
+            } else {
+                destination.qkey
+            },
+            psn: self.next_psn,
+            mtu,
+            flags: SendFlags::new(
+                flags.fence,
+                flags.signalled || self.signal_all,
+                flags.solicited,
+            ),
+        })
+    }
+}
+
+/// What the lock of a work queue protects.
+struct Poster<S> {
+    mode: Mode,
+    queue: WorkQueue<Kernel>,
+    settings: S,
+}
+
+/// The CQ of a work queue, and the key that it knows the queue by.
+struct Completion {
+    cq: PolledCq,
+    key: QueueKey,
+}
+
+impl<S> Poster<S> {
+    fn new(queue: WorkQueue<Kernel>, settings: S) -> Self {
+        Self {
+            mode: Mode::Closed,
+            queue,
+            settings,
+        }
+    }
+
+    /// Follows the QP into `state`. `open` is whether that state takes posts on this side.
+    fn enter(&mut self, state: State, open: bool, completion: &Completion) {
+        match state {
+            State::Reset => {
+                self.mode = Mode::Closed;
+                completion.cq.reset(completion.key);
+            }
+            State::Error => {
+                self.mode = Mode::Flushing;
+                completion.cq.flush(completion.key);
+            }
+            _ if open && self.mode == Mode::Closed => self.mode = Mode::Open,
+            _ => {}
+        }
+    }
+
+    /// Serves a post to a queue that is not open. `withhold` pushes the requests.
+    #[inline]
+    fn divert(
+        &mut self,
+        completion: &Completion,
+        withhold: impl FnOnce(&mut WorkQueue<Kernel>) -> Result,
+    ) -> Result {
+        if self.mode == Mode::Closed {
+            return Err(EINVAL);
+        }
+        let result = withhold(&mut self.queue);
+        self.queue.commit();
+        completion.cq.flush(completion.key);
+        result
+    }
+}
+
+#[inline]
+fn errno(error: PostError) -> Error {
+    match error {
+        PostError::Full => ENOMEM,
+        PostError::TooManySges => EINVAL,
+    }
+}
+
+/// The work queues of a QP.
+#[pin_data]
+pub(super) struct Queues {
+    #[pin]
+    send: SpinLockIrq<Poster<SendSettings>>,
+    #[pin]
+    receive: SpinLockIrq<Poster<()>>,
+    send_completion: Completion,
+    receive_completion: Completion,
+}
+
+impl Queues {
+    pub(super) fn new(send: Half, receive: Half, settings: SendSettings) -> impl PinInit<Self> {
+        let split = |Half { queue, cq, key }| (queue, Completion { cq, key });
+        let ((send, send_completion), (receive, receive_completion)) =
+            (split(send), split(receive));
+        pin_init!(Self {
+            send <- new_spinlock_irq!(Poster::new(send, settings), "Queues::send"),
+            receive <- new_spinlock_irq!(Poster::new(receive, ()), "Queues::receive"),
+            send_completion,
+            receive_completion,
+        })
+    }
+
+    pub(super) fn completion(&self, side: Side) -> (&PolledCq, QueueKey) {
+        let completion = match side {
+            Side::Send => &self.send_completion,
+            Side::Receive => &self.receive_completion,
+        };
+        (&completion.cq, completion.key)
+    }
+
+    #[inline]
+    pub(super) fn post_sends(&self, sends: &mut Sends<'_, Device>) -> Result {
+        let mut poster = self.send.lock();
+        if poster.mode != Mode::Open {
+            // Only the id is read here: the marker of `ib_drain_sq` is not a datagram.
+            return poster.divert(&self.send_completion, |queue| {
+                sends.post_each(|send| queue.push_withheld(send.id()).map_err(errno))
+            });
+        }
+
+        let Poster {
+            queue, settings, ..
+        } = &mut *poster;
+        let mtu = settings.mtu();
+        let result = sends.post_each(|send| {
+            queue
+                .push_send(send.id(), &settings.describe(&send, mtu)?, send.sges()?)
+                .map_err(errno)?;
+            settings.next_psn = settings.next_psn.wrapping_add(1);
+            Ok(())
+        });
+        queue.commit();
+        result
+    }
+
+    #[inline]
+    pub(super) fn post_receives(&self, receives: &mut Receives<'_>) -> Result {
+        let mut poster = self.receive.lock();
+        if poster.mode != Mode::Open {
+            return poster.divert(&self.receive_completion, |queue| {
+                receives.post_each(|receive| queue.push_withheld(receive.id()).map_err(errno))
+            });
+        }
+
+        let queue = &mut poster.queue;
+        let result = receives.post_each(|receive| {
+            queue
+                .push_receive(receive.id(), receive.sges()?)
+                .map_err(errno)
+        });
+        queue.commit();
+        result
+    }
+
+    /// Catches up with `change`, which the firmware has made.
+    pub(super) fn follow(&self, control: &Control, change: &Change) {
+        let state = control.attributes.state;
+        let mut send = self.send.lock();
+        send.settings.port.clone_from(control.port());
+        send.settings.next_psn = change.send_psn.unwrap_or(send.settings.next_psn);
+        send.enter(state, state == State::ReadyToSend, &self.send_completion);
+        drop(send);
+        self.receive
+            .lock()
+            .enter(state, true, &self.receive_completion);
+    }
+
+    /// Flushes all sends from now on, without a word to the firmware.
+    pub(super) fn flush_sends(&self) {
+        self.send
+            .lock()
+            .enter(State::Error, false, &self.send_completion);
+    }
+
+    pub(super) fn describe(&self, details: &mut Details) -> Result {
+        let names = [
+            (
+                Side::Send,
+                [
+                    c"sq_producer",
+                    c"sq_consumer",
+                    c"sq_flushing",
+                    c"sq_dropped",
+                ],
+            ),
+            (
+                Side::Receive,
+                [
+                    c"rq_producer",
+                    c"rq_consumer",
+                    c"rq_flushing",
+                    c"rq_dropped",
+                ],
+            ),
+        ];
+        for (side, names) in names {
+            let (cq, key) = self.completion(side);
+            let stats = cq.queue_stats(key).ok_or(ENOENT)?;
+            let values = [
+                stats.producer,
+                stats.consumer,
+                stats.flushing.into(),
+                stats.dropped,
+            ];
+            names
+                .into_iter()
+                .zip(values)
+                .try_for_each(|(name, value)| details.put(name, value))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Raw packet QPs, as DPDK uses them: one for each send queue, and one RSS QP for all reception.
+
+use gdma::{
+    command::ethernet::{SteerReception, HASH_KEY_SIZE, INDIRECTION_ENTRIES},
+    wire::Side,
+};
+use kernel::{prelude::*, sync::Arc};
+
+use crate::{
+    driver::{
+        abi::{RawQpRequest, RawQpResponse, Request, RssQpRequest, RssQpResponse},
+        cq::Cq,
+        device::Device,
+        queue::Queue,
+        vport::{SharedQueue, VportUse, WqObject},
+    },
+    mana::{default_hash_key, CommandError, Port, Vport},
+    rdma::{
+        qp::QpInit,
+        qp_attr::{Attributes, State},
+        udata::Udata,
+        wq::IndirectionTable,
+    },
+};
+
+/// Stops a vport's reception when dropped.
+///
+/// That has to come before its WQ objects go. Otherwise the device would complete packets on CQ
+/// ids that have found new owners.
+struct Reception(Arc<Vport>);
+
+impl Drop for Reception {
+    fn drop(&mut self) {
+        self.0.stop_reception();
+    }
+}
+
+/// A raw packet QP. It has no states, and works from its creation.
+pub(super) struct RawQp {
+    reception: Option<Reception>,
+    objects: KVec<WqObject>,
+    share: VportUse,
+    attributes: Attributes,
+}
+
+impl RawQp {
+    pub(super) fn create(
+        device: &Device,
+        init: QpInit<'_, Device>,
+        udata: Udata<'_, Device>,
+    ) -> Result<Self> {
+        match &init.table {
+            None => Self::sender(device, &init, udata),
+            Some(table) => Self::receiver(device, &init, table, udata),
+        }
+    }
+
+    fn new(share: VportUse, init: &QpInit<'_, Device>, state: State) -> Self {
+        Self {
+            reception: None,
+            objects: KVec::new(),
+            attributes: Attributes {
+                state,
+                capacities: init.capacities,
+                port: share.vport.port().number(),
+                ..Attributes::default()
+            },
+            share,
+        }
+    }
+
+    fn sender(
+        device: &Device,
+        init: &QpInit<'_, Device>,
+        udata: Udata<'_, Device>,
+    ) -> Result<Self> {
+        let request = RawQpRequest::read(&udata)?;
+        let cq = init.send_cq.and_then(Cq::ethernet).ok_or(EINVAL)?;
+        let port = Port::new(&device.firmware.gdma, request.port)?;
+        let share = init
+            .pd
+            .vport
+            .join_to_send(port, init.pd.number, udata.context()?.doorbell)?;
+        let mut qp = Self::new(share, init, State::ReadyToSend);
+
+        let queue = SharedQueue::new(Queue::in_process(
+            device,
+            &udata,
+            request.address,
+            request.size,
+        )?)?;
+        let object = WqObject::create(&device.firmware, &qp.share.vport, Side::Send, &queue, cq)?;
+        let response = RawQpResponse {
+            send_queue: object.queue_id.get(),
+            cq: object.cq_id.get(),
+            vport_offset: qp.share.vport.send_offset().into(),
+            reserved: 0,
+        };
+        qp.objects.push(object, GFP_KERNEL)?;
+        udata.respond(&response)?;
+        Ok(qp)
+    }
+
+    fn receiver(
+        device: &Device,
+        init: &QpInit<'_, Device>,
+        table: &IndirectionTable<'_, Device>,
+        udata: Udata<'_, Device>,
+    ) -> Result<Self> {
+        let request = RssQpRequest::read(&udata)?;
+        let key = request.toeplitz_key()?.unwrap_or_else(default_hash_key);
+        if table.wqs().len() > INDIRECTION_ENTRIES {
+            return Err(EINVAL);
+        }
+        let share = init
+            .pd
+            .vport
+            .join_to_receive(Port::new(&device.firmware.gdma, request.port)?)?;
+        let mut qp = Self::new(share, init, State::ReadyToReceive);
+
+        for wq in table.wqs() {
+            let cq = wq.cq.as_ref().ok_or(EINVAL)?;
+            let object = WqObject::create(
+                &device.firmware,
+                &qp.share.vport,
+                Side::Receive,
+                &wq.queue,
+                cq,
+            )?;
+            qp.objects.push(object, GFP_KERNEL)?;
+        }
+        qp.steer(device, key)?;
+        qp.report_ids(udata)?;
+        Ok(qp)
+    }
+
+    // This and the next have large locals, which should not share a stack frame.
+    #[inline(never)]
+    fn steer(&mut self, device: &Device, key: [u8; HASH_KEY_SIZE]) -> Result {
+        let mut handles = KVec::with_capacity(self.objects.len(), GFP_KERNEL)?;
+        for object in self.objects.iter() {
+            handles.push(object.handle, GFP_KERNEL)?;
+        }
+        let command =
+            SteerReception::new(self.share.vport.handle(), &handles, key).ok_or(EINVAL)?;
+        let result = device.firmware.gdma.send(&command);
+        // A command without a reply may have had its effect.
+        if !matches!(result, Err(CommandError::Refused(_))) {
+            self.reception = Some(Reception(self.share.vport.clone()));
+        }
+        result?;
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn report_ids(&self, udata: Udata<'_, Device>) -> Result {
+        let mut response = RssQpResponse {
+            count: self.objects.len() as u64,
+            ids: [[0; 2]; INDIRECTION_ENTRIES],
+        };
+        for (ids, object) in response.ids.iter_mut().zip(self.objects.iter()) {
+            *ids = [object.cq_id.get(), object.queue_id.get()];
+        }
+        udata.respond(&response)
+    }
+
+    pub(super) fn query(&self) -> Attributes {
+        self.attributes
+    }
+}

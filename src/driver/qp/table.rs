@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! All QPs of the RNIC, for the rare events that come without a CQ.
+
+use gdma::wire::{QueueId, QueueKey, Side};
+use kernel::{
+    new_spinlock_irq,
+    prelude::*,
+    rbtree::{Entry, RBTree, RBTreeNodeReservation},
+    sync::{Arc, SpinLockIrq},
+};
+
+use crate::mana::FatalListener;
+
+/// Hears what happens to a QP. It is called under a spinlock.
+pub(super) trait QpListener: Send + Sync {
+    /// The device has given up on the QP.
+    fn failed(&self);
+
+    /// The device is about to be unregistered.
+    fn device_leaving(&self) {}
+}
+
+/// The QPs, by the key of their receive queue.
+#[pin_data]
+pub(in crate::driver) struct QpTable {
+    #[pin]
+    listeners: SpinLockIrq<RBTree<QueueKey, Arc<dyn QpListener>>>,
+}
+
+impl QpTable {
+    pub(in crate::driver) fn new() -> Result<Arc<Self>> {
+        let table =
+            pin_init!(Self { listeners <- new_spinlock_irq!(RBTree::new(), "QpTable::listeners") });
+        Arc::pin_init(table, GFP_KERNEL)
+    }
+
+    /// Adds the QP whose receive queue is `id`. Fails if the firmware gave that id out twice.
+    pub(super) fn add(
+        self: &Arc<Self>,
+        id: QueueId,
+        listener: &Arc<dyn QpListener>,
+    ) -> Result<Listing> {
+        let key = QueueKey::new(Side::Receive, id);
+        let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
+        match self.listeners.lock().entry(key) {
+            Entry::Vacant(entry) => entry.insert(listener.clone(), node),
+            Entry::Occupied(_) => return Err(EPROTO),
+        };
+        Ok(Listing {
+            table: self.clone(),
+            key,
+        })
+    }
+
+    pub(in crate::driver) fn announce_removal(&self) {
+        for listener in self.listeners.lock().values() {
+            listener.device_leaving();
+        }
+    }
+}
+
+impl FatalListener for QpTable {
+    fn qp_failed(&self, id: QueueId) {
+        if let Some(listener) = self.listeners.lock().get(&QueueKey::new(Side::Receive, id)) {
+            listener.failed();
+        }
+    }
+}
+
+/// A QP's entry in the table. Dropping it waits for a call of the listener.
+///
+/// Drop it before the firmware frees the id.
+pub(super) struct Listing {
+    table: Arc<QpTable>,
+    key: QueueKey,
+}
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        let _freed_after_unlocking = self.table.listeners.lock().remove_node(&self.key);
+    }
+}

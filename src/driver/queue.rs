@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The one type of queue behind every CQ, WQ and QP, of the kernel or of a process.
+
+use gdma::{command::Handle, wire::QueueId};
+use kernel::{prelude::*, sync::Arc};
+
+use super::{
+    device::Device,
+    firmware::Firmware,
+    limits::MAX_USER_QUEUE_SIZE,
+    memory::{Memory, Region},
+};
+use crate::{mana::Ring, rdma::udata::Udata};
+
+/// The memory of a queue, its DMA region and its id.
+///
+/// Creating the queue in the firmware uses up the region and yields the id.
+pub(super) struct Queue {
+    region: Option<Region>,
+    memory: Memory,
+    size: u32,
+    id: Option<QueueId>,
+}
+
+impl Queue {
+    /// A queue of `size` bytes at `address` in the calling process.
+    pub(super) fn in_process(
+        device: &Device,
+        udata: &Udata<'_, Device>,
+        address: u64,
+        size: u32,
+    ) -> Result<Self> {
+        if size > MAX_USER_QUEUE_SIZE {
+            return Err(EINVAL);
+        }
+        // A queue has to start at the start of a page.
+        let umem = udata
+            .memory(address, size)
+            .pin(device.attributes.page_sizes, 0)?;
+        let umem = Arc::new(umem, GFP_KERNEL)?;
+        Ok(Self {
+            region: Some(Region::create(&device.firmware, &umem)?),
+            memory: Memory::User(umem),
+            size,
+            id: None,
+        })
+    }
+
+    /// A queue of `size` bytes in the kernel, and the ring to reach them by.
+    pub(super) fn in_kernel(firmware: &Arc<Firmware>, size: u32) -> Result<(Self, Ring)> {
+        Ring::allocate(&firmware.gdma, size, |ring, region| {
+            let memory = Memory::Kernel(ring.clone());
+            let queue = Self {
+                region: Some(Region::adopt(firmware, region, memory.clone())),
+                memory,
+                size,
+                id: None,
+            };
+            (queue, ring)
+        })
+    }
+
+    /// The size in bytes.
+    pub(super) fn size(&self) -> u32 {
+        self.size
+    }
+
+    /// The DMA region, for the command that creates the queue.
+    pub(super) fn region(&self) -> Result<Handle> {
+        self.region.as_ref().map(Region::handle).ok_or(EINVAL)
+    }
+
+    /// Gives a process's queue a new region, if an earlier object has used up the last one.
+    pub(super) fn renew(&mut self, firmware: &Arc<Firmware>) -> Result {
+        if let (None, Memory::User(umem)) = (&self.region, &self.memory) {
+            self.region = Some(Region::create(firmware, umem)?);
+        }
+        Ok(())
+    }
+
+    /// Notes that the firmware has created the queue as `id`. Returns the memory that it now uses.
+    pub(super) fn created(&mut self, id: u32) -> Memory {
+        if let Some(region) = self.region.take() {
+            region.taken_over();
+        }
+        self.id = QueueId::new(id);
+        self.memory.clone()
+    }
+
+    /// The id, if the firmware has given a valid one.
+    pub(super) fn id(&self) -> Result<QueueId> {
+        self.id.ok_or(EPROTO)
+    }
+}

@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The RDMA function: its adapter, event queues and addresses.
+
+use gdma::{
+    command::{
+        rnic::{AddressChange, ConfigureIp, ConfigureMac, CreateAdapter, DestroyAdapter, Features},
+        Handle,
+    },
+    wire::address::AddressVector,
+};
+use kernel::{prelude::*, sync::Arc};
+
+use super::{
+    ah::ip_version,
+    firmware::{Firmware, Object},
+    qp::QpTable,
+};
+use crate::{
+    mana::{EventQueue, Pool, Port},
+    rdma::gid::Gid,
+};
+
+/// What the objects of the RNIC share.
+pub(super) struct Rnic {
+    pub(super) address_vectors: Arc<Pool<AddressVector>>,
+    pub(super) adapter: Handle,
+    _object: Object,
+    _failures: Arc<EventQueue>,
+    completions: KVec<Arc<EventQueue>>,
+    pub(super) qps: Arc<QpTable>,
+    pub(super) features: Features,
+    ports: u16,
+    pub(super) firmware: Arc<Firmware>,
+}
+
+impl Rnic {
+    pub(super) fn new(
+        firmware: &Arc<Firmware>,
+        features: Features,
+        ports: u16,
+    ) -> Result<Arc<Self>> {
+        let gdma = &firmware.gdma;
+        let qps = QpTable::new()?;
+        let failures = EventQueue::for_failures(gdma, qps.clone())?;
+        let mut completions = KVec::new();
+        for vector in 0..gdma.vectors() {
+            completions.push(EventQueue::for_completions(gdma, vector)?, GFP_KERNEL)?;
+        }
+
+        let adapter = firmware.send(&CreateAdapter::new(failures.id(), features))?;
+        let object = firmware.own(DestroyAdapter(adapter), []);
+        for number in 1..=ports {
+            let netdev = Port::new(gdma, number.into())?
+                .primary_netdev()
+                .ok_or(ENODEV)?;
+            firmware.send(&ConfigureMac::new(
+                adapter,
+                AddressChange::Add,
+                netdev.address(),
+            ))?;
+        }
+
+        let rnic = Self {
+            address_vectors: Pool::new(gdma, c"mana_ib_av")?,
+            adapter,
+            _object: object,
+            _failures: failures,
+            completions,
+            qps,
+            features,
+            ports,
+            firmware: firmware.clone(),
+        };
+        Ok(Arc::new(rnic, GFP_KERNEL)?)
+    }
+
+    /// The port `number`. The RNIC may have fewer than the NIC.
+    pub(super) fn port(&self, number: u32) -> Result<Port> {
+        if number > self.ports.into() {
+            return Err(EINVAL);
+        }
+        Port::new(&self.firmware.gdma, number)
+    }
+
+    /// The EQ of completion vector `vector`.
+    pub(super) fn eq(&self, vector: u32) -> Result<&Arc<EventQueue>> {
+        let index = (vector as usize).checked_rem(self.completions.len());
+        index
+            .and_then(|index| self.completions.get(index))
+            .ok_or(EINVAL)
+    }
+
+    pub(super) fn configure_ip(&self, change: AddressChange, gid: Gid) -> Result {
+        self.firmware.send(&ConfigureIp::new(
+            self.adapter,
+            change,
+            ip_version(gid),
+            gid.bytes,
+        ))
+    }
+}
