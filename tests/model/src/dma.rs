@@ -20,7 +20,8 @@ struct Mapping {
 
 /// What the guest lets the device reach, by bus address.
 ///
-/// As on a bus, a stray access does not fail: a write is lost and a read gives zeros. Both are violations.
+/// As on a bus, a stray access does not fail: a write is lost and a read gives zeros. Both are
+/// violations.
 pub struct GuestMemory {
     mappings: BTreeMap<u64, Mapping>,
     violations: Violations,
@@ -92,7 +93,8 @@ impl GuestMemory {
         }
     }
 
-    /// Writes a queue entry so that its last word, which has the owner bits, appears last and in one piece.
+    /// Writes a queue entry so that its last word, which has the owner bits, appears last and in
+    /// one piece.
     pub fn publish<const N: usize>(&self, address: u64, words: &[u32; N]) {
         let Some(slice) = self.slice(address, N * 4, true) else {
             return;
@@ -138,7 +140,8 @@ impl Region {
         self.pages[(at / self.page_size) as usize] + at % self.page_size
     }
 
-    /// Splits `len` bytes from `at` at the page boundaries, into bus addresses and parts of a buffer.
+    /// Splits `len` bytes from `at` at the page boundaries, into bus addresses and parts of a
+    /// buffer.
     fn pieces(&self, at: u64, len: usize) -> impl Iterator<Item = (u64, Range<usize>)> + '_ {
         let mut done = 0;
         std::iter::from_fn(move || {

@@ -2,8 +2,8 @@
 
 //! A model of the MANA NIC and its switch, as a vfio-user server. See `docs/model.md`.
 //!
-//! All state is in one [`fabric::Fabric`] behind one lock. Each NIC's socket, each control connection and the
-//! timers have a thread that sleeps until it has work.
+//! All state is in one [`fabric::Fabric`] behind one lock. Each NIC's socket, each control
+//! connection and the timers have a thread that sleeps until it has work.
 
 mod bits;
 mod config;

@@ -140,7 +140,8 @@ impl Nic {
         }
     }
 
-    /// Reports an object that the driver should have destroyed by now, unless a fault kept it from that.
+    /// Reports an object that the driver should have destroyed by now, unless a fault kept it from
+    /// that.
     pub fn report_leftover(&self, what: impl Display) {
         if !self.disturbed && !self.halted {
             self.violations.report(what);

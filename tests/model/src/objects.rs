@@ -61,7 +61,8 @@ pub struct Pd {
 
 /// The objects of one NIC.
 ///
-/// Ids are the lowest free, so they are reused at once. Handles and keys are not reused, so a stale one is noticed.
+/// Ids are the lowest free, so they are reused at once. Handles and keys are not reused, so a stale
+/// one is noticed.
 #[derive(Default)]
 pub struct Objects {
     pub channel: Option<Channel>,

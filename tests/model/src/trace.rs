@@ -7,7 +7,12 @@ use std::io::Write;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use serde_json::Value;
+use serde_json::{json, Value};
+
+/// The entry for a field that is an address or a handle.
+pub fn id(name: &str, offset: usize, size: usize, kind: &str) -> Value {
+    json!({"name": name, "offset": offset, "size": size, "kind": kind})
+}
 
 /// A handle on the trace.
 #[derive(Clone, Default)]

@@ -37,7 +37,8 @@ pub fn report(nic: &Nic, op: &str) -> Option<Value> {
 fn work_queue(nic: &Nic, side: Side, id: u32) -> Value {
     let wq = &nic.objects.wqs[&(side, id)];
     json!({
-        "id": id, "side": side, "owner": wq.owner, "size": wq.size, "producer": wq.producer, "consumer": wq.consumer,
+        "id": id, "side": side, "owner": wq.owner, "size": wq.size,
+        "producer": wq.producer, "consumer": wq.consumer,
         "doorbells": wq.bell.count, "last_doorbell": wq.bell.last,
     })
 }
@@ -51,7 +52,8 @@ fn qps(nic: &Nic) -> Value {
 pub fn qp(nic: &Nic, number: u32) -> Value {
     let qp = &nic.objects.qps[&number];
     json!({
-        "qp": number, "type": qp.kind, "state": qp.state, "send_cq": qp.send.cq, "recv_cq": qp.recv.cq,
+        "qp": number, "type": qp.kind, "state": qp.state,
+        "send_cq": qp.send.cq, "recv_cq": qp.recv.cq,
         "sends": qp.send.executed, "receives": qp.recv.executed,
         "stalled_cqes": qp.send.stalled.len() + qp.recv.stalled.len(),
         "send": work_queue(nic, Side::Send, qp.send.wq),
@@ -77,8 +79,10 @@ fn commands(nic: &Nic) -> Value {
     by_opcode
         .into_iter()
         .map(|(opcode, command)| {
-            let reply: Vec<_> = command.reply.iter().map(|field| field.name).filter(|name| *name != "reserved").collect();
-            json!({"opcode": opcode, "name": command.name, "count": nic.commands_seen.get(&opcode).unwrap_or(&0), "reply": reply})
+            let names = command.reply.iter().map(|field| field.name);
+            let reply: Vec<_> = names.filter(|name| *name != "reserved").collect();
+            let count = nic.commands_seen.get(&opcode).unwrap_or(&0);
+            json!({"opcode": opcode, "name": command.name, "count": count, "reply": reply})
         })
         .collect()
 }

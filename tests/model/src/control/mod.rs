@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The control socket, through which tests inspect the model and inject faults. `docs/model.md` lists the ops.
+//! The control socket, through which tests inspect the model and inject faults. `docs/model.md`
+//! lists the ops.
 
 mod device;
 mod inspect;

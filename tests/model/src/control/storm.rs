@@ -62,7 +62,8 @@ fn start(nic: &mut Nic, mut args: Arguments, events: Events) -> Answer<()> {
 }
 
 impl Nic {
-    /// Sends the rounds that are due, to those CQs or QPs that exist, and sets a timer for the rest.
+    /// Sends the rounds that are due, to those CQs or QPs that exist, and sets a timer for the
+    /// rest.
     pub fn run_storm(&mut self, mut storm: Storm) {
         let due = if storm.interval.is_zero() {
             storm.rounds

@@ -159,7 +159,8 @@ pub fn fill_checksums(frame: &mut [u8], ip: bool, transport: bool) {
     }
 }
 
-/// Cuts a large TCP packet, whose IP length is unset, into frames of `segment_size` bytes of payload.
+/// Cuts a large TCP packet, whose IP length is unset, into frames of `segment_size` bytes of
+/// payload.
 pub fn segment(large: &[u8], header_size: usize, segment_size: usize) -> Option<Vec<Vec<u8>>> {
     let (header, payload) = large.split_at_checked(header_size)?;
     if header_size < IP + IPV6_HEADER_SIZE || segment_size == 0 {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The hardware channel: its set-up through the mailbox, and the queues that carry commands and replies.
+//! The hardware channel: its set-up through the mailbox, and the queues that carry commands and
+//! replies.
 
 use std::collections::VecDeque;
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Commands about memory: DMA regions, protection domains, memory regions and windows, device memory.
+//! Commands about memory: DMA regions, protection domains, memory regions and windows, device
+//! memory.
 
 use super::message::{handle, id, list, plain, reserved, Field, Message};
 use super::{allow, require, resolve, Command, Outcome, Refusal, BASE, STATUS_MORE_ENTRIES};

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Firmware messages. One list of fields for each gives its size, its checks, its trace and its accessors.
+//! Firmware messages. One list of fields for each gives its size, its checks, its trace and its
+//! accessors.
 
 use std::ops::Range;
 
 use serde_json::{json, Map, Value};
 
 use crate::bits::le;
+use crate::trace;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -124,7 +126,8 @@ impl Message {
         Self::new(header, body, vec![0; fixed_size(header) + fixed_size(body)])
     }
 
-    /// The fields that the bytes are long enough for, and their places. A list comes once for each element.
+    /// The fields that the bytes are long enough for, and their places. A list comes once for each
+    /// element.
     fn fields(&self) -> impl Iterator<Item = (&'static Field, Range<usize>)> + '_ {
         let fields = self.header.iter().chain(self.body);
         let fields = fields.flat_map(|field| {
@@ -231,7 +234,7 @@ impl Message {
         }
         for (field, place) in self.fields() {
             if let Kind::Id(kind) = field.kind {
-                ids.push(json!({"name": field.name, "offset": place.start, "size": field.size, "kind": kind}));
+                ids.push(trace::id(field.name, place.start, field.size, kind));
             }
         }
         json!({"hex": hex::encode(&self.bytes), "fields": fields, "ids": ids})

@@ -67,7 +67,8 @@ pub struct Command {
     pub devices: &'static [Device],
     /// The pairs of request and reply versions that exist.
     pub versions: &'static [(u32, u32)],
-    /// Where several layouts share an opcode: the 32-bit word of the request that selects this one, and its values.
+    /// Where several layouts share an opcode: the 32-bit word of the request that selects this one,
+    /// and its values.
     pub selector: Option<(usize, &'static [u32])>,
     pub request: &'static [Field],
     pub reply: &'static [Field],
@@ -184,8 +185,9 @@ impl Nic {
         let reply = (!fault.drop && !fault.ignore).then_some(reply);
         self.trace.write(|| {
             json!({
-                "type": "command", "nic": self.index, "opcode": opcode, "name": command.name, "status": status,
-                "request": request.describe(), "reply": reply.as_ref().map(Message::describe),
+                "type": "command", "nic": self.index, "opcode": opcode, "name": command.name,
+                "status": status, "request": request.describe(),
+                "reply": reply.as_ref().map(Message::describe),
             })
         });
         match (reply, fault.delay_ms) {

@@ -65,7 +65,8 @@ impl Nic {
 
     /// Moves a QP to ERR. `culprit` is the side whose oldest request failed, with the vendor code.
     ///
-    /// Each other side that has requests left gets one CQE that says so. The driver flushes the rest.
+    /// Each other side that has requests left gets one CQE that says so. The driver flushes the
+    /// rest.
     pub fn stop_qp(&mut self, number: u32, culprit: Option<(Side, u32)>) {
         let qp = self.qp(number);
         if qp.state == State::Err {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The RNIC. A send WQE becomes one [`Request`], which the fabric hands to the responder; its [`Response`] ends the WQE.
+//! The RNIC. A send WQE becomes one [`Request`], which the fabric hands to the responder; its
+//! [`Response`] ends the WQE.
 
 mod completion;
 mod path;

@@ -46,7 +46,8 @@ impl Path {
         })
     }
 
-    /// What precedes a datagram in its receive buffer: an IPv6 header, or 20 zero bytes and an IPv4 header.
+    /// What precedes a datagram in its receive buffer: an IPv6 header, or 20 zero bytes and an IPv4
+    /// header.
     pub fn grh(&self, payload_size: usize) -> [u8; GRH_SIZE] {
         let length = (payload_size.next_multiple_of(4) + DATAGRAM_OVERHEAD) as u16;
         let class = self.dscp << 2;

@@ -22,7 +22,8 @@ enum Failure {
     Access,
 }
 
-/// The time that an RNR timer code stands for: 10 µs for 1, then 20 and 30 µs doubled again and again.
+/// The time that an RNR timer code stands for: 10 µs for 1, then 20 and 30 µs doubled again and
+/// again.
 fn rnr_interval(code: u32) -> Duration {
     let step = if code == 0 { 32 } else { code };
     Duration::from_micros(if step == 1 {

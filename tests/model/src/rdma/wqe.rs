@@ -11,6 +11,7 @@ use crate::bits::{bit, bits};
 use crate::keys::LOCAL_READ;
 use crate::nic::Nic;
 use crate::queue::{Sge, Side, Wqe};
+use crate::trace;
 
 const UD_SEND: u32 = 0;
 const UD_SEND_IMMEDIATE: u32 = 1;
@@ -235,8 +236,8 @@ impl Nic {
         if self.config.trace_wqes {
             self.trace.write(|| {
                 json!({
-                    "type": "wqe", "nic": self.index, "qp": number, "side": side, "position": wqe.position,
-                    "wqe": describe(side, wqe), "av": av.map(hex::encode),
+                    "type": "wqe", "nic": self.index, "qp": number, "side": side,
+                    "position": wqe.position, "wqe": describe(side, wqe), "av": av.map(hex::encode),
                 })
             });
         }
@@ -245,7 +246,6 @@ impl Nic {
 
 /// A UD WQE as the trace shows it.
 pub fn describe(side: Side, wqe: &Wqe) -> Value {
-    let id = |name, offset: usize, size: usize, kind| json!({"name": name, "offset": offset, "size": size, "kind": kind});
     let mut fields = json!({"lengths": wqe.sges.iter().map(|sge| sge.length).collect::<Vec<_>>()});
     let mut ids = Vec::new();
     if side == Side::Send {
@@ -262,12 +262,12 @@ pub fn describe(side: Side, wqe: &Wqe) -> Value {
         values
             .into_iter()
             .for_each(|(name, value)| fields[name] = value.into());
-        ids.push(id("dest_qp", 12, 4, "rq_id"));
+        ids.push(trace::id("dest_qp", 12, 4, "rq_id"));
     }
     for offset in (wqe.sge_offset..wqe.bytes.len()).step_by(16) {
         ids.extend([
-            id("address", offset, 8, "address"),
-            id("key", offset + 8, 4, "key"),
+            trace::id("address", offset, 8, "address"),
+            trace::id("key", offset + 8, 4, "key"),
         ]);
     }
     json!({"hex": hex::encode(&wqe.bytes), "fields": fields, "ids": ids})
