@@ -1,0 +1,82 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Posting, polling and arming cannot reach a panic in the module that ships.
+
+A Rust panic is a call out of the module, to `core`. So all that these verbs call outside has to be
+on a short list of C functions, and they may neither trap nor call through a pointer.
+"""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from harness import build
+from harness.callgraph import CallGraph, Kind
+from harness.host import BenchError
+
+ALLOWED = {
+    # What the compiler makes of a return, and of the start of a C function.
+    "__x86_return_thunk",
+    "__fentry__",
+    # The locks of work queues and CQs.
+    "rust_helper_spin_assert_is_held",
+    "rust_helper_spin_lock_irq_disable",
+    "rust_helper_spin_unlock_irq_enable",
+    # The barrier after a CQE's owner bits.
+    "rust_helper_dma_rmb",
+    # Wake-ups for flush work, and the move to the error state.
+    "queue_work_on",
+}
+
+
+def findings(graph, pattern):
+    exits = graph.exits(pattern)
+    return sorted(
+        str(it) for it in exits if not (it.kind is Kind.EXTERNAL and it.target in ALLOWED)
+    )
+
+
+@pytest.fixture(scope="module")
+def driver():
+    return CallGraph(build.driver())
+
+
+@pytest.mark.parametrize("verb", ["post_send", "post_recv", "poll_cq", "req_notify_cq"])
+def test_no_panic_in(driver, verb):
+    assert findings(driver, rf"mana_ib::rdma::\w+::{verb}::<.*>") == []
+
+
+def test_the_trampoline_for_arming_only_passes_the_call_on(driver):
+    # The pointer is in `struct rs_ib_device`, and leads to the function checked above.
+    assert findings(driver, "req_notify_cq") == ["req_notify_cq calls through a pointer"]
+
+
+@pytest.fixture(scope="module")
+def specimen():
+    (module,) = build.modules(Path(__file__).with_name("specimen"))
+    return CallGraph(module)
+
+
+@pytest.mark.parametrize(
+    ("function", "finding"),
+    [
+        ("indexes_two_calls_down", r"rare_element -> .*element calls .*panic_bounds_check"),
+        ("overflows", r"calls .*panic_const_add_overflow"),
+        ("unwraps", r"calls .*unwrap_failed"),
+        ("calls_the_kernel", r"calls schedule"),
+        ("calls_a_pointer", r"calls through a pointer"),
+        ("jumps_to_a_pointer", r"calls through a pointer"),
+        ("traps", r"executes ud2"),
+    ],
+)
+def test_the_check_finds_a_function_that(specimen, function, finding):
+    assert any(re.search(finding, it) for it in findings(specimen, function))
+
+
+def test_the_check_passes_a_harmless_function(specimen):
+    assert findings(specimen, "harmless") == []
+
+
+def test_the_check_fails_on_a_function_that_is_not_there(specimen):
+    with pytest.raises(BenchError, match="no function like"):
+        findings(specimen, "renamed")
