@@ -1,0 +1,51 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What must be as before once a fault is over."""
+
+import time
+from dataclasses import dataclass
+from typing import Self
+
+import pytest
+
+from harness.guest import Guest
+from harness.model import Model
+
+DEBUG_BENCH = pytest.mark.bench(kernel="debug")
+
+SETTLING_SECONDS = 20.0
+"""How long the kernel may take to release things in the background."""
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What a guest holds: objects in the firmware, and pinned pages of processes."""
+
+    objects: dict[str, int]
+    pinned_pages: int
+
+    @classmethod
+    def of(cls, guest: Guest, model: Model) -> Self:
+        """Measures it."""
+        acquired, released = guest.run("exec grep nr_foll_pin_ /proc/vmstat").stdout.split()[1::2]
+        return cls(model.objects(guest.index), int(acquired) - int(released))
+
+    def require(self, guest: Guest, model: Model, patience: float = SETTLING_SECONDS) -> None:
+        """Waits until the guest holds exactly this."""
+        deadline = time.monotonic() + patience
+        while (found := self.of(guest, model)) != self:
+            if time.monotonic() > deadline:
+                raise AssertionError(f"left behind: {found.beyond(self)}")
+            time.sleep(0.2)
+
+    def beyond(self, other: Self) -> dict[str, int]:
+        """Returns the differences from `other`."""
+        kinds = sorted({*self.objects, *other.objects})
+        more = {kind: self.objects.get(kind, 0) - other.objects.get(kind, 0) for kind in kinds}
+        more["pinned pages"] = self.pinned_pages - other.pinned_pages
+        return {kind: count for kind, count in more.items() if count}
+
+
+def require_no_leaks(guest: Guest) -> None:
+    """Fails on what kmemleak has found since the last call."""
+    if leaks := guest.leaks():
+        raise AssertionError(f"kmemleak reports:\n{leaks}")

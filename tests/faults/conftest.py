@@ -1,0 +1,69 @@
+# SPDX-License-Identifier: GPL-2.0
+"""After each test, nothing may be left in the model or stay pinned, and no memory may be lost.
+
+A kmemleak scan is slow, so one covers all tests of a boot, and its findings fail the last of them.
+MANA_IB_KMEMLEAK=each scans after every test, to find the culprit, and `never` not at all.
+"""
+
+import os
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import pytest
+
+from harness.bench import Bench
+from tests.faults.checks import Footprint, require_no_leaks
+
+_PASSED = pytest.StashKey[bool]()
+_ENDS_BATCH = pytest.StashKey[bool]()
+
+
+@pytest.fixture(autouse=True)
+def leaves_nothing(request: pytest.FixtureRequest, bench: Bench) -> Iterator[None]:
+    """Wraps the test and its other fixtures. Ends its faults, and brings its drivers back."""
+    drivers = [guest.driver for guest in bench.guests]
+    before = [Footprint.of(guest, bench.model) for guest in bench.guests]
+    yield
+    if not request.node.stash.get(_PASSED, False):
+        return
+
+    # A test that gives up its boot may have wrecked the device, but must still lose no memory.
+    reusable, bench.reusable = bench.reusable, False
+    with bench.explaining():
+        bench.tidy()
+        for guest, driver, footprint in zip(bench.guests, drivers, before, strict=True):
+            if reusable:
+                bench.model.request("clear_faults", guest.index)
+                if driver and not guest.driver:
+                    guest.load_driver(driver)
+                footprint.require(guest, bench.model)
+            if bench.setup.kernel == "debug" and _scan_is_due(request.node, reusable):
+                require_no_leaks(guest)
+    bench.check()
+    bench.reusable = reusable
+
+
+def _scan_is_due(item: pytest.Item, boot_goes_on: bool) -> bool:
+    when = os.environ.get("MANA_IB_KMEMLEAK")
+    return when != "never" and (when == "each" or item.stash[_ENDS_BATCH] or not boot_goes_on)
+
+
+def _batch(item: pytest.Item) -> tuple[object, ...]:
+    """Is equal for tests of one suite that share a boot."""
+    fields: dict[str, Any] = {}
+    for marker in reversed(list(item.iter_markers("bench"))):
+        fields |= marker.kwargs
+    return item.path.parent, {**fields, "driver": None, "parameters": None}
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, object]:
+    report = yield
+    if report.when == "call":
+        item.stash[_PASSED] = not report.failed
+    return report
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_teardown(item: pytest.Item, nextitem: pytest.Item | None) -> None:
+    item.stash[_ENDS_BATCH] = not nextitem or _batch(nextitem) != _batch(item)
