@@ -12,7 +12,9 @@ from typing import Any
 import pytest
 
 from harness.bench import Bench
+from harness.guest import Guest
 from tests.faults.checks import Footprint, require_no_leaks
+from tests.kclient import Client
 
 _PASSED = pytest.StashKey[bool]()
 _ENDS_BATCH = pytest.StashKey[bool]()
@@ -43,6 +45,13 @@ def leaves_nothing(request: pytest.FixtureRequest, bench: Bench) -> Iterator[Non
     bench.reusable = reusable
 
 
+@pytest.fixture
+def client(guest: Guest) -> Iterator[Client]:
+    """The kernel verbs client."""
+    with Client(guest) as opened:
+        yield opened
+
+
 def _scan_is_due(item: pytest.Item, boot_goes_on: bool) -> bool:
     when = os.environ.get("MANA_IB_KMEMLEAK")
     return when != "never" and (when == "each" or item.stash[_ENDS_BATCH] or not boot_goes_on)
@@ -54,6 +63,10 @@ def _batch(item: pytest.Item) -> tuple[object, ...]:
     for marker in reversed(list(item.iter_markers("bench"))):
         fields |= marker.kwargs
     return item.path.parent, {**fields, "driver": None, "parameters": None}
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    items.sort(key=lambda item: item.path.name == "test_detectors.py")
 
 
 @pytest.hookimpl(wrapper=True)
