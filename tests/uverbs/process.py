@@ -1,0 +1,144 @@
+# SPDX-License-Identifier: GPL-2.0
+"""A process in a guest whose system calls the host dictates. syscalls.c is its program."""
+
+import mmap
+import os
+import re
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from harness import build
+from harness.guest import Guest
+
+PAGE = 4096
+READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
+NO_ACCESS = 0
+UNWRITTEN = 0xA5
+"""What an output buffer is filled with before a call."""
+
+_ANONYMOUS = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+_MAP_FIXED = 0x10
+_AT_FDCWD = -100
+_F_ADD_SEALS, _F_SEAL_SHRINK = 1033, 2
+_UDMABUF_CREATE = 0x40187542
+
+
+@dataclass(frozen=True)
+class Udata:
+    """How the driver's part of a request departs from a correct one."""
+
+    edit: Callable[[bytes], bytes] = lambda request: request
+    """Changes the request. The result is cut to whole words."""
+    room: int | None = None
+    """The size of the response buffer."""
+    unwritable: str | None = None
+    """The "driver" part of the response buffer is unwritable, or "all" of it."""
+
+
+class Process:
+    """Leaving a `with` block ends the process, and waits until the kernel has cleaned up."""
+
+    def __init__(self, guest: Guest) -> None:
+        self.guest = guest
+        self.job = guest.start(f"exec {build.program(Path(__file__).with_name('syscalls.c'))}")
+        self.fail_allocation = 0
+        """Which allocation of the next call is to fail, counted from 1. Needs the debug kernel."""
+        self.allocation_failed = False
+        """Whether the last call with a `fail_allocation` got that far."""
+        self.udata = Udata()
+        """Applies to the next verb that is sent with `write`."""
+        self.input = self.map(3 * PAGE, flags=_ANONYMOUS | mmap.MAP_POPULATE)
+        self.output = self.input + PAGE
+        self.unwritable = self.output + PAGE
+        """The page that follows `output`."""
+        self.map(PAGE, NO_ACCESS, _ANONYMOUS | _MAP_FIXED, at=self.unwritable)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        self.job.close_input()
+        if not failure:
+            self.job.wait()
+
+    def call(self, name: str, *arguments: int, data: bytes = b"") -> int:
+        """Makes a system call, with `data` at `self.input`."""
+        return self.exchange(name, *arguments, data=data)[0]
+
+    def exchange(
+        self, name: str, *arguments: int, data: bytes = b"", fetch: tuple[int, int] = (0, 0)
+    ) -> tuple[int, bytes]:
+        """Also returns what the call has left at `fetch`, an address and a length."""
+        nth, self.fail_allocation = self.fail_allocation, 0
+        address, length = fetch
+        _, _, outcome, fetched = self._run(
+            f"put {self.input:x} {data.hex()}" if data else "put",
+            f"put {address:x} {f'{UNWRITTEN:x}' * length}",
+            " ".join((name, *(f"{value % 2**64:x}" for value in (nth, *arguments)))),
+            f"get {address:x} {length:x}",
+        )
+        result, reached = map(int, outcome.split())
+        if nth:
+            self.allocation_failed = bool(reached)
+        if result < 0:
+            raise OSError(-result, os.strerror(-result))
+        return result, bytes.fromhex(fetched)
+
+    def get(self, address: int, length: int) -> bytes:
+        """Reads memory."""
+        return bytes.fromhex(self._run(f"get {address:x} {length:x}")[0])
+
+    def store(self, address: int, value: int) -> None:
+        """Writes 64 bits at once."""
+        self._run(f"store {address:x} {value:x}")
+
+    def map(
+        self,
+        length: int,
+        protection: int = READ_WRITE,
+        flags: int = _ANONYMOUS,
+        fd: int = -1,
+        offset: int = 0,
+        at: int = 0,
+    ) -> int:
+        """Calls `mmap`, by default for new memory."""
+        return self.call("mmap", at, length, protection, flags, fd, offset)
+
+    def open(self, path: str, flags: int = os.O_RDWR) -> int:
+        """Returns a file descriptor."""
+        return self.call("openat", _AT_FDCWD, self.input, flags, data=path.encode() + b"\0")
+
+    def write(self, fd: int, data: bytes) -> None:
+        """Calls `write`."""
+        self.call("write", fd, self.input, len(data), data=data)
+
+    def read(self, fd: int, length: int = PAGE) -> bytes:
+        """Calls `read`."""
+        return self.get(self.output, self.call("read", fd, self.output, length))
+
+    def read_file(self, path: str) -> str:
+        """Returns the start of a file."""
+        fd = self.open(path, os.O_RDONLY)
+        text = self.read(fd).decode()
+        self.call("close", fd)
+        return text
+
+    def pinned(self) -> int:
+        """Returns how many pages the process has pinned."""
+        (kib,) = re.findall(r"VmPin:\s*(\d+)", self.read_file("/proc/self/status"))
+        return int(kib) * 1024 // PAGE
+
+    def dma_buf(self, length: int) -> int:
+        """Returns the file descriptor of a new dma-buf."""
+        memory = self.call("memfd_create", self.input, os.MFD_ALLOW_SEALING, data=b"buffer\0")
+        self.call("ftruncate", memory, length)
+        self.call("fcntl", memory, _F_ADD_SEALS, _F_SEAL_SHRINK)
+        device, request = self.open("/dev/udmabuf"), struct.pack("IIQQ", memory, 0, 0, length)
+        return self.call("ioctl", device, _UDMABUF_CREATE, self.input, data=request)
+
+    def _run(self, *commands: str) -> list[str]:
+        self.job.write("\n".join(commands) + "\n\n")
+        return [self.job.read_line() for _ in commands]
