@@ -2,8 +2,8 @@
 """Drives the kernel verbs client of tests/kernel-client, whose README is the manual."""
 
 from .channel import Command, Reply, VerbError, command
-from .client import Client, Cq, Job, Qp
-from .device import Device, eventually, resource
+from .client import Client, Cq, Job, Qp, eventually
+from .device import Device, resource
 from .verbs import GRH, Context, Opcode, Peer, Recv, Send, State, Status, Wc
 
 __all__ = [

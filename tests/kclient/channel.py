@@ -37,7 +37,9 @@ class Channel:
 
     def __init__(self, guest: Guest) -> None:
         guest.load_kmod(MODULE)
-        self._relay = guest.start(f"exec {build.program(Path(__file__).with_name('relay.c'))}")
+        relay = build.program(Path(__file__).with_name("relay.c"))
+        # Kept, so that a fixture can still use it once the test is over.
+        self._relay = guest.start(f"exec {relay}", keep=True)
 
     def run(self, script: Sequence[Command]) -> list[Reply]:
         """Runs all the commands in one round trip, then raises for the first that failed."""

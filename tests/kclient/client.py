@@ -2,7 +2,8 @@
 """The client's objects. Each method is one round trip to the guest."""
 
 import itertools
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from ipaddress import IPv4Address
 from typing import Self
 
@@ -18,6 +19,15 @@ _NO_SUCH_QPN = 0xFFFFF0
 _UP = (State.INIT, State.RTR, State.RTS)
 
 
+def eventually(condition: Callable[[], object]) -> None:
+    """Waits for something that the guest does in its own time."""
+    deadline = time.monotonic() + PATIENCE_MS / 1000
+    while not condition():
+        if time.monotonic() > deadline:
+            raise AssertionError("the condition never came true")
+        time.sleep(0.02)
+
+
 class Client:
     """The kernel verbs client of one guest. Leaving a `with` block destroys all its objects."""
 
@@ -31,6 +41,10 @@ class Client:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Destroys all objects, and lets go of the module."""
         self.clear()
         self._channel.close()
 
@@ -125,6 +139,18 @@ class Cq:
         if reply["ret"] > budget:
             raise AssertionError(f"a poll for {budget} completions returned {reply['ret']}")
         return [Wc.parse(fields) for fields in reply["wcs"]]
+
+    def collect(self, count: int, budget: int = 256) -> list[Wc]:
+        """Polls until `count` completions have come and the CQ is empty, and returns all."""
+        wcs: list[Wc] = []
+
+        def enough() -> bool:
+            while polled := self.poll(budget):
+                wcs.extend(polled)
+            return len(wcs) >= count
+
+        eventually(enough)
+        return wcs
 
     def process(self, budget: int = -1) -> int:
         """Likewise for a DIRECT CQ, whose completions go to `Client.completions`."""

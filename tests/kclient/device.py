@@ -2,24 +2,13 @@
 """The client's queues as the model sees them, and as `rdma resource` shows them."""
 
 import re
-import time
-from collections.abc import Callable
 from typing import Any, Literal
 
 from harness.model import Model
 
-from .client import PATIENCE_MS, Cq, Qp
+from .client import Cq, Qp
 
 Side = Literal["send", "recv"]
-
-
-def eventually(condition: Callable[[], object]) -> None:
-    """Waits for something that the guest does in its own time."""
-    deadline = time.monotonic() + PATIENCE_MS / 1000
-    while not condition():
-        if time.monotonic() > deadline:
-            raise AssertionError("the condition never came true")
-        time.sleep(0.02)
 
 
 class Device:

@@ -95,6 +95,9 @@ static struct request *request_create(struct qp *qp, u32 id, u32 len, int nr_sge
 	if (err)
 		return ERR_PTR(err);
 	buffer_sges(&request->buffer, len, request->sges);
+	/* The GSI QP is in the MAD layer's PD. */
+	for (u32 i = 0; i < pieces; i++)
+		request->sges[i].lkey = qp->ib->pd->local_dma_lkey;
 	return request;
 }
 
