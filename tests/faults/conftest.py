@@ -15,6 +15,7 @@ from harness.bench import Bench
 from harness.guest import Guest
 from tests.faults.checks import Footprint, require_no_leaks
 from tests.kclient import Client
+from tests.kclient.channel import MODULE as CLIENT_MODULE
 
 _PASSED = pytest.StashKey[bool]()
 _ENDS_BATCH = pytest.StashKey[bool]()
@@ -23,6 +24,9 @@ _ENDS_BATCH = pytest.StashKey[bool]()
 @pytest.fixture(autouse=True)
 def leaves_nothing(request: pytest.FixtureRequest, bench: Bench) -> Iterator[None]:
     """Wraps the test and its other fixtures. Ends its faults, and brings its drivers back."""
+    if "client" in request.fixturenames:
+        # The module holds objects for as long as it is loaded.
+        bench.guests[0].load_kmod(CLIENT_MODULE)
     drivers = [guest.driver for guest in bench.guests]
     before = [Footprint.of(guest, bench.model) for guest in bench.guests]
     yield
