@@ -17,7 +17,9 @@ test: python ## Run the tests [SUITE=name] [DRIVER=rust|c] [ARGS='pytest options
 	@scripts/test $(addprefix --suite=,$(SUITE)) --driver=$(DRIVER) $(ARGS)
 
 mutants: ## Check that the host tests notice changes to gdma [ARGS='cargo mutants options']
-	@PROPTEST_CASES=8 PROPTEST_MAX_SHRINK_ITERS=0 CARGO_PROFILE_DEV_DEBUG=0 cargo mutants $(ARGS)
+	@PROPTEST_CASES=8 PROPTEST_MAX_SHRINK_ITERS=0 CARGO_PROFILE_DEV_DEBUG=0 \
+		CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER='prlimit --cpu=2 --core=0' \
+		cargo mutants --package=gdma --timeout=300 $(ARGS)
 
 bench: python ## Count what verbs cost under both drivers [ARGS=--quick|--profile|--update-docs]
 	@PYTHONPATH=scripts python3 -B -m tests.performance $(ARGS)
