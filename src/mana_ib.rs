@@ -18,6 +18,8 @@
 
 mod bindings;
 mod driver;
+#[cfg(kunit)]
+mod kunit;
 mod mana;
 mod rdma;
 

@@ -31,7 +31,7 @@ pub(crate) mod qp_attr;
 pub(crate) mod query;
 pub(crate) mod udata;
 pub(crate) mod umem;
-mod upcall;
+pub(crate) mod upcall;
 pub(crate) mod wc;
 pub(crate) mod wq;
 pub(crate) mod wr;

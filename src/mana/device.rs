@@ -50,7 +50,7 @@ impl Gdma {
     ///
     /// `function` must belong to a bound auxiliary device of mana.ko. If this succeeds, the device
     /// must stay bound until `released` completes.
-    pub(super) unsafe fn new(
+    pub(crate) unsafe fn new(
         function: *mut bindings::gdma_dev,
         released: Arc<Completion>,
     ) -> Result<Arc<Self>> {

@@ -136,6 +136,12 @@ impl Ring {
         self.allocation.abandoned.store(true, Ordering::Relaxed);
     }
 
+    /// The queue that mana.ko made, which lasts as long as the ring.
+    #[cfg(kunit)]
+    pub(crate) fn queue(&self) -> *mut bindings::gdma_queue {
+        self.allocation.queue.as_ptr()
+    }
+
     /// The block of `SIZE` bytes that holds `position`. It is aligned to its size.
     #[inline]
     fn block<const SIZE: u32>(&self, position: u32) -> *mut u8 {

@@ -137,7 +137,7 @@ impl Change {
     /// # Safety
     ///
     /// `attr` must be valid, and the fields that `mask` names must be initialised.
-    pub(super) unsafe fn from_raw(attr: *const bindings::ib_qp_attr, mask: u32) -> Result<Self> {
+    pub(crate) unsafe fn from_raw(attr: *const bindings::ib_qp_attr, mask: u32) -> Result<Self> {
         // Kernel clients leave the other fields uninitialised, so they must not even be read.
         macro_rules! field {
             ($bit:ident, $field:ident) => {

@@ -18,7 +18,7 @@ use kernel::{
 ///
 /// While the pointer is there, it is valid.
 #[pin_data]
-pub(super) struct Upcall<H> {
+pub(crate) struct Upcall<H> {
     #[pin]
     header: SpinLockIrq<Option<NonNull<H>>>,
 }
@@ -30,7 +30,7 @@ unsafe impl<H> Sync for Upcall<H> {}
 
 impl<H> Upcall<H> {
     /// Runs `call` on the header, unless it was revoked. The header is valid until `call` returns.
-    pub(super) fn with(&self, call: impl FnOnce(*mut H)) {
+    pub(crate) fn with(&self, call: impl FnOnce(*mut H)) {
         let header = self.header.lock();
         if let Some(header) = *header {
             call(header.as_ptr());
@@ -39,24 +39,24 @@ impl<H> Upcall<H> {
 }
 
 /// Revokes an [`Upcall`] when dropped.
-pub(super) struct Grant<H>(Arc<Upcall<H>>);
+pub(crate) struct Grant<H>(Arc<Upcall<H>>);
 
 impl<H> Grant<H> {
     /// # Safety
     ///
     /// `header` must stay valid until the grant is revoked or dropped.
-    pub(super) unsafe fn new(header: *mut H) -> Result<Self> {
+    pub(crate) unsafe fn new(header: *mut H) -> Result<Self> {
         // INVARIANT: The caller keeps the pointer valid until `revoke` removes it.
         let upcall = pin_init!(Upcall { header <- new_spinlock_irq!(NonNull::new(header), "Upcall::header") });
         Ok(Self(Arc::pin_init(upcall, GFP_KERNEL)?))
     }
 
-    pub(super) fn upcall(&self) -> Arc<Upcall<H>> {
+    pub(crate) fn upcall(&self) -> Arc<Upcall<H>> {
         self.0.clone()
     }
 
     /// Waits for a running handler, and lets no other start.
-    pub(super) fn revoke(&self) {
+    pub(crate) fn revoke(&self) {
         *self.0.header.lock() = None;
     }
 }

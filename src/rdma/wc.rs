@@ -97,7 +97,7 @@ impl Completions<'_> {
     /// If `budget` is positive, `array` must be valid for writing that many completions for as
     /// long as the result lives.
     #[inline]
-    pub(super) unsafe fn new(array: *mut bindings::ib_wc, budget: c_int) -> Self {
+    pub(crate) unsafe fn new(array: *mut bindings::ib_wc, budget: c_int) -> Self {
         let budget = budget.try_into().unwrap_or(0);
         Self {
             next: array,

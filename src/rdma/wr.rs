@@ -57,7 +57,7 @@ impl Receives<'_> {
     ///
     /// `first` must meet the type's invariant.
     #[inline]
-    pub(super) unsafe fn new(first: *const bindings::ib_recv_wr) -> Self {
+    pub(crate) unsafe fn new(first: *const bindings::ib_recv_wr) -> Self {
         Self {
             next: first,
             _list: PhantomData,
@@ -66,7 +66,7 @@ impl Receives<'_> {
 
     /// The first request that was not posted.
     #[inline]
-    pub(super) fn remaining(&self) -> *const bindings::ib_recv_wr {
+    pub(crate) fn remaining(&self) -> *const bindings::ib_recv_wr {
         self.next
     }
 
