@@ -8,7 +8,7 @@ from harness import workloads
 pytestmark = pytest.mark.bench(guests=2)
 
 # In this order, only one guest changes its driver at a time.
-PAIRINGS = [("c", "c")]
+PAIRINGS = [("c", "c"), ("c", "rust"), ("rust", "rust"), ("rust", "c")]
 
 
 @pytest.mark.parametrize(

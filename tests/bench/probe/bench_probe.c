@@ -4,7 +4,6 @@
 #include <linux/debugfs.h>
 #include <linux/module.h>
 #include <linux/seq_file.h>
-#include <linux/slab.h>
 #include <linux/timex.h>
 
 static struct dentry *folder;
@@ -25,20 +24,6 @@ static int oops_show(struct seq_file *file, void *unused)
 	return 0;
 }
 DEFINE_SHOW_ATTRIBUTE(oops);
-
-/* Several objects, since a stale pointer on some stack can hide one. */
-static int leak_show(struct seq_file *file, void *unused)
-{
-	for (int i = 0; i < 8; i++) {
-		void *lost = kzalloc(200, GFP_KERNEL);
-
-		if (!lost)
-			return -ENOMEM;
-		barrier_data(lost);
-	}
-	return 0;
-}
-DEFINE_SHOW_ATTRIBUTE(leak);
 
 /* Shows how many more cycles 2000 instructions take than 1000. */
 static int cycles_show(struct seq_file *file, void *unused)
@@ -63,7 +48,6 @@ static int __init bench_probe_init(void)
 	folder = debugfs_create_dir(KBUILD_MODNAME, NULL);
 	debugfs_create_file("warn", 0400, folder, NULL, &warn_fops);
 	debugfs_create_file("oops", 0400, folder, NULL, &oops_fops);
-	debugfs_create_file("leak", 0400, folder, NULL, &leak_fops);
 	debugfs_create_file("cycles", 0400, folder, NULL, &cycles_fops);
 	return 0;
 }
