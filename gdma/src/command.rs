@@ -134,6 +134,11 @@ impl RequestHeader {
             activity: 0,
         })
     }
+
+    /// Sets the number that the reply is to repeat.
+    pub fn with_activity(self, activity: u32) -> Self {
+        Self { activity, ..self }
+    }
 }
 
 /// The start of every reply.
@@ -148,11 +153,14 @@ pub struct ReplyHeader {
 }
 
 impl ReplyHeader {
-    /// The status, if this is a reply to a `kind` of command.
-    ///
-    /// The channel hands a reply that comes after its time-out to the next command.
-    pub fn status_for(&self, kind: &Kind) -> Option<Status> {
-        (self.reply.opcode == kind.opcode).then_some(Status(self.status))
+    /// The firmware's verdict.
+    pub fn status(&self) -> Status {
+        Status(self.status)
+    }
+
+    /// Whether this is the reply to `request`, as far as opcode and activity can tell.
+    pub fn answers(&self, request: &RequestHeader) -> bool {
+        self.reply.opcode == request.request.opcode && self.activity == request.activity
     }
 }
 

@@ -14,6 +14,9 @@ use crate::bindings;
 const MAX_REQUEST: usize = bindings::HW_CHANNEL_MAX_REQUEST_SIZE as usize;
 const MAX_REPLY: usize = 512;
 
+/// What mana.ko cuts its time-out to, once any command has timed out.
+const TIMEOUT_AFTER_TIMEOUT_MS: u32 = 1;
+
 /// What is left in a reply where the firmware wrote nothing. No object has such a name.
 const UNWRITTEN: u8 = 0xff;
 
@@ -41,6 +44,11 @@ pub(super) struct Buffers {
     /// mana.ko may write a reply after its command has timed out, so this is never on a stack and
     /// never borrowed.
     reply: KBox<UnsafeCell<[u8; MAX_REPLY]>>,
+    /// The number of the latest command since one timed out, or zero if none has.
+    ///
+    /// mana.ko hands a late reply to whichever command is waiting then, so from the first time-out
+    /// on, replies have to be matched. Until then, requests are exactly the C driver's.
+    activity: u32,
 }
 
 impl Buffers {
@@ -48,6 +56,7 @@ impl Buffers {
         Ok(Self {
             request: KVec::zeroed(MAX_REQUEST, GFP_KERNEL)?,
             reply: KBox::new(UnsafeCell::new([0; MAX_REPLY]), GFP_KERNEL)?,
+            activity: 0,
         })
     }
 
@@ -90,9 +99,7 @@ impl Gdma {
         let nameless = kind.creates && reply.iter().take(8).all(|&byte| byte == UNWRITTEN);
         let error = match (sent, status) {
             (Ok(()), Some(status)) if status == expected && !nameless => return Ok(()),
-            (Err(error), Some(status)) if status != Status::DONE && error != ETIMEDOUT => {
-                CommandError::Refused(error)
-            }
+            (Err(error), Some(status)) if status != Status::DONE => CommandError::Refused(error),
             (sent, _) => CommandError::Unanswered(sent.err().unwrap_or(EPROTO)),
         };
 
@@ -110,7 +117,7 @@ impl Gdma {
         Err(error)
     }
 
-    /// Returns mana.ko's verdict, and the firmware's if a reply to this kind of command came.
+    /// Returns mana.ko's verdict, and the firmware's if the reply to this command came.
     fn transfer(
         &self,
         kind: &Kind,
@@ -128,6 +135,13 @@ impl Gdma {
         }
 
         let mut buffers = self.buffers.lock();
+        if buffers.activity != 0 || self.timeout_ms() <= TIMEOUT_AFTER_TIMEOUT_MS {
+            buffers.activity = buffers.activity.wrapping_add(1).max(1);
+        }
+        let (header, in_step) = (
+            header.with_activity(buffers.activity),
+            buffers.activity == 0,
+        );
         let shared = buffers.reply.get().cast::<u8>();
         let request = buffers.assemble(&header, parts).ok_or(EINVAL)?;
         // SAFETY: The reply was checked to fit `shared`, which lasts until no late reply can come.
@@ -151,7 +165,9 @@ impl Gdma {
             shared_body.copy_to_nonoverlapping(reply.as_mut_ptr(), reply.len());
             sent
         };
-        Ok((to_result(sent), answer.status_for(kind)))
+        let sent = to_result(sent);
+        let answered = sent != Err(ETIMEDOUT) && (in_step || answer.answers(&header));
+        Ok((sent, answered.then(|| answer.status())))
     }
 
     /// How many page addresses fit in a request after the body of a `C`.
@@ -166,10 +182,14 @@ impl Gdma {
             / ADDRESS
     }
 
-    /// Whether mana.ko is resetting the device, which ends its objects and its DMA.
+    /// Whether mana.ko has begun to reset the device, and no longer waits for replies.
     pub(crate) fn is_resetting(&self) -> bool {
+        self.timeout_ms() == 0
+    }
+
+    fn timeout_ms(&self) -> u32 {
         // SAFETY: By the invariant, the channel is valid. mana.ko changes this without a lock.
-        unsafe { (&raw const (*self.channel()).hwc_timeout).read_volatile() == 0 }
+        unsafe { (&raw const (*self.channel()).hwc_timeout).read_volatile() }
     }
 
     fn channel(&self) -> *mut bindings::hw_channel_context {

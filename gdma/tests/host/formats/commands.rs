@@ -82,16 +82,19 @@ const fn wide(offset: u64) -> u64 {
 }
 
 #[test]
-fn a_reply_has_a_status_only_for_its_own_command() {
-    let status = |opcode: u32, status: u32| {
-        let words = [0, opcode, 1, 32, FUNCTION, 0, status, 0];
-        let header = ReplyHeader::read_from_bytes(words.as_bytes()).unwrap();
-        header.status_for(DestroyCq::KIND)
+fn a_reply_answers_only_its_own_command() {
+    let reply = |opcode: u32, activity: u32, status: u32| {
+        let words = [0, opcode, 1, 32, FUNCTION, activity, status, 0];
+        ReplyHeader::read_from_bytes(words.as_bytes()).unwrap()
     };
-    assert_eq!(status(0x30009, 0), Some(Status::DONE));
-    assert_eq!(status(0x30009, 0x105), Some(Status::MORE_PAGES));
-    assert_eq!(status(0x30009, !0), Some(Status(!0)));
-    assert_eq!(status(0x30008, 0), None);
+    let request = RequestHeader::new(DestroyCq::KIND, FUNCTION, 16, 0).unwrap();
+    let request = request.with_activity(7);
+    assert_eq!(request.as_bytes()[36..], [7, 0, 0, 0]);
+    assert!(reply(0x30009, 7, 0).answers(&request));
+    assert!(!reply(0x30008, 7, 0).answers(&request));
+    assert!(!reply(0x30009, 6, 0).answers(&request));
+    assert_eq!(reply(0x30009, 7, 0).status(), Status::DONE);
+    assert_eq!(reply(0x30009, 7, 0x105).status(), Status::MORE_PAGES);
 }
 
 #[test]
