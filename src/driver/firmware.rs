@@ -5,9 +5,12 @@
 //! Dropping an [`Object`] destroys it. If the firmware does not confirm that, the device may go on
 //! using the object's memory, so the memory is kept:
 //!
-//! - After a refusal, until the command succeeds. It is sent again before each later destroy.
+//! - After a refusal, until the command succeeds. It is sent again before later destroys.
 //! - After silence, until unbinding. The command is not repeated, because it may have worked, and
-//!   the name may be another object's by now. mana.ko resets a silent device, which unbinds us.
+//!   the name may be another object's by now.
+//!
+//! What is left at unbinding is freed only if the device has fallen silent or is being reset, as
+//! mana.ko then frees its own rings too. A device that still answers keeps it for ever.
 
 use gdma::command::{Command, Kind, Status};
 use kernel::{
@@ -41,7 +44,7 @@ impl Destroy {
         }
     }
 
-    /// A reset destroys every object, whatever becomes of the command.
+    /// The coming reset destroys every object, whatever becomes of the command.
     fn send(&self, gdma: &Gdma) -> Result<(), CommandError> {
         let body = self.body.get(..self.length).unwrap_or_default();
         let result = gdma.exchange(self.kind, &[body], &mut [], Status::DONE);
@@ -53,18 +56,23 @@ impl Destroy {
 struct Survivor {
     destroy: Destroy,
     memory: KVec<Memory>,
+    /// The number of destroys since.
+    age: u32,
 }
 
 struct Leftovers {
     /// Oldest first, so that children go before their parents.
     refused: KVec<Survivor>,
     unanswered: KVec<Memory>,
+    /// The latest destroy was answered.
+    alive: bool,
     gdma: Arc<Gdma>,
 }
 
 impl Leftovers {
     /// Deals with the outcome of `destroy`. Without room to note a failure, the memory is lost.
     fn settle(&mut self, destroy: Destroy, outcome: Result<(), CommandError>, memory: &[Memory]) {
+        self.alive = !matches!(outcome, Err(CommandError::Unanswered(_)));
         let noted = match outcome {
             Ok(()) => Ok(()),
             Err(CommandError::Unanswered(_)) => {
@@ -77,6 +85,7 @@ impl Leftovers {
                         Survivor {
                             destroy,
                             memory: kept,
+                            age: 0,
                         },
                         GFP_KERNEL,
                     )
@@ -88,26 +97,44 @@ impl Leftovers {
         }
     }
 
-    /// Repeats refused commands in order, until one is refused again.
+    /// Repeats refused commands in order, each less and less often in case it can never succeed.
     fn retry(&mut self) {
-        while let Some(oldest) = self.refused.first() {
-            let outcome = oldest.destroy.send(&self.gdma);
-            if matches!(outcome, Err(CommandError::Refused(_))) {
-                return;
+        self.refused.retain(|survivor| {
+            survivor.age = survivor.age.saturating_add(1);
+            if !survivor.age.is_power_of_two() {
+                return true;
             }
-            if let Ok(oldest) = self.refused.remove(0) {
-                self.settle(oldest.destroy, outcome, &oldest.memory);
+            match survivor.destroy.send(&self.gdma) {
+                Ok(()) => false,
+                Err(CommandError::Refused(_)) => true,
+                Err(CommandError::Unanswered(_)) => {
+                    if self
+                        .unanswered
+                        .extend_from_slice(&survivor.memory, GFP_KERNEL)
+                        .is_err()
+                    {
+                        survivor.memory.iter().for_each(Memory::abandon);
+                    }
+                    false
+                }
             }
-        }
+        });
     }
 }
 
 impl Drop for Leftovers {
     fn drop(&mut self) {
-        for survivor in self.refused.iter() {
-            if let Err(CommandError::Refused(_)) = survivor.destroy.send(&self.gdma) {
-                survivor.memory.iter().for_each(Memory::abandon);
-            }
+        for survivor in self.refused.iter_mut() {
+            survivor.age = 0;
+        }
+        self.retry();
+        if self.alive && !self.gdma.is_resetting() {
+            let refused = self
+                .refused
+                .iter()
+                .flat_map(|survivor| survivor.memory.iter());
+            refused.for_each(Memory::abandon);
+            self.unanswered.iter().for_each(Memory::abandon);
         }
     }
 }
@@ -125,6 +152,7 @@ impl Firmware {
         let leftovers = Leftovers {
             refused: KVec::new(),
             unanswered: KVec::new(),
+            alive: true,
             gdma: gdma.clone(),
         };
         let firmware = pin_init!(Self {
