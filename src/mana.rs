@@ -19,6 +19,7 @@ mod gate;
 mod pool;
 mod port;
 mod ring;
+mod roster;
 
 pub(crate) use bus::{Adapter, Driver, Function};
 pub(crate) use channel::CommandError;

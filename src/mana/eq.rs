@@ -2,21 +2,16 @@
 
 //! Event queues, through which the device announces completions and failed QPs.
 
-use core::{
-    ptr::{self, NonNull},
-    sync::atomic::{AtomicU64, Ordering},
-};
+use core::ptr::{self, NonNull};
 
 use gdma::wire::QueueId;
 use kernel::{
     error::{from_err_ptr, to_result},
-    new_spinlock_irq,
     prelude::*,
-    rbtree::{RBTree, RBTreeNode},
-    sync::{Arc, SpinLockIrq},
+    sync::Arc,
 };
 
-use super::{gate::Gate, port::Claim, Gdma};
+use super::{port::Claim, roster::Roster, Gdma};
 use crate::bindings;
 
 /// Hears of the completion events of a CQ, in hard interrupt context.
@@ -72,34 +67,27 @@ enum Owner {
     Vport(Arc<Claim>),
 }
 
-/// A CQ whose events come through an EQ.
-pub(super) struct Subscriber {
-    pub(super) gate: Arc<Gate>,
-    pub(super) listener: Arc<dyn CqListener>,
-}
-
 /// An event queue.
-///
-/// Under load, the device replaces completion events with one throttle event, which names no CQ.
-/// mana.ko then only counts it and calls the EQ's child CQs. So one subscriber stands in as the
-/// child, and all are woken whenever the count has moved.
 ///
 /// # Invariants
 ///
-/// `_owner` keeps `raw` valid. Its first child is null or the stub of a subscriber.
-#[pin_data]
+/// `_owner` keeps `raw` valid.
 pub(crate) struct EventQueue {
     raw: NonNull<bindings::gdma_queue>,
-    throttles_seen: AtomicU64,
-    #[pin]
-    subscribers: SpinLockIrq<RBTree<u32, Subscriber>>,
+    pub(super) roster: Arc<Roster>,
     _owner: Owner,
 }
 
 // SAFETY: Any thread can destroy an EQ.
 unsafe impl Send for EventQueue {}
-// SAFETY: The only field of the queue that we write is the child, under our lock.
+// SAFETY: Shared access only reads the queue's id.
 unsafe impl Sync for EventQueue {}
+
+impl Drop for EventQueue {
+    fn drop(&mut self) {
+        self.roster.retire();
+    }
+}
 
 impl EventQueue {
     /// An EQ for failed QPs. It shares the interrupt of the command channel.
@@ -183,14 +171,18 @@ impl EventQueue {
         Self::wrap(raw, Owner::Vport(claim))
     }
 
+    /// `owner` must be that of `raw`.
     fn wrap(raw: NonNull<bindings::gdma_queue>, owner: Owner) -> Result<Arc<Self>> {
-        let queue = pin_init!(Self {
-            raw,
-            throttles_seen: AtomicU64::new(0),
-            subscribers <- new_spinlock_irq!(RBTree::new(), "EventQueue::subscribers"),
-            _owner: owner,
-        });
-        Arc::pin_init(queue, GFP_KERNEL)
+        // SAFETY: The owner keeps the queue, and `drop` retires the roster before the owner goes.
+        let roster = unsafe { Roster::new(raw) }?;
+        Ok(Arc::new(
+            Self {
+                raw,
+                roster,
+                _owner: owner,
+            },
+            GFP_KERNEL,
+        )?)
     }
 
     /// The device's id for the queue.
@@ -198,55 +190,10 @@ impl EventQueue {
         // SAFETY: By the invariant, the queue is valid, and its id is fixed.
         unsafe { (*self.raw.as_ptr()).id }
     }
-
-    /// Adds a CQ under its id.
-    pub(super) fn subscribe(&self, subscriber: RBTreeNode<u32, Subscriber>) {
-        self.change_subscribers(|subscribers| subscribers.insert(subscriber));
-    }
-
-    /// Removes the CQ `id`. Its listener is not called from here once this returns.
-    pub(super) fn unsubscribe(&self, id: u32) {
-        self.change_subscribers(|subscribers| subscribers.remove_node(&id));
-    }
-
-    /// The node that `change` returns is freed outside the lock.
-    fn change_subscribers(
-        &self,
-        change: impl FnOnce(&mut RBTree<u32, Subscriber>) -> Option<RBTreeNode<u32, Subscriber>>,
-    ) {
-        let _removed;
-        let mut subscribers = self.subscribers.lock();
-        _removed = change(&mut subscribers);
-        let child = subscribers
-            .values()
-            .next()
-            .map_or(ptr::null_mut(), |first| first.gate.stub());
-        // SAFETY: The queue is a valid EQ, whose children the interrupt handler reads under RCU.
-        // A stub was published when its gate was made, and lasts until a grace period after all
-        // EQs are gone.
-        unsafe {
-            let children = &raw mut (*eq_part(self.raw)).child_cq;
-            children
-                .cast::<*mut bindings::gdma_queue>()
-                .write_volatile(child);
-        }
-    }
-
-    /// Wakes every CQ if the device has throttled this queue since the last call.
-    pub(super) fn make_up_for_throttling(&self) {
-        // SAFETY: By the invariant, the queue is a valid EQ.
-        let throttles = unsafe { bindings::rs_eq_throttle_count(self.raw.as_ptr()) };
-        if throttles != self.throttles_seen.load(Ordering::Relaxed) {
-            self.throttles_seen.store(throttles, Ordering::Relaxed);
-            for subscriber in self.subscribers.lock().values() {
-                subscriber.listener.completion();
-            }
-        }
-    }
 }
 
 /// The fields that only an EQ has, without making a reference to them.
-fn eq_part(
+pub(super) fn eq_part(
     queue: NonNull<bindings::gdma_queue>,
 ) -> *mut bindings::gdma_queue__bindgen_ty_1__bindgen_ty_1 {
     queue

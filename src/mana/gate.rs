@@ -21,7 +21,10 @@ use kernel::{
     types::Opaque,
 };
 
-use super::{eq::Subscriber, CqListener, EventQueue, Gdma};
+use super::{
+    roster::{Member, Roster},
+    CqListener, EventQueue, Gdma,
+};
 use crate::bindings;
 
 /// The Ethernet driver leaves its slot just after the firmware has freed the id. Wait this often
@@ -29,9 +32,12 @@ use crate::bindings;
 const VACANCY_CHECKS: u32 = 50;
 const VACANCY_PAUSE: Delta = Delta::from_millis(10);
 
+#[derive(Default)]
 struct Target {
-    listener: Arc<dyn CqListener>,
-    eq: Arc<EventQueue>,
+    /// A closed gate has none.
+    listener: Option<Arc<dyn CqListener>>,
+    /// This outlasts closing, because a throttle event may be on its way to the gate just then.
+    roster: Option<Arc<Roster>>,
 }
 
 /// # Invariants
@@ -44,7 +50,7 @@ pub(super) struct Gate {
     #[pin]
     stub: Opaque<bindings::gdma_queue>,
     #[pin]
-    target: SpinLockIrq<Option<Target>>,
+    target: SpinLockIrq<Target>,
 }
 
 // SAFETY: The stub is only read, and all else is `Send`.
@@ -68,7 +74,7 @@ impl Gate {
             });
         let gate = pin_init!(Self {
             stub: Opaque::new(stub),
-            target <- new_spinlock_irq!(None, "Gate::target"),
+            target <- new_spinlock_irq!(Target::default(), "Gate::target"),
         });
         Arc::pin_init(gate, GFP_KERNEL)
     }
@@ -83,9 +89,12 @@ impl Gate {
     unsafe extern "C" fn interrupt(_context: *mut c_void, stub: *mut bindings::gdma_queue) {
         // SAFETY: By the invariant, the gate outlives the caller's RCU section.
         let gate = unsafe { &*stub.cast::<Self>() };
-        if let Some(target) = &*gate.target.lock() {
-            target.listener.completion();
-            target.eq.make_up_for_throttling();
+        let target = gate.target.lock();
+        if let Some(listener) = &target.listener {
+            listener.completion();
+        }
+        if let Some(roster) = &target.roster {
+            roster.make_up_for_throttling();
         }
     }
 
@@ -106,7 +115,7 @@ impl Gate {
                     .cq
                     .callback
                     .is_some_and(|callback| ptr::fn_addr_eq(callback, Self::CALLBACK))
-                    && (*occupant.cast::<Self>()).target.lock().is_none();
+                    && (*occupant.cast::<Self>()).target.lock().listener.is_none();
             vacant && bindings::rs_cmpxchg_queue(slot, occupant, self.stub()) == occupant
         }
     }
@@ -174,11 +183,11 @@ impl OpenGate {
         let slot = gdma.cq_slot(id)?;
         let mut gates = gdma.gates.lock();
         let gate = gates.get_or_create(id)?;
-        let subscriber = Subscriber {
+        let member = Member {
             gate: gate.clone(),
             listener: listener.clone(),
         };
-        let subscriber = RBTreeNode::new(id, subscriber, GFP_KERNEL)?;
+        let member = RBTreeNode::new(id, member, GFP_KERNEL)?;
 
         // SAFETY: The slot is in the table. `gates` keeps the gate until `Gdma` is dropped, which
         // withdraws it and then waits for a grace period.
@@ -187,11 +196,12 @@ impl OpenGate {
             fsleep(VACANCY_PAUSE);
         }
 
-        *gate.target.lock() = Some(Target {
-            listener,
-            eq: eq.clone(),
-        });
-        eq.subscribe(subscriber);
+        let target = Target {
+            listener: Some(listener),
+            roster: Some(eq.roster.clone()),
+        };
+        let _freed_after_unlocking = core::mem::replace(&mut *gate.target.lock(), target);
+        eq.roster.add(member);
         Ok(Self {
             id,
             gate,
@@ -203,9 +213,7 @@ impl OpenGate {
 
 impl Drop for OpenGate {
     fn drop(&mut self) {
-        self.eq.unsubscribe(self.id);
-        let target = self.gate.target.lock().take();
-        // Freeing the listener may sleep, so it happens here and not under the lock.
-        drop(target);
+        self.eq.roster.remove(self.id);
+        let _freed_after_unlocking = self.gate.target.lock().listener.take();
     }
 }
