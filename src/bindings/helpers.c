@@ -41,6 +41,18 @@ struct ib_ucontext *rs_ib_udata_context(struct ib_udata *udata)
 	return rdma_udata_to_uverbs_attr_bundle(udata)->context;
 }
 
+/*
+ * The ioctl sets a CQ's user handle only after the driver has created it. An
+ * earlier event would reach the process with a null handle, or outlive a CQ
+ * whose creation fails. A process may pick 0 as its handle, hence the last test.
+ */
+bool rs_ib_cq_takes_events(struct ib_cq *cq)
+{
+	struct ib_uobject *object = (struct ib_uobject *)cq->uobject;
+
+	return !object || READ_ONCE(object->user_handle) || READ_ONCE(cq->res.valid);
+}
+
 struct ib_umem *rs_ib_umem_get_va(struct ib_device *device, unsigned long address,
 				  size_t size, int access)
 {
@@ -146,6 +158,11 @@ struct gdma_queue *rs_cmpxchg_queue(struct gdma_queue **slot, struct gdma_queue 
 u64 rs_eq_throttle_count(struct gdma_queue *eq)
 {
 	return u64_stats_read(&eq->eq.stats.throttle_count);
+}
+
+void rs_debugfs_remove(struct dentry *dentry)
+{
+	debugfs_remove(dentry);
 }
 
 bool rs_ratelimit(void)

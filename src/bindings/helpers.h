@@ -8,6 +8,7 @@
 #ifndef MANA_IB_HELPERS_H
 #define MANA_IB_HELPERS_H
 
+#include <linux/debugfs.h>
 #include <linux/dmapool.h>
 #include <linux/rtnetlink.h>
 #include <net/mana/mana_auxiliary.h>
@@ -38,6 +39,7 @@ struct ib_device *rs_ib_alloc_device(size_t size);
 int rs_ib_no_udata_io(struct ib_udata *udata);
 struct ib_udata *rs_uverbs_driver_udata(struct uverbs_attr_bundle *bundle);
 struct ib_ucontext *rs_ib_udata_context(struct ib_udata *udata);
+bool rs_ib_cq_takes_events(struct ib_cq *cq);
 struct ib_umem *rs_ib_umem_get_va(struct ib_device *device, unsigned long address,
 				  size_t size, int access);
 size_t rs_ib_umem_num_dma_blocks(struct ib_umem *umem, unsigned long size);
@@ -66,6 +68,7 @@ void rs_ring_doorbell(u64 value, void __iomem *address);
 struct gdma_queue *rs_cmpxchg_queue(struct gdma_queue **slot, struct gdma_queue *old,
 				    struct gdma_queue *new);
 u64 rs_eq_throttle_count(struct gdma_queue *eq);
+void rs_debugfs_remove(struct dentry *dentry);
 bool rs_ratelimit(void);
 
 #endif

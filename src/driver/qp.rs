@@ -56,6 +56,7 @@ impl rdma::qp::Qp<Device> for Qp {
         udata: Option<Udata<'_, Device>>,
     ) -> Result<(Self, u32)> {
         limits::check_qp(&device.attributes, &init.capacities)?;
+        // None of these is inlined, or their stack frames would add up.
         let (kind, number) = match (init.qp_type, udata) {
             (QpType::Ud | QpType::Gsi, None) => DatagramQp::create(device.rnic()?, init)
                 .map(|(qp, number)| (Kind::Datagram(qp), number))?,

@@ -93,14 +93,20 @@ impl UserDoorbell {
     /// Checks the page `index`, which the firmware has allocated.
     pub(crate) fn new(gdma: &Arc<Gdma>, index: u32) -> Result<Self> {
         let context = gdma.context;
-        // SAFETY: By its invariant, the context is valid.
+        // SAFETY: By its invariant, the context is valid. The RNIC may be absent, or be getting its
+        // doorbell just now, and the firmware does not give that one out twice.
         let (bar, reserved) = unsafe {
-            let reserved = [
-                (*context).hwc.doorbell,
-                (*context).mana.doorbell,
-                (*context).mana_ib.doorbell,
-            ];
-            ((*context).bar0_pa, reserved)
+            let rnic = &raw const (*context).mana_ib;
+            let rnic = if (*rnic).gdma_context.is_null() {
+                gdma.function
+            } else {
+                rnic
+            };
+            let functions = [&raw const (*context).hwc, &raw const (*context).mana, rnic];
+            (
+                (*context).bar0_pa,
+                functions.map(|function| (&raw const (*function).doorbell).read_volatile()),
+            )
         };
         let offset = gdma
             .doorbell_layout()
@@ -117,8 +123,8 @@ impl UserDoorbell {
 
     /// The page, for `mmap`.
     pub(crate) fn page(&self) -> IoPage<'_> {
-        // SAFETY: By the invariant, the page holds only doorbells of processes. That stays so
-        // while the function is bound, and unbinding first destroys all contexts.
+        // SAFETY: By the invariant, the page lies among the doorbells and has none of the kernel's.
+        // That stays so while the function is bound, and unbinding first destroys all contexts.
         unsafe { IoPage::new(self.frame) }
     }
 }

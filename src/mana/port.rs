@@ -2,7 +2,7 @@
 
 //! The Ethernet ports, and taking one over for raw packets.
 
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 
 use gdma::{
     command::{
@@ -16,7 +16,7 @@ use kernel::{error::to_result, prelude::*, sync::Arc};
 use super::{EventQueue, Gdma};
 use crate::{
     bindings,
-    rdma::netdev::{NetDevice, NetDeviceRef},
+    rdma::netdev::{with_rtnl, NetDevice, NetDeviceRef},
 };
 
 impl Gdma {
@@ -95,8 +95,9 @@ impl Port {
 
     /// The address that the firmware gave the port.
     pub(crate) fn mac(&self) -> [u8; 6] {
-        // SAFETY: The context lasts as long as the netdev, and the address is set at probe.
-        unsafe { (*self.context()).mac_addr }
+        // SAFETY: The context lasts as long as the netdev. mana.ko stores the address again, with no
+        // lock of ours, whenever it sets the port up.
+        unsafe { (&raw const (*self.context()).mac_addr).read_volatile() }
     }
 
     fn context(&self) -> *mut bindings::mana_port_context {
@@ -110,7 +111,7 @@ impl Port {
 /// # Invariants
 ///
 /// `mana_cfg_vport` has succeeded for the port, and was not undone. So mana.ko leaves the port's
-/// EQs, their number and its vport settings alone.
+/// EQs and its send offset alone.
 pub(super) struct Claim(Port);
 
 impl Drop for Claim {
@@ -135,6 +136,7 @@ pub(crate) struct QueueSpec {
 pub(crate) struct Vport {
     eqs: KVec<Arc<EventQueue>>,
     claim: Arc<Claim>,
+    handle: Handle,
 }
 
 impl Vport {
@@ -146,11 +148,18 @@ impl Vport {
         // INVARIANT: That has just succeeded.
         let claim = Arc::new(Claim(port), GFP_KERNEL)?;
 
-        // SAFETY: The port is ours. On success it has an array of `num_queues` EQs.
-        let raw_eqs = unsafe {
+        // SAFETY: The port is ours, and the lock keeps mana.ko from setting it up anew meanwhile.
+        // On success it has an array of `num_queues` EQs, which lasts as long as the claim.
+        let (raw_eqs, handle) = with_rtnl(|| unsafe {
             to_result(bindings::mana_create_eq(context))?;
-            core::slice::from_raw_parts((*context).eqs, (*context).num_queues as usize)
-        };
+            // Changing the MTU frees the port's debugfs folder, and destroying the EQs would then
+            // remove theirs a second time.
+            bindings::rs_debugfs_remove(
+                (&raw mut (*context).mana_eqs_debugfs).replace(ptr::null_mut()),
+            );
+            let eqs = core::slice::from_raw_parts((*context).eqs, (*context).num_queues as usize);
+            Ok::<_, Error>((eqs, Handle((*context).port_handle)))
+        })?;
         let mut eqs = KVec::with_capacity(raw_eqs.len(), GFP_KERNEL)?;
         for raw in raw_eqs {
             // SAFETY: The EQ is new, and only dropping the claim destroys it.
@@ -159,7 +168,7 @@ impl Vport {
             }?;
             eqs.push(eq, GFP_KERNEL)?;
         }
-        Ok(Self { eqs, claim })
+        Ok(Self { eqs, claim, handle })
     }
 
     /// The port.
@@ -169,8 +178,7 @@ impl Vport {
 
     /// The firmware's name for the vport.
     pub(crate) fn handle(&self) -> Handle {
-        // SAFETY: The context is valid, and the claim keeps the handle fixed.
-        Handle(unsafe { (*self.port().context()).port_handle })
+        self.handle
     }
 
     /// What a sender puts in its WQEs to name the vport.

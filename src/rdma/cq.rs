@@ -48,13 +48,16 @@ pub(crate) struct CqInit {
 pub(crate) struct CompletionHandler(Arc<Upcall<bindings::ib_cq>>);
 
 impl CompletionHandler {
-    /// Calls the handler, unless the CQ is being destroyed. No two calls overlap.
+    /// Calls the handler, unless the CQ is being created or destroyed. No two calls overlap.
     ///
     /// This works in any context, but not inside a verb or under a lock that a verb takes.
     pub(crate) fn call(&self) {
         // SAFETY: The upcall gives a valid CQ, whose handler expects these arguments.
         self.0.with(|cq| unsafe {
-            if let Some(handler) = (*cq).comp_handler {
+            if let Some(handler) = (*cq)
+                .comp_handler
+                .filter(|_| bindings::rs_ib_cq_takes_events(cq))
+            {
                 handler(cq, (*cq).cq_context);
             }
         });

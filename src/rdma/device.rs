@@ -126,7 +126,7 @@ impl<P: Provider> Registration<P> {
         let follower = unsafe { Follower::new::<P>(raw) }?;
 
         // SAFETY: The device is set up, the name was checked, and `parent` is valid. The core
-        // takes a reference to `parent`.
+        // holds `parent` while the device is registered.
         to_result(unsafe {
             bindings::ib_register_device(raw, identity.name.as_char_ptr(), parent)
         })?;

@@ -9,6 +9,16 @@ use kernel::{error::to_result, prelude::*, types::Opaque};
 use super::{device::provider, Provider};
 use crate::bindings;
 
+/// Runs `work` under the lock that all changes to netdevs take. This sleeps.
+pub(crate) fn with_rtnl<R>(work: impl FnOnce() -> R) -> R {
+    // SAFETY: The function has no requirements.
+    unsafe { bindings::rtnl_lock() };
+    let result = work();
+    // SAFETY: This task took the lock above.
+    unsafe { bindings::rtnl_unlock() };
+    result
+}
+
 /// A network device.
 ///
 /// # Invariants
@@ -130,13 +140,8 @@ impl Follower {
         to_result(unsafe { bindings::register_netdevice_notifier(this.notifier.get()) })?;
 
         // The lock keeps a change from being overwritten with what was true before it.
-        // SAFETY: We may sleep, and the calls are paired. The caller vouches for the provider.
-        let tied = unsafe {
-            bindings::rtnl_lock();
-            let tied = this.tie_ports::<P>();
-            bindings::rtnl_unlock();
-            tied
-        };
+        // SAFETY: The caller vouches for the provider.
+        let tied = with_rtnl(|| unsafe { this.tie_ports::<P>() });
         tied.map(|()| this)
     }
 

@@ -78,8 +78,11 @@ impl UserMemory<'_> {
             // SAFETY: Nothing else has the umem, in which this notes the address.
             page_size: unsafe { bindings::ib_umem_find_best_pgsz(raw, page_sizes, address) },
             abandoned: AtomicBool::new(false),
-            // SAFETY: The device is valid, so it has a reference to add to.
-            _device: unsafe { Device::get_device(as_device(self.device)) },
+            // SAFETY: The device is registered, so both have a reference to add to.
+            _devices: unsafe {
+                [as_device(self.device), (*self.device).dma_device]
+                    .map(|raw| Device::get_device(raw))
+            },
         };
         if umem.page_size.is_power_of_two() {
             Ok(umem)
@@ -99,8 +102,8 @@ pub(crate) struct Umem {
     raw: *mut bindings::ib_umem,
     page_size: usize,
     abandoned: AtomicBool,
-    /// Releasing the umem reads the `ib_device`.
-    _device: ARef<Device>,
+    /// Releasing the umem uses the `ib_device`, and the device that does its DMA.
+    _devices: [ARef<Device>; 2],
 }
 
 // SAFETY: A umem remembers its address space, so any task can release it.
@@ -150,7 +153,7 @@ impl Umem {
 impl Drop for Umem {
     fn drop(&mut self) {
         if !*self.abandoned.get_mut() {
-            // SAFETY: We own the umem, and still hold its device.
+            // SAFETY: We own the umem, and still hold its devices.
             unsafe { bindings::ib_umem_release(self.raw) };
         }
     }

@@ -145,6 +145,7 @@ pub(super) struct ConnectedQp {
 }
 
 impl ConnectedQp {
+    #[inline(never)]
     pub(super) fn create(
         device: &Device,
         init: QpInit<'_, Device>,
@@ -161,12 +162,13 @@ impl ConnectedQp {
         let control = Control::new(rnic, created.handle, created.number.get(), &init)?;
         let control = KBox::pin_init(new_mutex!(control, "ConnectedQp::control"), GFP_KERNEL)?;
         let listener: Arc<dyn QpListener> = Arc::new(init.events, GFP_KERNEL)?;
+        // An event must not be queued for a QP whose creation then fails, so listing comes last.
+        udata.respond(&created.response)?;
         let qp = Self {
             _listing: rnic.qps.add(created.number, &listener)?,
             _hardware: created.hardware,
             control,
         };
-        udata.respond(&created.response)?;
         Ok((qp, created.number.get()))
     }
 

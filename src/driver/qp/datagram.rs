@@ -152,6 +152,7 @@ pub(super) struct DatagramQp {
 }
 
 impl DatagramQp {
+    #[inline(never)]
     pub(super) fn create(rnic: &Arc<Rnic>, mut init: QpInit<'_, Device>) -> Result<(Self, u32)> {
         let (send, receive) = geometries(&mut init.capacities)?;
         let parents = parents(rnic, &init)?;

@@ -46,6 +46,7 @@ pub(super) struct RawQp {
 }
 
 impl RawQp {
+    #[inline(never)]
     pub(super) fn create(
         device: &Device,
         init: QpInit<'_, Device>,
