@@ -22,6 +22,7 @@ pub(crate) mod deferred;
 pub(crate) mod details;
 mod device;
 pub(crate) mod gid;
+pub(crate) mod lock;
 pub(crate) mod mr;
 pub(crate) mod netdev;
 mod object;

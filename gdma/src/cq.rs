@@ -4,7 +4,7 @@
 
 use crate::{
     wire::{
-        cqe::{self, Cqe, CQE_SIZE, OWNER_LAPS},
+        cqe::{Cqe, CQE_SIZE, OWNER_LAPS, OWNER_SHIFT},
         doorbell::{self, Register},
         QueueId,
     },
@@ -13,6 +13,25 @@ use crate::{
 
 /// The index in a doorbell must be less than this many laps ahead of the previous one.
 const CREDIT_LAPS: u64 = 4;
+
+/// A lap of the ring, in the bits where a CQE's trailer has it. The bits below mean nothing.
+#[derive(Clone, Copy)]
+pub(crate) struct Lap(pub(crate) u32);
+
+impl Lap {
+    const ONE: u32 = 1 << OWNER_SHIFT;
+
+    #[inline]
+    fn previous(self) -> Self {
+        Self(self.0.wrapping_sub(Self::ONE))
+    }
+
+    /// Whether the entry with `trailer` was written in this lap.
+    #[inline]
+    pub(crate) fn wrote(self, trailer: u32) -> bool {
+        self.0 ^ trailer < Self::ONE
+    }
+}
 
 /// Reads a CQ's entries in order, and keeps the device informed.
 ///
@@ -23,11 +42,15 @@ pub struct CqRing<P: Platform> {
     ring: P::Ring,
     doorbell: P::Doorbell,
     id: QueueId,
-    log_entries: u32,
+    entries: u32,
+    /// Multiplying an index by this moves its lap to where the owner bits are.
+    lap_scale: u32,
     /// The index of the next entry. It is too wide to wrap, so indices compare as numbers.
     head: u64,
     /// The index in the last doorbell.
     reported: u64,
+    /// The head at which the next doorbell is due.
+    credit_ends: u64,
     /// The device overwrote an unread entry. There is no way back from that.
     overrun: bool,
 }
@@ -41,13 +64,16 @@ impl<P: Platform> CqRing<P> {
 
     /// Takes over a ring whose next entry has the index `head`.
     pub fn starting_at(id: QueueId, ring: P::Ring, doorbell: P::Doorbell, head: u64) -> Self {
+        let (entries, reported) = (ring.size() / CQE_SIZE, head.wrapping_sub(1));
         Self {
-            log_entries: (ring.size() / CQE_SIZE).trailing_zeros(),
+            entries,
+            lap_scale: Lap::ONE.wrapping_shr(entries.trailing_zeros()),
+            credit_ends: credit_ends(reported, entries),
             ring,
             doorbell,
             id,
             head,
-            reported: head.wrapping_sub(1),
+            reported,
             overrun: false,
         }
     }
@@ -63,7 +89,7 @@ impl<P: Platform> CqRing<P> {
 
     #[inline]
     pub(crate) fn entries(&self) -> u64 {
-        1u64.wrapping_shl(self.log_entries)
+        self.entries.into()
     }
 
     #[inline]
@@ -77,37 +103,31 @@ impl<P: Platform> CqRing<P> {
         !self.overrun && self.is_written(self.head)
     }
 
-    /// Takes the next entry, if the device has written it.
-    #[inline]
+    /// Takes the next entry, if the device has written it. The ring must not be overrun already.
+    #[inline(always)]
     pub(crate) fn pop(&mut self) -> Option<Cqe> {
-        if self.overrun {
-            return None;
-        }
-        let cqe = {
-            let slot = self.slot(self.head);
-            let trailer = slot.trailer();
-            match self.laps_behind(self.head, trailer) {
-                0 => Some(Cqe {
-                    body: slot.body(),
-                    trailer,
-                }),
-                1 => return None,
-                _ => None,
-            }
-        };
-        if cqe.is_none() {
-            self.overrun = true;
-            return None;
-        }
-
         let taken = self.head;
-        self.head = taken.wrapping_add(1);
-        let credit = CREDIT_LAPS.wrapping_shl(self.log_entries);
-        if self.head == self.reported.wrapping_add(credit) {
-            // Reporting the head itself would make the next arming a repeat.
-            self.report(taken, false);
+        let (lap, slot) = (self.lap(taken), slot(&self.ring, taken));
+        let trailer = slot.trailer();
+        if !lap.wrote(trailer) {
+            self.overrun = !lap.previous().wrote(trailer);
+            return None;
         }
-        cqe
+        let body = slot.body();
+        drop(slot);
+
+        self.head = taken.wrapping_add(1);
+        if self.head == self.credit_ends {
+            // Reporting the head itself would make the next arming a repeat.
+            self.report_progress(taken);
+        }
+        Some(Cqe { body, trailer })
+    }
+
+    /// Where the next entry will be, and the lap that wrote there before.
+    #[inline]
+    pub(crate) fn vacancy(&self) -> (u32, Lap) {
+        (position(self.head), self.lap(self.head).previous())
     }
 
     /// The index after the last entry that the device has written so far.
@@ -132,29 +152,45 @@ impl<P: Platform> CqRing<P> {
     }
 
     #[inline]
-    fn slot(&self, index: u64) -> impl CqeSlot + '_ {
-        self.ring.cqe((index as u32).wrapping_mul(CQE_SIZE))
-    }
-
-    /// How many laps before that of `index` the entry with `trailer` was written.
-    #[inline]
-    fn laps_behind(&self, index: u64, trailer: u32) -> u32 {
-        let lap = index.wrapping_shr(self.log_entries) as u32;
-        lap.wrapping_sub(cqe::owner_bits(trailer)) % OWNER_LAPS
+    fn lap(&self, index: u64) -> Lap {
+        Lap((index as u32).wrapping_mul(self.lap_scale))
     }
 
     /// An entry that was overrun has been written too, and the consumer must come and find out.
     #[inline]
     fn is_written(&self, index: u64) -> bool {
-        self.laps_behind(index, self.slot(index).trailer()) != 1
+        !self
+            .lap(index)
+            .previous()
+            .wrote(slot(&self.ring, index).trailer())
+    }
+
+    #[cold]
+    fn report_progress(&mut self, index: u64) {
+        self.report(index, false);
     }
 
     fn report(&mut self, index: u64, arm: bool) {
         self.reported = index;
-        let mask = OWNER_LAPS.wrapping_shl(self.log_entries).wrapping_sub(1);
+        self.credit_ends = credit_ends(index, self.entries);
+        let mask = OWNER_LAPS.wrapping_mul(self.entries).wrapping_sub(1);
         self.doorbell.ring(
             Register::Completion,
             doorbell::completion_queue(self.id, index as u32 & mask, arm),
         );
     }
+}
+
+fn credit_ends(reported: u64, entries: u32) -> u64 {
+    reported.wrapping_add(CREDIT_LAPS.wrapping_mul(entries.into()))
+}
+
+#[inline]
+fn position(index: u64) -> u32 {
+    (index as u32).wrapping_mul(CQE_SIZE)
+}
+
+#[inline]
+fn slot(ring: &impl Ring, index: u64) -> impl CqeSlot + '_ {
+    ring.cqe(position(index))
 }

@@ -28,6 +28,7 @@ compile_error!("the device's formats are declared with little-endian integers");
 pub mod command;
 mod cq;
 mod flush_list;
+mod lookout;
 pub mod page;
 mod platform;
 mod poll;
@@ -38,6 +39,7 @@ pub mod wire;
 mod work_queue;
 
 pub use cq::CqRing;
+pub use lookout::Lookout;
 pub use platform::{CqeSlot, Doorbell, OutOfMemory, Platform, Ring};
 pub use poll::{Arming, CompletionQueue, CqStats, Room, Wake};
 pub use tracker::{Outcome, QueueStats, Sink, Tracker};

@@ -3,6 +3,7 @@
 //! Polling: CQEs become completions in one pass, and flushing gets what is left of the budget.
 
 use crate::{
+    cq::Lap,
     flush_list::FlushList,
     table::Table,
     wire::{QueueId, QueueKey},
@@ -93,26 +94,44 @@ impl<P: Platform> CompletionQueue<P> {
     ///
     /// Flushing starts only when the ring is empty, so a queue's real completions come first. It
     /// goes on after an overrun, or its QPs could never be drained.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self, sink: &mut impl Sink<P::Owner>) {
-        let dropped_before = self.dropped;
+        let ring_is_done = self.ring.is_overrun() || self.read_into(sink);
+        if ring_is_done && !self.room.flush_list.is_empty() {
+            self.flush_into(sink);
+        }
+    }
+
+    /// Applies CQEs while `sink` has room. Returns whether the ring has no more.
+    #[inline(always)]
+    fn read_into(&mut self, sink: &mut impl Sink<P::Owner>) -> bool {
+        let mut dropped = 0u64;
         while sink.has_room() {
             let index = self.ring.head();
             let Some(cqe) = self.ring.pop() else {
-                if !self.room.flush_list.is_empty() {
-                    self.flush_into(sink);
-                }
-                return;
+                return true;
             };
-            let tracker = cqe.key().and_then(|key| self.room.table.get(key));
-            if !tracker.is_some_and(|tracker| tracker.apply(index, &cqe, sink)) {
+            let table = &mut self.room.table;
+            let fitted = match cqe.key() {
+                Some(key) => table.with(key, |tracker| tracker.apply(index, &cqe, sink)),
+                None => None,
+            };
+            if fitted != Some(true) {
                 self.dropped = self.dropped.wrapping_add(1);
+                dropped = dropped.wrapping_add(1);
                 // A device that writes nonsense without end must not hold the CPU.
-                if self.dropped.wrapping_sub(dropped_before) > self.ring.entries() {
-                    return;
+                if dropped > self.ring.entries() {
+                    break;
                 }
             }
         }
+        false
+    }
+
+    /// What the ring looks like for as long as a poll has nothing to do, unless it has now.
+    #[inline]
+    pub(crate) fn idle_while(&self) -> Option<(u32, Lap)> {
+        (!self.ring.is_overrun() && self.room.flush_list.is_empty()).then(|| self.ring.vacancy())
     }
 
     /// Gives each listed queue a turn. One that the budget cuts short goes to the back.

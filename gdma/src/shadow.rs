@@ -28,7 +28,7 @@ pub struct Record {
 }
 
 impl Record {
-    const UNSIGNALLED: u32 = 1 << 0;
+    const SIGNALLED: u32 = 1 << 0;
     const WITHHELD: u32 = 1 << 1;
     /// The bits of a start that every CQE is known to carry: 24 bits' worth of units.
     const START: u32 = 0x1fff_ffe0;
@@ -36,7 +36,7 @@ impl Record {
     /// A send whose WQE is at `start`.
     #[inline]
     pub const fn send(id: u64, start: u32, signalled: bool) -> Self {
-        let flags = if signalled { 0 } else { Self::UNSIGNALLED };
+        let flags = if signalled { Self::SIGNALLED } else { 0 };
         Self {
             id,
             tag: start | flags,
@@ -59,7 +59,7 @@ impl Record {
     pub const fn withheld(id: u64) -> Self {
         Self {
             id,
-            tag: Self::WITHHELD,
+            tag: Self::WITHHELD | Self::SIGNALLED,
             length: 0,
         }
     }
@@ -76,7 +76,7 @@ impl Record {
 
     #[inline]
     pub(crate) const fn is_signalled(&self) -> bool {
-        self.tag & Self::UNSIGNALLED == 0
+        self.tag & Self::SIGNALLED != 0
     }
 }
 
@@ -92,13 +92,19 @@ struct Shadow<P: Platform> {
     consumer: AtomicU32,
     /// A power of two in number, so that indices can wrap.
     slots: P::Array<Slot>,
+    mask: u32,
 }
 
 impl<P: Platform> Shadow<P> {
+    /// The two indices, as the consumer sees them.
+    #[inline]
+    fn indices(&self) -> (u32, u32) {
+        (self.producer.load(Acquire), self.consumer.load(Relaxed))
+    }
+
     #[inline]
     fn slot(&self, index: u32) -> Option<&Slot> {
-        self.slots
-            .get(index as usize & self.slots.len().wrapping_sub(1))
+        self.slots.get((index & self.mask) as usize)
     }
 }
 
@@ -112,10 +118,12 @@ pub fn channel<P: Platform>(
         producer: AtomicU32::new(origin),
         consumer: AtomicU32::new(origin),
         slots: P::array(slots as usize, Slot::default)?,
+        mask: slots.wrapping_sub(1),
     })?;
     let producer = Producer {
         shadow: shadow.clone(),
         next: origin,
+        limit: origin,
         capacity,
     };
     Ok((producer, Consumer { shadow }))
@@ -126,6 +134,8 @@ pub struct Producer<P: Platform> {
     shadow: P::Shared<Shadow<P>>,
     /// Runs ahead of the shared index between [`Self::push`] and [`Self::publish`].
     next: u32,
+    /// The queue is full at this index, unless the consumer has moved since the last look.
+    limit: u32,
     capacity: u32,
 }
 
@@ -135,16 +145,19 @@ impl<P: Platform> Producer<P> {
     #[must_use]
     pub fn push(&mut self, record: Record) -> bool {
         let shadow = &*self.shadow;
-        if self.next.wrapping_sub(shadow.consumer.load(Acquire)) >= self.capacity {
-            return false;
+        if self.next == self.limit {
+            self.limit = shadow.consumer.load(Acquire).wrapping_add(self.capacity);
+            if self.next == self.limit {
+                return false;
+            }
         }
         let Some(slot) = shadow.slot(self.next) else {
             return false;
         };
+        self.next = self.next.wrapping_add(1);
         slot.id.store(record.id, Relaxed);
         slot.tag.store(record.tag, Relaxed);
         slot.length.store(record.length, Relaxed);
-        self.next = self.next.wrapping_add(1);
         true
     }
 
@@ -164,19 +177,15 @@ impl<P: Platform> Consumer<P> {
     /// The producer's index and the consumer's.
     #[inline]
     pub fn indices(&self) -> (u32, u32) {
-        let shadow = &*self.shadow;
-        (shadow.producer.load(Acquire), shadow.consumer.load(Relaxed))
+        self.shadow.indices()
     }
 
     /// The published records, oldest first.
     #[inline]
     pub fn pending(&mut self) -> Pending<'_, P> {
-        let (end, next) = self.indices();
-        Pending {
-            shadow: &self.shadow,
-            next,
-            end,
-        }
+        let shadow = &*self.shadow;
+        let (end, next) = shadow.indices();
+        Pending { shadow, next, end }
     }
 
     /// Whether no published record is left.

@@ -37,6 +37,23 @@ impl<P: Platform> Table<P> {
         self.slots.get_mut(index)?.as_mut()
     }
 
+    /// Runs `action` on queue `key`. This is [`Self::get`] without the second look at the slot.
+    #[inline(always)]
+    pub(crate) fn with<R>(
+        &mut self,
+        key: QueueKey,
+        action: impl FnOnce(&mut Tracker<P>) -> R,
+    ) -> Option<R> {
+        let mut index = self.home(key);
+        loop {
+            let tracker = self.slots.get_mut(index)?.as_mut()?;
+            if tracker.key == key {
+                return Some(action(tracker));
+            }
+            index = self.after(index);
+        }
+    }
+
     /// Adds `tracker`, or gives it back if its key is taken or the table is full.
     pub(crate) fn insert(&mut self, tracker: Tracker<P>) -> Result<(), Tracker<P>> {
         let (index, full) = (self.probe(tracker.key), self.is_full());
@@ -84,12 +101,17 @@ impl<P: Platform> Table<P> {
     /// The slot that holds `key`, or else the free one where it belongs.
     #[inline]
     fn probe(&self, key: QueueKey) -> usize {
-        let scaled = u64::from(key.hash()).wrapping_mul(self.slots.len() as u64);
-        let mut index = (scaled >> u32::BITS) as usize;
+        let mut index = self.home(key);
         while matches!(self.slots.get(index), Some(Some(other)) if other.key != key) {
             index = self.after(index);
         }
         index
+    }
+
+    /// The slot where the search for `key` starts.
+    #[inline]
+    fn home(&self, key: QueueKey) -> usize {
+        (u64::from(key.hash()).wrapping_mul(self.slots.len() as u64) >> u32::BITS) as usize
     }
 
     #[inline]

@@ -8,12 +8,15 @@
 use crate::{
     shadow::Consumer,
     wire::{
-        cqe::{Cqe, Report},
+        cqe::{kind, Cqe, Received, Sent},
         status::{Failure, FLUSHED_BY_DRIVER},
         QueueKey, Side,
     },
     Platform,
 };
+
+/// An index that no CQ reaches.
+const NEVER: u64 = u64::MAX;
 
 /// How a request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,17 +41,6 @@ pub enum Outcome {
         /// The device's code, or 0 where the driver found the fault.
         vendor_code: u32,
     },
-}
-
-impl Outcome {
-    #[inline]
-    const fn from_vendor_code(side: Side, vendor_code: u32) -> Self {
-        Self::Failed {
-            side,
-            failure: Failure::from_vendor_code(vendor_code),
-            vendor_code,
-        }
-    }
 }
 
 /// Takes the results of a poll. `O` is the [`Platform::Owner`].
@@ -86,10 +78,11 @@ pub struct Tracker<P: Platform> {
     records: Consumer<P>,
     owner: P::Owner,
     /// CQEs before this index date from before the queue was attached or reset.
+    ///
+    /// It is [`NEVER`] once a request has failed or been flushed, as no later one may succeed.
     first_valid: u64,
     dropped: u32,
-    /// A request has failed, so no later one may succeed.
-    faulted: bool,
+
     /// The device has let go of the queue, and its records are the driver's to complete.
     pub(crate) flushing: bool,
     /// The queue is on its CQ's flush list.
@@ -105,7 +98,7 @@ impl<P: Platform> Tracker<P> {
             owner,
             first_valid: 0,
             dropped: 0,
-            faulted: false,
+
             flushing: false,
             listed: false,
         }
@@ -115,7 +108,7 @@ impl<P: Platform> Tracker<P> {
     pub(crate) fn restart(&mut self, first_valid: u64) {
         self.records.clear();
         self.first_valid = first_valid;
-        self.faulted = false;
+
         self.flushing = false;
         self.listed = false;
     }
@@ -136,79 +129,98 @@ impl<P: Platform> Tracker<P> {
     }
 
     /// Applies the CQE at `index`, which makes at most one completion. Returns whether it fitted.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn apply(&mut self, index: u64, cqe: &Cqe, sink: &mut impl Sink<P::Owner>) -> bool {
-        let fitted = index >= self.first_valid && !self.faulted && self.complete(cqe, sink);
+        let fitted = index >= self.first_valid
+            && match (self.key.side(), cqe.kind()) {
+                (Side::Send, kind::UD) => self.sent(cqe.sent(), sink),
+                (Side::Receive, kind::UD) => self.received(cqe.received(), false, sink),
+                (Side::Receive, kind::UD_WITH_IMMEDIATE) => {
+                    self.received(cqe.received(), true, sink)
+                }
+                (_, kind::ERROR) => self.failed(cqe.error_code(), sink),
+                _ => false,
+            };
         if !fitted {
             self.dropped = self.dropped.wrapping_add(1);
         }
         fitted
     }
 
-    #[inline]
-    fn complete(&mut self, cqe: &Cqe, sink: &mut impl Sink<P::Owner>) -> bool {
-        let side = self.key.side();
+    #[inline(always)]
+    fn sent(&mut self, cqe: Sent, sink: &mut impl Sink<P::Owner>) -> bool {
         let mut pending = self.records.pending();
-        match cqe.report(side) {
-            Report::Sent { start, vendor_code } => {
-                // Unsignalled sends before this one have succeeded without a CQE.
-                let record =
-                    pending.find(|record| record.starts_at(start) || record.is_signalled());
-                let Some(record) = record.filter(|record| record.starts_at(start)) else {
-                    return false;
-                };
-                pending.retire();
-                if vendor_code != 0 {
-                    let outcome = Outcome::from_vendor_code(side, vendor_code);
-                    self.fail(Some(record.id), outcome, sink);
-                } else if record.is_signalled() {
-                    sink.complete(&self.owner, record.id, Outcome::Sent);
-                }
+        // Unsignalled sends before this one have succeeded without a CQE.
+        let record = loop {
+            match pending.next() {
+                Some(record) if record.starts_at(cqe.start) => break record,
+                Some(record) if !record.is_signalled() => {}
+                _ => return false,
             }
-            Report::Received {
-                start,
-                length,
-                source_qp,
-                immediate,
-            } => {
-                let Some(record) = pending.next().filter(|record| record.starts_at(start)) else {
-                    return false;
-                };
-                pending.retire();
-                if length > record.length {
-                    let outcome = Outcome::Failed {
-                        side,
-                        failure: Failure::LocalLength,
-                        vendor_code: 0,
-                    };
-                    self.fail(Some(record.id), outcome, sink);
-                } else {
-                    let outcome = Outcome::Received {
-                        length,
-                        source_qp,
-                        immediate,
-                    };
-                    sink.complete(&self.owner, record.id, outcome);
-                }
-            }
-            Report::Error { vendor_code } => {
-                let oldest = pending.next().filter(|record| !record.is_withheld());
-                if oldest.is_some() {
-                    pending.retire();
-                }
-                let outcome = Outcome::from_vendor_code(side, vendor_code);
-                self.fail(oldest.map(|record| record.id), outcome, sink);
-            }
-            Report::Unknown => return false,
+        };
+        pending.retire();
+        if cqe.vendor_code != 0 {
+            self.fail(Some(record.id), None, cqe.vendor_code, sink);
+        } else if record.is_signalled() {
+            sink.complete(&self.owner, record.id, Outcome::Sent);
         }
         true
     }
 
-    /// Fails the queue, and `culprit` if a request is to blame.
-    #[inline]
-    fn fail(&mut self, culprit: Option<u64>, outcome: Outcome, sink: &mut impl Sink<P::Owner>) {
-        self.faulted = true;
+    #[inline(always)]
+    fn received(
+        &mut self,
+        cqe: Received,
+        has_immediate: bool,
+        sink: &mut impl Sink<P::Owner>,
+    ) -> bool {
+        let mut pending = self.records.pending();
+        let Some(record) = pending.next().filter(|record| record.starts_at(cqe.start)) else {
+            return false;
+        };
+        pending.retire();
+        if cqe.length > record.length {
+            self.fail(Some(record.id), Some(Failure::LocalLength), 0, sink);
+        } else {
+            let outcome = Outcome::Received {
+                length: cqe.length,
+                source_qp: cqe.source_qp,
+                immediate: has_immediate.then_some(cqe.immediate),
+            };
+            sink.complete(&self.owner, record.id, outcome);
+        }
+        true
+    }
+
+    /// An error CQE falls on the oldest request that the device has seen.
+    #[cold]
+    fn failed(&mut self, vendor_code: u32, sink: &mut impl Sink<P::Owner>) -> bool {
+        let mut pending = self.records.pending();
+        let oldest = pending.next().filter(|record| !record.is_withheld());
+        if oldest.is_some() {
+            pending.retire();
+        }
+        self.fail(oldest.map(|record| record.id), None, vendor_code, sink);
+        true
+    }
+
+    /// Fails the queue, and `culprit` if a request is to blame. `found` is a failure that the
+    /// driver found by itself.
+    #[cold]
+    fn fail(
+        &mut self,
+        culprit: Option<u64>,
+        found: Option<Failure>,
+        vendor_code: u32,
+        sink: &mut impl Sink<P::Owner>,
+    ) {
+        self.first_valid = NEVER;
         if let Some(id) = culprit {
+            let outcome = Outcome::Failed {
+                side: self.key.side(),
+                failure: found.unwrap_or(Failure::from_vendor_code(vendor_code)),
+                vendor_code,
+            };
             sink.complete(&self.owner, id, outcome);
         }
         sink.fault(&self.owner);
@@ -217,11 +229,15 @@ impl<P: Platform> Tracker<P> {
     /// Completes pending requests as flushed, signalled or not, as far as `sink` has room.
     #[inline]
     pub(crate) fn flush_into(&mut self, sink: &mut impl Sink<P::Owner>) {
-        let outcome = Outcome::from_vendor_code(self.key.side(), FLUSHED_BY_DRIVER);
+        let outcome = Outcome::Failed {
+            side: self.key.side(),
+            failure: Failure::Flushed,
+            vendor_code: FLUSHED_BY_DRIVER,
+        };
         let mut pending = self.records.pending();
         while sink.has_room() {
             let Some(record) = pending.next() else { break };
-            self.faulted = true;
+            self.first_valid = NEVER;
             sink.complete(&self.owner, record.id, outcome);
         }
         pending.retire();

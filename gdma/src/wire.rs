@@ -84,6 +84,6 @@ impl QueueKey {
     /// A hash whose high bits spread runs of ids evenly (Fibonacci hashing).
     #[inline]
     pub(crate) const fn hash(self) -> u32 {
-        (self.0 >> Self::SUBTYPE_BITS).wrapping_mul(0x9e37_79b9)
+        self.0.wrapping_mul(0x9e37_79b9 >> Self::SUBTYPE_BITS)
     }
 }

@@ -108,33 +108,32 @@ impl<P: Platform> WorkQueue<P> {
     }
 
     /// Writes a UD send of the data in `sges`.
-    #[inline]
+    #[inline(always)]
     pub fn push_send<S>(&mut self, id: u64, send: &UdSend, sges: &[S]) -> Result<(), PostError>
     where
         S: Copy + Into<Sge>,
     {
-        let (count, first, rest) = self.split(sges)?;
-        self.record(Record::send(id, self.position, send.flags.signalled()))?;
-        self.write(send.first_unit(count));
-        self.write(send.address_vector.followed_by(first));
-        self.write_sges(rest);
-        Ok(())
+        // The usual case has an arm of its own, which compiles to straight-line code.
+        match sges {
+            [only] => self.write_send::<S>(id, send, (*only).into(), &[]),
+            _ => self
+                .split(sges)
+                .and_then(|(first, rest)| self.write_send(id, send, first, rest)),
+        }
     }
 
     /// Writes a receive into the buffers in `sges`.
-    #[inline]
+    #[inline(always)]
     pub fn push_receive<S>(&mut self, id: u64, sges: &[S]) -> Result<(), PostError>
     where
         S: Copy + Into<Sge>,
     {
-        let (count, first, rest) = self.split(sges)?;
-        let length = rest.iter().fold(first.length, |sum, &sge| {
-            sum.saturating_add(sge.into().length)
-        });
-        self.record(Record::receive(id, self.position, length))?;
-        self.write(wqe::first_receive_unit(count, first));
-        self.write_sges(rest);
-        Ok(())
+        match sges {
+            [only] => self.write_receive::<S>(id, (*only).into(), &[]),
+            _ => self
+                .split(sges)
+                .and_then(|(first, rest)| self.write_receive(id, first, rest)),
+        }
     }
 
     /// Takes a request for a queue that is being flushed. The device is not told.
@@ -156,20 +155,50 @@ impl<P: Platform> WorkQueue<P> {
         }
     }
 
-    /// The number of SGEs that the WQE will have, the first of them, and the others.
+    /// The first SGE that the WQE will have, and the others.
     #[inline]
-    fn split<'a, S>(&self, sges: &'a [S]) -> Result<(u32, Sge, &'a [S]), PostError>
-    where
-        S: Copy + Into<Sge>,
-    {
+    fn split<'a, S: Copy + Into<Sge>>(&self, sges: &'a [S]) -> Result<(Sge, &'a [S]), PostError> {
         match sges {
             _ if sges.len() > self.geometry.sges as usize => Err(PostError::TooManySges),
-            [first, rest @ ..] => Ok((sges.len() as u32, (*first).into(), rest)),
-            [] => Ok((1, Sge::NOTHING, sges)),
+            [first, rest @ ..] => Ok(((*first).into(), rest)),
+            [] => Ok((Sge::NOTHING, sges)),
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    fn write_send<S: Copy + Into<Sge>>(
+        &mut self,
+        id: u64,
+        send: &UdSend,
+        first: Sge,
+        rest: &[S],
+    ) -> Result<(), PostError> {
+        let start = self.position;
+        self.record(Record::send(id, start, send.flags.signalled()))?;
+        let next = self.write(start, send.first_unit(count(rest)));
+        let next = self.write(next, send.address_vector.followed_by(first));
+        self.finish(next, rest);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn write_receive<S: Copy + Into<Sge>>(
+        &mut self,
+        id: u64,
+        first: Sge,
+        rest: &[S],
+    ) -> Result<(), PostError> {
+        let start = self.position;
+        let length = rest.iter().fold(first.length, |sum, &sge| {
+            sum.saturating_add(sge.into().length)
+        });
+        self.record(Record::receive(id, start, length))?;
+        let next = self.write(start, wqe::first_receive_unit(count(rest), first));
+        self.finish(next, rest);
+        Ok(())
+    }
+
+    #[inline(always)]
     fn record(&mut self, record: Record) -> Result<(), PostError> {
         if self.shadow.push(record) {
             Ok(())
@@ -178,17 +207,29 @@ impl<P: Platform> WorkQueue<P> {
         }
     }
 
-    #[inline]
-    fn write(&mut self, unit: Unit) {
-        self.ring.write(self.position, unit);
-        self.position = self.position.wrapping_add(UNIT_SIZE);
+    /// Writes `unit` at `position`, and returns the position after it.
+    #[inline(always)]
+    fn write(&self, position: u32, unit: Unit) -> u32 {
+        self.ring.write(position, unit);
+        position.wrapping_add(UNIT_SIZE)
     }
 
-    #[inline]
-    fn write_sges<S: Copy + Into<Sge>>(&mut self, sges: &[S]) {
+    /// Ends the WQE with `sges`, which go to `position`.
+    #[inline(always)]
+    fn finish<S: Copy + Into<Sge>>(&mut self, mut position: u32, sges: &[S]) {
         let mut sges = sges.iter().map(|&sge| sge.into());
         while let Some(first) = sges.next() {
-            self.write(first.followed_by(sges.next().unwrap_or(Sge::PADDING)));
+            position = self.write(
+                position,
+                first.followed_by(sges.next().unwrap_or(Sge::PADDING)),
+            );
         }
+        self.position = position;
     }
+}
+
+/// The number of SGEs in a list that has one before `rest`.
+#[inline]
+fn count<S>(rest: &[S]) -> u32 {
+    (rest.len() as u32).wrapping_add(1)
 }

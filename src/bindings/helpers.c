@@ -142,6 +142,19 @@ void rs_netdev_put(struct net_device *netdev, netdevice_tracker *tracker)
 	netdev_put(netdev, tracker);
 }
 
+unsigned long rs_spin_lock_irqsave(spinlock_t *lock)
+{
+	unsigned long flags;
+
+	spin_lock_irqsave(lock, flags);
+	return flags;
+}
+
+void rs_spin_unlock_irqrestore(spinlock_t *lock, unsigned long flags)
+{
+	spin_unlock_irqrestore(lock, flags);
+}
+
 void rs_ring_doorbell(u64 value, void __iomem *address)
 {
 	/* The device must see the WQEs before it is told of them. */

@@ -64,6 +64,8 @@ void *rs_netdev_priv(const struct net_device *netdev);
 bool rs_netif_is_up(const struct net_device *netdev);
 void rs_netdev_put(struct net_device *netdev, netdevice_tracker *tracker);
 
+unsigned long rs_spin_lock_irqsave(spinlock_t *lock);
+void rs_spin_unlock_irqrestore(spinlock_t *lock, unsigned long flags);
 void rs_ring_doorbell(u64 value, void __iomem *address);
 struct gdma_queue *rs_cmpxchg_queue(struct gdma_queue **slot, struct gdma_queue *old,
 				    struct gdma_queue *new);

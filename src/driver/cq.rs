@@ -180,6 +180,11 @@ impl rdma::cq::Cq<Device> for Cq {
     }
 
     #[inline]
+    fn is_idle(&self) -> bool {
+        self.polled().is_ok_and(PolledCq::is_idle)
+    }
+
+    #[inline(always)]
     fn poll(&self, completions: &mut Completions<'_>) -> Result {
         self.polled()?.poll(completions)
     }

@@ -77,7 +77,7 @@ impl Sink<Owner> for Completions<'_> {
         Completions::has_room(self)
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete(&mut self, owner: &Owner, id: u64, outcome: Outcome) {
         let completion = |side| {
             let opcode = match side {

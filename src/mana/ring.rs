@@ -5,7 +5,7 @@
 use core::{
     marker::PhantomData,
     ptr::NonNull,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::atomic::{compiler_fence, AtomicBool, Ordering},
 };
 
 use gdma::{
@@ -200,7 +200,12 @@ impl CqeSlot for Cqe<'_> {
 
     #[inline]
     fn body(&self) -> CqeBody {
-        dma_mb(Read);
+        // On x86 a DMA read barrier only binds the compiler, and is not worth a call.
+        if cfg!(CONFIG_X86) {
+            compiler_fence(Ordering::Acquire);
+        } else {
+            dma_mb(Read);
+        }
         // SAFETY: By the invariant, the words are valid: a body is shorter than a CQE.
         core::array::from_fn(|index| unsafe { self.words.add(index).read_volatile() })
     }

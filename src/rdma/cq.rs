@@ -21,6 +21,9 @@ pub(crate) trait Cq<P>: Sized + Send + Sync {
     /// number of entries that it really has.
     fn create(provider: &P, init: CqInit, udata: Option<Udata<'_, P>>) -> Result<(Self, u32)>;
 
+    /// Whether [`Self::poll`] can be skipped, as it would find nothing. Runs in any context.
+    fn is_idle(&self) -> bool;
+
     /// Fills `completions` as far as there are any. Runs in any context.
     fn poll(&self, completions: &mut Completions<'_>) -> Result;
 
@@ -128,10 +131,25 @@ unsafe extern "C" fn poll_cq<P: Provider>(
     budget: c_int,
     array: *mut bindings::ib_wc,
 ) -> c_int {
-    // SAFETY: The caller passes a live CQ, and room for `budget` completions.
-    let (cq, mut completions) =
-        unsafe { (CqObject::<P>::data(cq), Completions::new(array, budget)) };
-    match cq.data.poll(&mut completions) {
+    // SAFETY: The caller passes a live CQ.
+    let cq = &unsafe { CqObject::<P>::data(cq) }.data;
+    if cq.is_idle() {
+        return 0;
+    }
+    // SAFETY: The caller passes room for `budget` completions.
+    unsafe { fill::<P>(cq, budget, array) }
+}
+
+/// The rest of [`poll_cq`]. It stands apart so that an idle poll needs no stack frame.
+///
+/// # Safety
+///
+/// `array` must have room for `budget` completions.
+#[inline(never)]
+unsafe fn fill<P: Provider>(cq: &P::Cq, budget: c_int, array: *mut bindings::ib_wc) -> c_int {
+    // SAFETY: The caller vouches for the array.
+    let mut completions = unsafe { Completions::new(array, budget) };
+    match cq.poll(&mut completions) {
         Ok(()) => completions.count(),
         Err(error) => error.to_errno(),
     }

@@ -224,10 +224,7 @@ unsafe extern "C" fn post_send<P: Provider>(
     refused: *mut *const bindings::ib_send_wr,
 ) -> c_int {
     // SAFETY: The caller passes a live QP, and a valid list of the requests that its type takes.
-    let (qp, mut sends) = unsafe {
-        let datagrams = matches!((*qp).qp_type, bindings::IB_QPT_UD | bindings::IB_QPT_GSI);
-        (QpObject::<P>::data(qp), Sends::new(first, datagrams))
-    };
+    let (qp, mut sends) = unsafe { (QpObject::<P>::data(qp), Sends::new(first, (*qp).qp_type)) };
     let Err(error) = qp.data.post_sends(&mut sends) else {
         return 0;
     };

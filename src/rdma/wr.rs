@@ -9,9 +9,6 @@ use kernel::prelude::*;
 use super::{ah::AhObject, Provider};
 use crate::bindings;
 
-/// The Q_Key of every GSI QP.
-pub(crate) const GSI_QKEY: u32 = bindings::IB_QP1_QKEY;
-
 /// One buffer of a request, laid out as `struct ib_sge`.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -105,62 +102,12 @@ impl<'a> Receive<'a> {
 ///
 /// # Invariants
 ///
-/// `next` is null or starts a list that is valid, with its SGEs, throughout `'a`. With
-/// `datagrams`, each `IB_WR_SEND` in it is part of an `ib_ud_wr` whose address handle is null or
-/// a live one of `P`.
+/// `next` is null or starts a list that is valid, with its SGEs, throughout `'a`. If `qp_type` is
+/// UD or GSI, each `IB_WR_SEND` in it is part of an `ib_ud_wr` whose address handle is null or a
+/// live one of `P`.
 pub(crate) struct Sends<'a, P> {
     next: *const bindings::ib_send_wr,
-    datagrams: bool,
-    _list: PhantomData<&'a P>,
-}
-
-impl<P> Sends<'_, P> {
-    /// # Safety
-    ///
-    /// The arguments must meet the type's invariant.
-    #[inline]
-    pub(super) unsafe fn new(first: *const bindings::ib_send_wr, datagrams: bool) -> Self {
-        Self {
-            next: first,
-            datagrams,
-            _list: PhantomData,
-        }
-    }
-
-    /// The first request that was not posted.
-    #[inline]
-    pub(super) fn remaining(&self) -> *const bindings::ib_send_wr {
-        self.next
-    }
-
-    /// Gives each request to `post`, and stops at the first that it refuses.
-    #[inline]
-    pub(crate) fn post_each(
-        &mut self,
-        mut post: impl FnMut(SendRequest<'_, P>) -> Result,
-    ) -> Result {
-        while !self.next.is_null() {
-            post(SendRequest {
-                raw: self.next,
-                datagrams: self.datagrams,
-                _list: PhantomData,
-            })?;
-            // SAFETY: By the invariant, the request is valid.
-            self.next = unsafe { (*self.next).next };
-        }
-        Ok(())
-    }
-}
-
-/// A request of [`Sends`].
-///
-/// # Invariants
-///
-/// Those of [`Sends`] hold for `raw`, which is not null. It stays a raw pointer because a
-/// reference would not reach the rest of an `ib_ud_wr`.
-pub(crate) struct SendRequest<'a, P> {
-    raw: *const bindings::ib_send_wr,
-    datagrams: bool,
+    qp_type: u32,
     _list: PhantomData<&'a P>,
 }
 
@@ -177,61 +124,109 @@ pub(crate) struct SendFlags {
     pub(crate) inline: bool,
 }
 
-/// Where a datagram goes.
-pub(crate) struct Destination<'a, P: Provider> {
-    /// The way there.
+/// A send on a UD or GSI QP.
+pub(crate) struct Datagram<'a, P: Provider> {
+    /// The caller's name for the request.
+    pub(crate) id: u64,
+    /// The data.
+    pub(crate) sges: &'a [Sge],
+    /// The flags.
+    pub(crate) flags: SendFlags,
+    /// The way to the destination.
     pub(crate) ah: &'a P::Ah,
-    /// The QP.
-    pub(crate) qp: u32,
-    /// The Q_Key.
+    /// The destination's QP.
+    pub(crate) remote_qp: u32,
+    /// The Q_Key, which on a GSI QP is always the well-known one.
     pub(crate) qkey: u32,
-    /// The index of the P_Key. Only senders on a GSI QP set it.
-    pub(crate) pkey_index: u16,
 }
 
-impl<'a, P: Provider> SendRequest<'a, P> {
-    /// The caller's name for the request.
+impl<P: Provider> Sends<'_, P> {
+    /// # Safety
+    ///
+    /// The arguments must meet the type's invariant.
     #[inline]
-    pub(crate) fn id(&self) -> u64 {
-        // SAFETY: The request is valid, and both members of the union are 64 plain bits.
-        unsafe { *(*self.raw).__bindgen_anon_1.wr_id }
-    }
-
-    /// The buffers.
-    #[inline]
-    pub(crate) fn sges(&self) -> Result<&'a [Sge]> {
-        // SAFETY: By the invariant, the request and its SGEs are valid.
-        unsafe { sges((*self.raw).sg_list, (*self.raw).num_sge) }
-    }
-
-    /// The flags.
-    #[inline]
-    pub(crate) fn flags(&self) -> SendFlags {
-        // SAFETY: By the invariant, the request is valid.
-        let flags = unsafe { (*self.raw).send_flags };
-        SendFlags {
-            fence: flags & bindings::IB_SEND_FENCE != 0,
-            signalled: flags & bindings::IB_SEND_SIGNALED != 0,
-            solicited: flags & bindings::IB_SEND_SOLICITED != 0,
-            inline: flags & bindings::IB_SEND_INLINE != 0,
+    pub(super) unsafe fn new(first: *const bindings::ib_send_wr, qp_type: u32) -> Self {
+        Self {
+            next: first,
+            qp_type,
+            _list: PhantomData,
         }
     }
 
-    /// The destination, if this is a plain send on a UD or GSI QP and has an address handle.
+    /// The first request that was not posted.
     #[inline]
-    pub(crate) fn destination(&self) -> Option<Destination<'a, P>> {
-        // SAFETY: By the invariant, the request is valid. Once the test has passed, it is the
-        // start of an `ib_ud_wr` whose address handle is null or live.
+    pub(super) fn remaining(&self) -> *const bindings::ib_send_wr {
+        self.next
+    }
+
+    /// Gives the id of each request, whatever its kind, to `post`. Stops at the first refusal.
+    #[inline]
+    pub(crate) fn post_ids(&mut self, mut post: impl FnMut(u64) -> Result) -> Result {
+        // SAFETY: The request is valid, and both members of the union are 64 plain bits.
+        self.post_each(|request| post(unsafe { *(*request).__bindgen_anon_1.wr_id }))
+    }
+
+    /// Gives each request to `post`. Stops at the first that it refuses, or that is no datagram.
+    #[inline(always)]
+    pub(crate) fn post_datagrams(
+        &mut self,
+        mut post: impl FnMut(Datagram<'_, P>) -> Result,
+    ) -> Result {
+        let gsi = match self.qp_type {
+            bindings::IB_QPT_GSI => true,
+            bindings::IB_QPT_UD => false,
+            _ => return Err(EINVAL),
+        };
+        // SAFETY: The request is from our list, whose QP is of that type.
+        self.post_each(|request| post(unsafe { Datagram::from_raw(request, gsi) }?))
+    }
+
+    /// `post` gets valid requests. They stay raw, as a reference would not cover an `ib_ud_wr`.
+    #[inline(always)]
+    fn post_each(&mut self, mut post: impl FnMut(*const bindings::ib_send_wr) -> Result) -> Result {
+        while !self.next.is_null() {
+            post(self.next)?;
+            // SAFETY: By the invariant, the request is valid.
+            self.next = unsafe { (*self.next).next };
+        }
+        Ok(())
+    }
+}
+
+impl<P: Provider> Datagram<'_, P> {
+    /// # Safety
+    ///
+    /// `request` must be from the [`Sends`] of a GSI QP if `gsi`, and else of a UD QP.
+    #[inline(always)]
+    unsafe fn from_raw(request: *const bindings::ib_send_wr, gsi: bool) -> Result<Self> {
+        // SAFETY: The request and its SGEs are valid. Once its opcode has passed, it is the start
+        // of an `ib_ud_wr` whose address handle is null or live. Only a GSI sender has to set the
+        // P_Key index, and only the others the Q_Key.
         unsafe {
-            if !self.datagrams || (*self.raw).opcode != bindings::IB_WR_SEND {
-                return None;
+            if (*request).opcode != bindings::IB_WR_SEND {
+                return Err(EINVAL);
             }
-            let request = self.raw.cast::<bindings::ib_ud_wr>();
-            Some(Destination {
-                ah: AhObject::<P>::optional((*request).ah)?,
-                qp: (*request).remote_qpn,
-                qkey: (*request).remote_qkey,
-                pkey_index: (*request).pkey_index,
+            let (ud, flags) = (request.cast::<bindings::ib_ud_wr>(), (*request).send_flags);
+            let qkey = if !gsi {
+                (*ud).remote_qkey
+            } else if (*ud).pkey_index == 0 {
+                bindings::IB_QP1_QKEY
+            } else {
+                // A port has a single P_Key, and nothing may go out under it in place of another.
+                return Err(EINVAL);
+            };
+            Ok(Self {
+                id: *(*request).__bindgen_anon_1.wr_id,
+                sges: sges((*request).sg_list, (*request).num_sge)?,
+                flags: SendFlags {
+                    fence: flags & bindings::IB_SEND_FENCE != 0,
+                    signalled: flags & bindings::IB_SEND_SIGNALED != 0,
+                    solicited: flags & bindings::IB_SEND_SOLICITED != 0,
+                    inline: flags & bindings::IB_SEND_INLINE != 0,
+                },
+                ah: AhObject::<P>::optional((*ud).ah).ok_or(EINVAL)?,
+                remote_qp: (*ud).remote_qpn,
+                qkey,
             })
         }
     }

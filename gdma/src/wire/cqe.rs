@@ -2,7 +2,7 @@
 
 //! Completion queue entries.
 
-use super::{QueueKey, Side, LOW_24_BITS};
+use super::{QueueKey, LOW_24_BITS};
 
 /// The size of a CQE in bytes.
 pub const CQE_SIZE: u32 = 64;
@@ -13,14 +13,17 @@ pub type CqeBody = [u32; 5];
 /// The owner bits count the laps of the ring, modulo this.
 pub(crate) const OWNER_LAPS: u32 = 8;
 
-const TYPE_UD: u32 = 1;
-const TYPE_UD_WITH_IMMEDIATE: u32 = 2;
-const TYPE_ERROR: u32 = 34;
+/// Where the owner bits start in the trailer. They are its highest.
+pub(crate) const OWNER_SHIFT: u32 = 29;
 
-/// The lap in which the device wrote the CQE that ends with `trailer`.
-#[inline]
-pub(crate) const fn owner_bits(trailer: u32) -> u32 {
-    trailer >> 29
+/// The types of CQE that a UD queue produces.
+pub(crate) mod kind {
+    /// A send ended, or a datagram arrived.
+    pub(crate) const UD: u8 = 1;
+    /// A datagram with immediate data arrived.
+    pub(crate) const UD_WITH_IMMEDIATE: u8 = 2;
+    /// The QP failed. The CQE does not say on which request.
+    pub(crate) const ERROR: u8 = 34;
 }
 
 /// A private copy of a CQE. Nothing in it has been checked.
@@ -30,21 +33,21 @@ pub(crate) struct Cqe {
     pub(crate) trailer: u32,
 }
 
-/// What a CQE says. A `start` is the position of a WQE in bytes.
-pub(crate) enum Report {
-    /// A send ended. Firmware without error CQEs reports a failure in `vendor_code`.
-    Sent { start: u32, vendor_code: u32 },
-    /// A datagram arrived.
-    Received {
-        start: u32,
-        length: u32,
-        source_qp: u32,
-        immediate: Option<u32>,
-    },
-    /// The QP failed. The CQE does not say on which request.
-    Error { vendor_code: u32 },
-    /// A type that a UD queue does not produce.
-    Unknown,
+/// What a CQE says of a send.
+pub(crate) struct Sent {
+    /// The position of the WQE in bytes, above five bits of something else.
+    pub(crate) start: u32,
+    /// Firmware without error CQEs reports a failure here.
+    pub(crate) vendor_code: u32,
+}
+
+/// What a CQE says of a receive.
+pub(crate) struct Received {
+    /// The position of the WQE in bytes.
+    pub(crate) start: u32,
+    pub(crate) length: u32,
+    pub(crate) source_qp: u32,
+    pub(crate) immediate: u32,
 }
 
 impl Cqe {
@@ -54,26 +57,35 @@ impl Cqe {
         QueueKey::from_trailer(self.trailer)
     }
 
-    /// Decodes a CQE of a UD queue on `side`.
+    /// One of [`kind`], or anything else.
     #[inline]
-    pub(crate) const fn report(&self, side: Side) -> Report {
-        let [w0, w1, w2, w3, w4] = self.body;
-        match (side, w0 & 0xff) {
-            // The start is in units from bit 5 up, which reads as bytes.
-            (Side::Send, TYPE_UD) => Report::Sent {
-                start: w1,
-                vendor_code: w0 >> 8 & 0x1ff,
-            },
-            (Side::Receive, kind @ (TYPE_UD | TYPE_UD_WITH_IMMEDIATE)) => Report::Received {
-                start: w4,
-                length: w1,
-                source_qp: w2 & LOW_24_BITS,
-                immediate: if kind == TYPE_UD { None } else { Some(w3) },
-            },
-            (_, TYPE_ERROR) => Report::Error {
-                vendor_code: w0 >> 8 & 0x3ff,
-            },
-            _ => Report::Unknown,
+    pub(crate) const fn kind(&self) -> u8 {
+        self.body[0] as u8
+    }
+
+    #[inline]
+    pub(crate) const fn sent(&self) -> Sent {
+        let [first, start, ..] = self.body;
+        Sent {
+            start,
+            vendor_code: first >> 8 & 0x1ff,
         }
+    }
+
+    #[inline]
+    pub(crate) const fn received(&self) -> Received {
+        let [_, length, source_qp, immediate, start] = self.body;
+        Received {
+            start,
+            length,
+            source_qp: source_qp & LOW_24_BITS,
+            immediate,
+        }
+    }
+
+    /// The vendor code of an error CQE.
+    #[inline]
+    pub(crate) const fn error_code(&self) -> u32 {
+        self.body[0] >> 8 & 0x3ff
     }
 }

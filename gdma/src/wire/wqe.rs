@@ -94,6 +94,12 @@ impl SendFlags {
         Self(fence | signalled | solicited)
     }
 
+    /// The flags that are in either.
+    #[inline]
+    pub const fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
     #[inline]
     pub(crate) const fn signalled(self) -> bool {
         self.0 & Self::SIGNALLED != 0

@@ -4,13 +4,9 @@
 
 use gdma::{
     wire::{QueueId, QueueKey},
-    Arming, CompletionQueue, CqRing, QueueStats, Room, Tracker, Wake,
+    Arming, CompletionQueue, CqRing, Lookout, QueueStats, Room, Tracker, Wake,
 };
-use kernel::{
-    new_spinlock_irq,
-    prelude::*,
-    sync::{Arc, SpinLockIrq},
-};
+use kernel::{prelude::*, sync::Arc};
 
 use crate::{
     driver::engine::{no_memory, Kernel},
@@ -19,6 +15,7 @@ use crate::{
         cq::CompletionHandler,
         deferred::{Deferred, Job, Trigger},
         details::Details,
+        lock::{new_irq_lock, IrqLock},
         wc::Completions,
     },
 };
@@ -26,14 +23,14 @@ use crate::{
 #[pin_data]
 struct Shared {
     #[pin]
-    engine: SpinLockIrq<CompletionQueue<Kernel>>,
+    engine: IrqLock<CompletionQueue<Kernel>>,
+    lookout: Lookout<Kernel>,
     handler: CompletionHandler,
 }
 
 impl CqListener for Shared {
     fn completion(&self) {
-        let wake = self.engine.lock().disarm();
-        if wake == Wake::Yes {
+        if self.engine.with(CompletionQueue::disarm) == Wake::Yes {
             self.handler.call();
         }
     }
@@ -61,10 +58,10 @@ impl PolledCq {
         ring: Ring,
         handler: CompletionHandler,
     ) -> Result<(Self, Deferred)> {
-        let engine =
-            CompletionQueue::new(CqRing::new(id, ring, Doorbell::new(gdma)?)).map_err(no_memory)?;
+        let engine = CompletionQueue::new(CqRing::new(id, ring.clone(), Doorbell::new(gdma)?))
+            .map_err(no_memory)?;
         let shared = pin_init!(Shared {
-            engine <- new_spinlock_irq!(engine, "PolledCq::engine"),
+            engine <- new_irq_lock!(engine, c"PolledCq::engine"), lookout: Lookout::new(ring),
             handler,
         });
         let shared = Arc::pin_init(shared, GFP_KERNEL)?;
@@ -78,56 +75,67 @@ impl PolledCq {
     }
 
     #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        self.shared.lookout.is_idle()
+    }
+
+    #[inline(always)]
     pub(super) fn poll(&self, completions: &mut Completions<'_>) -> Result {
-        let mut engine = self.shared.engine.lock();
-        engine.poll(completions);
-        if engine.is_overrun() && completions.count() == 0 {
-            return Err(EOVERFLOW);
-        }
-        Ok(())
+        let shared = &*self.shared;
+        shared.engine.with(|engine| {
+            engine.poll(completions);
+            shared.lookout.update(engine);
+            if engine.is_overrun() && completions.count() == 0 {
+                return Err(EOVERFLOW);
+            }
+            Ok(())
+        })
     }
 
     #[inline]
     pub(super) fn arm(&self, report_missed: bool) -> bool {
-        let mut engine = self.shared.engine.lock();
-        let waiting = engine.arm();
-        if waiting == Arming::FlushWork && !report_missed {
-            self.wake(engine.disarm());
-        }
-        report_missed && waiting != Arming::Idle
+        self.shared.engine.with(|engine| {
+            let waiting = engine.arm();
+            if waiting == Arming::FlushWork && !report_missed {
+                self.wake(engine.disarm());
+            }
+            report_missed && waiting != Arming::Idle
+        })
     }
 
     /// Has polls flush what is pending on queue `key`, and wakes the consumer for it.
     pub(in crate::driver) fn flush(&self, key: QueueKey) {
-        let wake = self.shared.engine.lock().flush(key);
-        self.wake(wake);
+        self.shared.engine.with(|engine| {
+            let wake = engine.flush(key);
+            self.shared.lookout.update(engine);
+            self.wake(wake);
+        });
     }
 
     /// Discards what is pending on queue `key`, and its unread CQEs.
     pub(in crate::driver) fn reset(&self, key: QueueKey) {
-        self.shared.engine.lock().reset(key);
+        self.shared.engine.with(|engine| engine.reset(key));
     }
 
     pub(in crate::driver) fn queue_stats(&self, key: QueueKey) -> Option<QueueStats> {
-        self.shared.engine.lock().queue_stats(key)
+        self.shared.engine.with(|engine| engine.queue_stats(key))
     }
 
     /// Starts completing the requests of queue `key`. Fails if another queue here has that key.
     pub(in crate::driver) fn attach(
         &self,
         key: QueueKey,
-        tracker: Tracker<Kernel>,
+        mut tracker: Tracker<Kernel>,
     ) -> Result<Attachment> {
-        let attached = loop {
-            let mut engine = self.shared.engine.lock();
-            let Some(needed) = engine.room_needed() else {
-                break engine.attach(tracker);
-            };
-            drop(engine);
-            let room = Room::new(needed).map_err(no_memory)?;
-            let _left_over = self.shared.engine.lock().grow(room);
-        };
-        attached.map_err(|_| EPROTO)?;
+        let engine = &self.shared.engine;
+        while let Err((refused, needed)) = engine.with(|engine| {
+            let needed = engine.room_needed();
+            engine.attach(tracker).map_err(|refused| (refused, needed))
+        }) {
+            let room = Room::new(needed.ok_or(EPROTO)?).map_err(no_memory)?;
+            engine.with(|engine| engine.grow(room));
+            tracker = refused;
+        }
         Ok(Attachment {
             shared: self.shared.clone(),
             key,
@@ -135,7 +143,7 @@ impl PolledCq {
     }
 
     pub(super) fn describe(&self, details: &mut Details) -> Result {
-        let stats = self.shared.engine.lock().stats();
+        let stats = self.shared.engine.with(|engine| engine.stats());
         details.put(c"cq_id", stats.id.get())?;
         details.put(c"consumer", stats.consumer)?;
         details.put(c"flushing", stats.flushing as u64)?;
@@ -159,6 +167,6 @@ pub(in crate::driver) struct Attachment {
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        let _freed_after_unlocking = self.shared.engine.lock().detach(self.key);
+        self.shared.engine.with(|engine| engine.detach(self.key));
     }
 }

@@ -13,7 +13,7 @@ use gdma::{
     },
     PostError, WorkQueue,
 };
-use kernel::{new_spinlock_irq, prelude::*, sync::SpinLockIrq};
+use kernel::prelude::*;
 
 use super::control::Control;
 use crate::{
@@ -21,9 +21,10 @@ use crate::{
     mana::Port,
     rdma::{
         details::Details,
+        lock::{new_irq_lock, IrqLock},
         qp::QpInit,
-        qp_attr::{Change, QpType, State},
-        wr::{Receives, SendRequest, Sends, GSI_QKEY},
+        qp_attr::{Change, State},
+        wr::{Datagram, Receives, Sends},
     },
 };
 
@@ -50,8 +51,8 @@ pub(super) struct SendSettings {
     port: Port,
     next_psn: u32,
     dma_key: u32,
-    signal_all: bool,
-    is_gsi: bool,
+    /// The flags that every send gets.
+    always: SendFlags,
 }
 
 impl SendSettings {
@@ -60,8 +61,7 @@ impl SendSettings {
             port,
             next_psn: 0,
             dma_key: init.dma_key,
-            signal_all: init.signal_all,
-            is_gsi: init.qp_type == QpType::Gsi,
+            always: SendFlags::new(false, init.signal_all, false),
         }
     }
 
@@ -73,28 +73,19 @@ impl SendSettings {
             .map_or(mtu, |log| 1u32.wrapping_shl(log))
     }
 
-    #[inline]
-    fn describe(&self, request: &SendRequest<'_, Device>, mtu: u32) -> Result<UdSend> {
-        let (destination, flags) = (request.destination().ok_or(EINVAL)?, request.flags());
-        // There is a single P_Key, and nothing may go out under it in place of another.
-        if flags.inline || (self.is_gsi && destination.pkey_index != 0) {
+    #[inline(always)]
+    fn describe(&self, datagram: &Datagram<'_, Device>, mtu: u32) -> Result<UdSend> {
+        let flags = datagram.flags;
+        if flags.inline {
             return Err(EINVAL);
         }
         Ok(UdSend {
-            address_vector: destination.ah.sge(self.dma_key),
-            remote_qp: destination.qp,
-            qkey: if self.is_gsi {
-                GSI_QKEY
-            } else {
-                destination.qkey
-            },
+            address_vector: datagram.ah.sge(self.dma_key),
+            remote_qp: datagram.remote_qp,
+            qkey: datagram.qkey,
             psn: self.next_psn,
             mtu,
-            flags: SendFlags::new(
-                flags.fence,
-                flags.signalled || self.signal_all,
-                flags.solicited,
-            ),
+            flags: SendFlags::new(flags.fence, flags.signalled, flags.solicited).union(self.always),
         })
     }
 }
@@ -166,9 +157,9 @@ fn errno(error: PostError) -> Error {
 #[pin_data]
 pub(super) struct Queues {
     #[pin]
-    send: SpinLockIrq<Poster<SendSettings>>,
+    send: IrqLock<Poster<SendSettings>>,
     #[pin]
-    receive: SpinLockIrq<Poster<()>>,
+    receive: IrqLock<Poster<()>>,
     send_completion: Completion,
     receive_completion: Completion,
 }
@@ -179,8 +170,8 @@ impl Queues {
         let ((send, send_completion), (receive, receive_completion)) =
             (split(send), split(receive));
         pin_init!(Self {
-            send <- new_spinlock_irq!(Poster::new(send, settings), "Queues::send"),
-            receive <- new_spinlock_irq!(Poster::new(receive, ()), "Queues::receive"),
+            send <- new_irq_lock!(Poster::new(send, settings), c"Queues::send"),
+            receive <- new_irq_lock!(Poster::new(receive, ()), c"Queues::receive"),
             send_completion,
             receive_completion,
         })
@@ -196,66 +187,70 @@ impl Queues {
 
     #[inline]
     pub(super) fn post_sends(&self, sends: &mut Sends<'_, Device>) -> Result {
-        let mut poster = self.send.lock();
-        if poster.mode != Mode::Open {
-            // Only the id is read here: the marker of `ib_drain_sq` is not a datagram.
-            return poster.divert(&self.send_completion, |queue| {
-                sends.post_each(|send| queue.push_withheld(send.id()).map_err(errno))
-            });
-        }
+        self.send.with(|poster| {
+            if poster.mode != Mode::Open {
+                // Only the id is read here: the marker of `ib_drain_sq` is not a datagram.
+                return poster.divert(&self.send_completion, |queue| {
+                    sends.post_ids(|id| queue.push_withheld(id).map_err(errno))
+                });
+            }
 
-        let Poster {
-            queue, settings, ..
-        } = &mut *poster;
-        let mtu = settings.mtu();
-        let result = sends.post_each(|send| {
-            queue
-                .push_send(send.id(), &settings.describe(&send, mtu)?, send.sges()?)
-                .map_err(errno)?;
-            settings.next_psn = settings.next_psn.wrapping_add(1);
-            Ok(())
-        });
-        queue.commit();
-        result
+            let Poster {
+                queue, settings, ..
+            } = poster;
+            let mtu = settings.mtu();
+            let result = sends.post_datagrams(|datagram| {
+                queue
+                    .push_send(
+                        datagram.id,
+                        &settings.describe(&datagram, mtu)?,
+                        datagram.sges,
+                    )
+                    .map_err(errno)?;
+                settings.next_psn = settings.next_psn.wrapping_add(1);
+                Ok(())
+            });
+            queue.commit();
+            result
+        })
     }
 
     #[inline]
     pub(super) fn post_receives(&self, receives: &mut Receives<'_>) -> Result {
-        let mut poster = self.receive.lock();
-        if poster.mode != Mode::Open {
-            return poster.divert(&self.receive_completion, |queue| {
-                receives.post_each(|receive| queue.push_withheld(receive.id()).map_err(errno))
-            });
-        }
+        self.receive.with(|poster| {
+            if poster.mode != Mode::Open {
+                return poster.divert(&self.receive_completion, |queue| {
+                    receives.post_each(|receive| queue.push_withheld(receive.id()).map_err(errno))
+                });
+            }
 
-        let queue = &mut poster.queue;
-        let result = receives.post_each(|receive| {
-            queue
-                .push_receive(receive.id(), receive.sges()?)
-                .map_err(errno)
-        });
-        queue.commit();
-        result
+            let queue = &mut poster.queue;
+            let result = receives.post_each(|receive| {
+                queue
+                    .push_receive(receive.id(), receive.sges()?)
+                    .map_err(errno)
+            });
+            queue.commit();
+            result
+        })
     }
 
     /// Catches up with `change`, which the firmware has made.
     pub(super) fn follow(&self, control: &Control, change: &Change) {
         let state = control.attributes.state;
-        let mut send = self.send.lock();
-        send.settings.port.clone_from(control.port());
-        send.settings.next_psn = change.send_psn.unwrap_or(send.settings.next_psn);
-        send.enter(state, state == State::ReadyToSend, &self.send_completion);
-        drop(send);
+        self.send.with(|send| {
+            send.settings.port.clone_from(control.port());
+            send.settings.next_psn = change.send_psn.unwrap_or(send.settings.next_psn);
+            send.enter(state, state == State::ReadyToSend, &self.send_completion);
+        });
         self.receive
-            .lock()
-            .enter(state, true, &self.receive_completion);
+            .with(|receive| receive.enter(state, true, &self.receive_completion));
     }
 
     /// Flushes all sends from now on, without a word to the firmware.
     pub(super) fn flush_sends(&self) {
         self.send
-            .lock()
-            .enter(State::Error, false, &self.send_completion);
+            .with(|send| send.enter(State::Error, false, &self.send_completion));
     }
 
     pub(super) fn describe(&self, details: &mut Details) -> Result {
