@@ -223,6 +223,12 @@ int cmd_traffic(struct command *cmd);
 int cmd_churn(struct command *cmd);
 int cmd_rcu_reader(struct command *cmd);
 
+/* busy_clock.c */
+
+int busy_clock_start(void);
+void busy_clock_stop(void);
+u64 busy_clock(void);
+
 /* meter.c */
 
 int meter_call(struct command *cmd, int (*verb)(void *), void *context);

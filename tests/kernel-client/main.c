@@ -249,6 +249,7 @@ static void __exit client_exit(void)
 {
 	debugfs_remove(script_file);
 	ib_unregister_client(&ib_client);
+	busy_clock_stop();
 }
 
 module_init(client_init);

@@ -2,11 +2,9 @@
 /*
  * Measures one call of a verb, on x86-64.
  *
- * Under QEMU's "-icount shift=0" each instruction takes one nanosecond and one
- * tick of the time-stamp counter, so both clocks count instructions.
+ * Under QEMU's "-icount shift=0" the time-stamp counter counts instructions.
  */
 #include <linux/kdebug.h>
-#include <linux/kernel_stat.h>
 #include <linux/sizes.h>
 #include <linux/sort.h>
 #include <linux/timex.h>
@@ -22,7 +20,7 @@ enum meter {
 	METER_ATOMIC,
 	/* Single-step such a verb, and list the instructions that it ran. */
 	METER_STEPS,
-	/* Count all that the CPU runs until the verb returns, less its idle time. */
+	/* Count what any task but the idle one runs until the verb returns. */
 	METER_BUSY,
 };
 
@@ -50,20 +48,16 @@ static noinline int count_atomic(struct command *cmd, int (*verb)(void *), void 
 	return ret;
 }
 
-static u64 busy_ns(void)
-{
-	int cpu = raw_smp_processor_id();
-
-	guard(irqsave)();
-	return ktime_get_ns() - kcpustat_field_idle(cpu) - kcpustat_field_iowait(cpu);
-}
-
 static int count_busy(struct command *cmd, int (*verb)(void *), void *context)
 {
-	u64 start = busy_ns();
-	int ret = verb(context);
+	int ret = busy_clock_start();
+	u64 start;
 
-	reply(cmd, "instructions", busy_ns() - start);
+	if (ret)
+		return ret;
+	start = busy_clock();
+	ret = verb(context);
+	reply(cmd, "instructions", busy_clock() - start);
 	return ret;
 }
 
@@ -189,6 +183,9 @@ int cmd_nothing(struct command *cmd)
 /* Reads the clock of METER_BUSY, for a program that measures its own verbs. */
 int cmd_busy(struct command *cmd)
 {
-	reply(cmd, "busy", busy_ns());
-	return 0;
+	int err = busy_clock_start();
+
+	if (!err)
+		reply(cmd, "busy", busy_clock());
+	return err;
 }

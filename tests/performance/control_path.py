@@ -6,11 +6,11 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 
 from harness import build
 from harness.model import Model
-from tests.kclient import Client, Cq, Qp, State
+from tests.kclient import Client, Cq, Qp, State, command
 
 REPEATS = 41
 PAGE = 4096
@@ -28,22 +28,28 @@ def _slow_firmware(model: Model) -> Iterator[None]:
     model.request("clear_faults")
 
 
+def _count(client: Client, name: str, **arguments: int) -> int:
+    # While `sync` sleeps, the tasks that brought us the script go back to sleep too.
+    script = [command("sync"), command(name, **arguments, meter=_BUSY)]
+    return int(client.run(script)[1]["instructions"])
+
+
 def _replace(
     client: Client, model: Model, kind: str, live: int, make: Callable[[], Qp | Cq], **size: int
 ) -> tuple[float, float]:
     """Returns the cost of creating one more object, and of destroying the oldest."""
     objects = deque(make().id for _ in range(live))
-    overhead = median(client.call("nothing", meter=_BUSY)["instructions"] for _ in range(REPEATS))
     creating, destroying = [], []
     with _slow_firmware(model):
         for _ in range(REPEATS):
             id = next(client.ids)
-            creating.append(client.call(kind, **{kind: id}, **size, meter=_BUSY)["instructions"])
+            creating.append(_count(client, kind, **{kind: id}, **size))
             client.call(f"destroy_{kind}", **{kind: id})
             objects.append(make().id)
-            destroyed = client.call(f"destroy_{kind}", **{kind: objects.popleft()}, meter=_BUSY)
-            destroying.append(destroyed["instructions"])
-    return median(creating) - overhead, median(destroying) - overhead
+            destroying.append(_count(client, f"destroy_{kind}", **{kind: objects.popleft()}))
+    overhead = _count(client, "nothing")
+    # Timers and other tasks add thousands of instructions to about half of the calls.
+    return quantiles(creating, n=10)[0] - overhead, quantiles(destroying, n=10)[0] - overhead
 
 
 def qps(client: Client, model: Model, live: int, state: State) -> tuple[float, float]:

@@ -47,7 +47,7 @@ def _synchronisation(c: Figures, rust: Figures) -> Iterator[_Row]:
 
 def _resources(c: Figures, rust: Figures) -> Iterator[_Row]:
     for name, ours in rust.resources.items():
-        yield name, f"{round(c.resources[name], 1):g}", f"{round(ours, 1):g}"
+        yield name, str(round(c.resources[name], 1)), str(round(ours, 1))
 
 
 def _control_path(c: Figures, rust: Figures) -> Iterator[_Row]:
