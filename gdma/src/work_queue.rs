@@ -115,10 +115,10 @@ impl<P: Platform> WorkQueue<P> {
     {
         // The usual case has an arm of its own, which compiles to straight-line code.
         match sges {
-            [only] => self.write_send::<S>(id, send, (*only).into(), &[]),
+            [only] => self.write_send::<S>(id, send, || (*only).into(), &[]),
             _ => self
                 .split(sges)
-                .and_then(|(first, rest)| self.write_send(id, send, first, rest)),
+                .and_then(|(first, rest)| self.write_send(id, send, || first, rest)),
         }
     }
 
@@ -165,18 +165,19 @@ impl<P: Platform> WorkQueue<P> {
         }
     }
 
+    /// `first` is read only when its turn comes, as there are not enough registers to hold it.
     #[inline(always)]
     fn write_send<S: Copy + Into<Sge>>(
         &mut self,
         id: u64,
         send: &UdSend,
-        first: Sge,
+        first: impl FnOnce() -> Sge,
         rest: &[S],
     ) -> Result<(), PostError> {
         let start = self.position;
         self.record(Record::send(id, start, send.flags.signalled()))?;
         let next = self.write(start, send.first_unit(count(rest)));
-        let next = self.write(next, send.address_vector.followed_by(first));
+        let next = self.write(next, send.address_vector.followed_by(first()));
         self.finish(next, rest);
         Ok(())
     }

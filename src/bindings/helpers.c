@@ -112,11 +112,6 @@ void rs_nla_nest_end(struct sk_buff *message, struct nlattr *start)
 	nla_nest_end(message, start);
 }
 
-unsigned int rs_netdev_mtu(const struct net_device *netdev)
-{
-	return READ_ONCE(netdev->mtu);
-}
-
 unsigned int rs_netdev_max_mtu(const struct net_device *netdev)
 {
 	return READ_ONCE(netdev->max_mtu);

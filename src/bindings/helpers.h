@@ -22,6 +22,7 @@
 
 /* Macros that bindgen cannot evaluate. */
 static const u32 RS_EQ_SIZE = EQ_SIZE;
+static const u32 RS_NETDEV_MTU_OFFSET = offsetof(struct net_device, mtu);
 static const u64 RS_GDMA_CAP_LARGE_PAGES = GDMA_DRV_CAP_FLAG_1_GDMA_PAGES_4MB_1GB_2GB;
 
 /*
@@ -57,7 +58,6 @@ struct nlattr *rs_nla_nest_start(struct sk_buff *message, int type);
 void rs_nla_nest_end(struct sk_buff *message, struct nlattr *start);
 
 /* `kernel::bindings` only declares `struct net_device`. */
-unsigned int rs_netdev_mtu(const struct net_device *netdev);
 unsigned int rs_netdev_max_mtu(const struct net_device *netdev);
 const u8 *rs_netdev_address(const struct net_device *netdev);
 void *rs_netdev_priv(const struct net_device *netdev);

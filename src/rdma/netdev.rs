@@ -42,8 +42,12 @@ impl NetDevice {
     /// The largest payload of a frame, as it is set now.
     #[inline]
     pub(crate) fn mtu(&self) -> u32 {
-        // SAFETY: The netdev is valid.
-        unsafe { bindings::rs_netdev_mtu(self.0.get()) }
+        let field = self
+            .0
+            .get()
+            .wrapping_byte_add(bindings::RS_NETDEV_MTU_OFFSET as usize);
+        // SAFETY: The netdev is valid, and has a 32-bit MTU there, which C reads without a lock too.
+        unsafe { field.cast::<u32>().read_volatile() }
     }
 
     /// The largest MTU that can be set.

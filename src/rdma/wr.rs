@@ -30,7 +30,12 @@ static_assert!(core::mem::offset_of!(Sge, key) == core::mem::offset_of!(bindings
 #[inline]
 unsafe fn sges<'a>(list: *const bindings::ib_sge, count: c_int) -> Result<&'a [Sge]> {
     match count {
-        1.. if !list.is_null() => {
+        // The usual case has an arm of its own, which spares the provider a second test.
+        1 if !list.is_null() => {
+            // SAFETY: The caller vouches for the list, and the layouts are the same.
+            Ok(core::slice::from_ref(unsafe { &*list.cast() }))
+        }
+        2.. if !list.is_null() => {
             // SAFETY: The caller vouches for the list, and the layouts are the same.
             Ok(unsafe { core::slice::from_raw_parts(list.cast(), count as usize) })
         }

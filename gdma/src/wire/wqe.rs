@@ -81,17 +81,13 @@ impl Sge {
 pub struct SendFlags(u32);
 
 impl SendFlags {
-    const FENCE: u32 = 1 << 5;
-    const SIGNALLED: u32 = 1 << 6;
-    const SOLICITED: u32 = 1 << 7;
+    const SHIFT: u32 = 5;
+    const SIGNALLED: u32 = 2 << Self::SHIFT;
 
     /// Combines the flags. The device writes no CQE for a send that succeeds unsignalled.
     #[inline]
     pub const fn new(fence: bool, signalled: bool, solicited: bool) -> Self {
-        let fence = if fence { Self::FENCE } else { 0 };
-        let signalled = if signalled { Self::SIGNALLED } else { 0 };
-        let solicited = if solicited { Self::SOLICITED } else { 0 };
-        Self(fence | signalled | solicited)
+        Self((fence as u32 | (signalled as u32) << 1 | (solicited as u32) << 2) << Self::SHIFT)
     }
 
     /// The flags that are in either.

@@ -28,6 +28,9 @@ use crate::{
     },
 };
 
+const MIN_MTU: u32 = 256;
+const MAX_MTU: u32 = 4096;
+
 /// What a post does.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mode {
@@ -49,6 +52,9 @@ pub(super) struct Half {
 /// What the QP adds to each send.
 pub(super) struct SendSettings {
     port: Port,
+    link_mtu: u32,
+    /// `link_mtu`, rounded down to an MTU that InfiniBand has.
+    mtu: u32,
     next_psn: u32,
     dma_key: u32,
     /// The flags that every send gets.
@@ -59,22 +65,27 @@ impl SendSettings {
     pub(super) fn new(init: &QpInit<'_, Device>, port: Port) -> Self {
         Self {
             port,
+            link_mtu: 0,
+            mtu: MIN_MTU,
             next_psn: 0,
             dma_key: init.dma_key,
             always: SendFlags::new(false, init.signal_all, false),
         }
     }
 
-    /// The port's MTU, rounded down to one that InfiniBand has.
+    /// Follows the port's MTU, which can change at any time.
     #[inline]
-    fn mtu(&self) -> u32 {
-        let mtu = self.port.netdev().mtu().clamp(256, 4096);
-        mtu.checked_ilog2()
-            .map_or(mtu, |log| 1u32.wrapping_shl(log))
+    fn refresh_mtu(&mut self) {
+        let link_mtu = self.port.netdev().mtu();
+        if link_mtu != self.link_mtu {
+            let log = link_mtu.clamp(MIN_MTU, MAX_MTU).checked_ilog2();
+            (self.link_mtu, self.mtu) =
+                (link_mtu, log.map_or(MIN_MTU, |log| 1u32.wrapping_shl(log)));
+        }
     }
 
     #[inline(always)]
-    fn describe(&self, datagram: &Datagram<'_, Device>, mtu: u32) -> Result<UdSend> {
+    fn describe(&self, datagram: &Datagram<'_, Device>) -> Result<UdSend> {
         let flags = datagram.flags;
         if flags.inline {
             return Err(EINVAL);
@@ -84,7 +95,7 @@ impl SendSettings {
             remote_qp: datagram.remote_qp,
             qkey: datagram.qkey,
             psn: self.next_psn,
-            mtu,
+            mtu: self.mtu,
             flags: SendFlags::new(flags.fence, flags.signalled, flags.solicited).union(self.always),
         })
     }
@@ -198,14 +209,10 @@ impl Queues {
             let Poster {
                 queue, settings, ..
             } = poster;
-            let mtu = settings.mtu();
+            settings.refresh_mtu();
             let result = sends.post_datagrams(|datagram| {
                 queue
-                    .push_send(
-                        datagram.id,
-                        &settings.describe(&datagram, mtu)?,
-                        datagram.sges,
-                    )
+                    .push_send(datagram.id, &settings.describe(&datagram)?, datagram.sges)
                     .map_err(errno)?;
                 settings.next_psn = settings.next_psn.wrapping_add(1);
                 Ok(())
