@@ -4,7 +4,7 @@
 
 use crate::{
     wire::{
-        cqe::{Cqe, CQE_SIZE, OWNER_LAPS, OWNER_SHIFT},
+        cqe::{CQE_SIZE, OWNER_LAPS, OWNER_SHIFT},
         doorbell::{self, Register},
         QueueId,
     },
@@ -97,31 +97,32 @@ impl<P: Platform> CqRing<P> {
         self.overrun
     }
 
-    /// Whether [`Self::pop`] would return an entry, or find an overrun.
+    /// Whether [`Self::peek`] would return an entry, or find an overrun.
     #[inline]
     pub(crate) fn has_entry(&self) -> bool {
         !self.overrun && self.is_written(self.head)
     }
 
-    /// Takes the next entry, if the device has written it. The ring must not be overrun already.
+    /// The next entry and its trailer, if the device has written it. It stays the next until
+    /// [`Self::advance`]. The ring must not be overrun already.
     #[inline(always)]
-    pub(crate) fn pop(&mut self) -> Option<Cqe> {
-        let taken = self.head;
-        let (lap, slot) = (self.lap(taken), slot(&self.ring, taken));
+    pub(crate) fn peek(&mut self) -> Option<(impl CqeSlot + '_, u32)> {
+        let (lap, slot) = (self.lap(self.head), slot(&self.ring, self.head));
         let trailer = slot.trailer();
-        if !lap.wrote(trailer) {
-            self.overrun = !lap.previous().wrote(trailer);
-            return None;
+        if lap.wrote(trailer) {
+            return Some((slot, trailer));
         }
-        let body = slot.body();
-        drop(slot);
+        self.overrun = !lap.previous().wrote(trailer);
+        None
+    }
 
-        self.head = taken.wrapping_add(1);
+    /// Moves past the entry from [`Self::peek`].
+    #[inline(always)]
+    pub(crate) fn advance(&mut self) {
+        self.head = self.head.wrapping_add(1);
         if self.head == self.credit_ends {
-            // Reporting the head itself would make the next arming a repeat.
-            self.report_progress(taken);
+            self.report_progress();
         }
-        Some(Cqe { body, trailer })
     }
 
     /// Where the next entry will be, and the lap that wrote there before.
@@ -166,8 +167,9 @@ impl<P: Platform> CqRing<P> {
     }
 
     #[cold]
-    fn report_progress(&mut self, index: u64) {
-        self.report(index, false);
+    fn report_progress(&mut self) {
+        // Reporting the head itself would make the next arming a repeat.
+        self.report(self.head.wrapping_sub(1), false);
     }
 
     fn report(&mut self, index: u64, arm: bool) {

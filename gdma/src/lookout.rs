@@ -28,7 +28,16 @@ impl<P: Platform> Lookout<P> {
         }
     }
 
-    /// Catches up with `cq`. Call this under the CQ's lock after each poll and each flush.
+    /// Sends polls to the lock, until the next [`Self::update`].
+    ///
+    /// Call one of the two under the CQ's lock after each poll and each flush. This one is cheaper,
+    /// and loses little after a poll that found something, as the next is likely to as well.
+    #[inline]
+    pub fn dismiss(&self) {
+        self.vacancy.store(Self::BUSY, Relaxed);
+    }
+
+    /// Catches up with `cq`, under its lock.
     #[inline]
     pub fn update(&self, cq: &CompletionQueue<P>) {
         let vacancy = cq.idle_while().map_or(Self::BUSY, |(position, lap)| {

@@ -4,7 +4,7 @@
 
 use core::ops::{Deref, DerefMut};
 
-use crate::wire::{cqe::CqeBody, doorbell::Register, wqe::Unit};
+use crate::wire::{doorbell::Register, wqe::Unit};
 
 /// An allocation failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,8 +51,8 @@ pub trait CqeSlot {
     /// Reads the last word, which holds the owner bits.
     fn trailer(&self) -> u32;
 
-    /// Reads the first words. The reads are ordered after an earlier [`Self::trailer`].
-    fn body(&self) -> CqeBody;
+    /// Reads the first `N` words, of at most 15. The reads are ordered after an earlier [`Self::trailer`].
+    fn body<const N: usize>(&self) -> [u32; N];
 }
 
 /// A page of doorbell registers.

@@ -108,14 +108,16 @@ impl<P: Platform> CompletionQueue<P> {
         let mut dropped = 0u64;
         while sink.has_room() {
             let index = self.ring.head();
-            let Some(cqe) = self.ring.pop() else {
+            let Some((slot, trailer)) = self.ring.peek() else {
                 return true;
             };
             let table = &mut self.room.table;
-            let fitted = match cqe.key() {
-                Some(key) => table.with(key, |tracker| tracker.apply(index, &cqe, sink)),
+            let fitted = match QueueKey::from_trailer(trailer) {
+                Some(key) => table.with(key, |tracker| tracker.apply(index, &slot, sink)),
                 None => None,
             };
+            drop(slot);
+            self.ring.advance();
             if fitted != Some(true) {
                 self.dropped = self.dropped.wrapping_add(1);
                 dropped = dropped.wrapping_add(1);

@@ -8,11 +8,11 @@
 use crate::{
     shadow::Consumer,
     wire::{
-        cqe::{kind, Cqe, Received, Sent},
+        cqe::{kind, Header, ReceiveCqe, SendCqe},
         status::{Failure, FLUSHED_BY_DRIVER},
         QueueKey, Side,
     },
-    Platform,
+    CqeSlot, Platform,
 };
 
 /// An index that no CQ reaches.
@@ -130,16 +130,16 @@ impl<P: Platform> Tracker<P> {
 
     /// Applies the CQE at `index`, which makes at most one completion. Returns whether it fitted.
     #[inline(always)]
-    pub(crate) fn apply(&mut self, index: u64, cqe: &Cqe, sink: &mut impl Sink<P::Owner>) -> bool {
+    pub(crate) fn apply(
+        &mut self,
+        index: u64,
+        slot: &impl CqeSlot,
+        sink: &mut impl Sink<P::Owner>,
+    ) -> bool {
         let fitted = index >= self.first_valid
-            && match (self.key.side(), cqe.kind()) {
-                (Side::Send, kind::UD) => self.sent(cqe.sent(), sink),
-                (Side::Receive, kind::UD) => self.received(cqe.received(), false, sink),
-                (Side::Receive, kind::UD_WITH_IMMEDIATE) => {
-                    self.received(cqe.received(), true, sink)
-                }
-                (_, kind::ERROR) => self.failed(cqe.error_code(), sink),
-                _ => false,
+            && match self.key.side() {
+                Side::Send => self.sent(SendCqe::read(slot), sink),
+                Side::Receive => self.received(ReceiveCqe::read(slot), sink),
             };
         if !fitted {
             self.dropped = self.dropped.wrapping_add(1);
@@ -148,7 +148,10 @@ impl<P: Platform> Tracker<P> {
     }
 
     #[inline(always)]
-    fn sent(&mut self, cqe: Sent, sink: &mut impl Sink<P::Owner>) -> bool {
+    fn sent(&mut self, cqe: SendCqe, sink: &mut impl Sink<P::Owner>) -> bool {
+        if cqe.header.kind() != kind::UD {
+            return self.failed(cqe.header, sink);
+        }
         let mut pending = self.records.pending();
         // Unsignalled sends before this one have succeeded without a CQE.
         let record = loop {
@@ -159,8 +162,8 @@ impl<P: Platform> Tracker<P> {
             }
         };
         pending.retire();
-        if cqe.vendor_code != 0 {
-            self.fail(Some(record.id), None, cqe.vendor_code, sink);
+        if cqe.header.send_code() != 0 {
+            self.fail(Some(record.id), None, cqe.header.send_code(), sink);
         } else if record.is_signalled() {
             sink.complete(&self.owner, record.id, Outcome::Sent);
         }
@@ -168,12 +171,12 @@ impl<P: Platform> Tracker<P> {
     }
 
     #[inline(always)]
-    fn received(
-        &mut self,
-        cqe: Received,
-        has_immediate: bool,
-        sink: &mut impl Sink<P::Owner>,
-    ) -> bool {
+    fn received(&mut self, cqe: ReceiveCqe, sink: &mut impl Sink<P::Owner>) -> bool {
+        let immediate = match cqe.header.kind() {
+            kind::UD => None,
+            kind::UD_WITH_IMMEDIATE => Some(cqe.immediate),
+            _ => return self.failed(cqe.header, sink),
+        };
         let mut pending = self.records.pending();
         let Some(record) = pending.next().filter(|record| record.starts_at(cqe.start)) else {
             return false;
@@ -185,22 +188,30 @@ impl<P: Platform> Tracker<P> {
             let outcome = Outcome::Received {
                 length: cqe.length,
                 source_qp: cqe.source_qp,
-                immediate: has_immediate.then_some(cqe.immediate),
+                immediate,
             };
             sink.complete(&self.owner, record.id, outcome);
         }
         true
     }
 
-    /// An error CQE falls on the oldest request that the device has seen.
+    /// Applies a CQE of another kind. An error CQE falls on the oldest request that the device has seen.
     #[cold]
-    fn failed(&mut self, vendor_code: u32, sink: &mut impl Sink<P::Owner>) -> bool {
+    fn failed(&mut self, header: Header, sink: &mut impl Sink<P::Owner>) -> bool {
+        if header.kind() != kind::ERROR {
+            return false;
+        }
         let mut pending = self.records.pending();
         let oldest = pending.next().filter(|record| !record.is_withheld());
         if oldest.is_some() {
             pending.retire();
         }
-        self.fail(oldest.map(|record| record.id), None, vendor_code, sink);
+        self.fail(
+            oldest.map(|record| record.id),
+            None,
+            header.error_code(),
+            sink,
+        );
         true
     }
 

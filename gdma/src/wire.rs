@@ -63,7 +63,7 @@ impl QueueKey {
 
     /// The key that a CQE's trailer names. The device never uses id 0.
     #[inline]
-    const fn from_trailer(trailer: u32) -> Option<Self> {
+    pub(crate) const fn from_trailer(trailer: u32) -> Option<Self> {
         if trailer & LOW_24_BITS == 0 {
             None
         } else {

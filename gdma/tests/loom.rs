@@ -14,7 +14,7 @@ use std::rc::Rc;
 
 use gdma::{
     shadow::{self, Consumer, Producer, Record},
-    wire::{cqe::CqeBody, doorbell::Register, wqe::Unit},
+    wire::{doorbell::Register, wqe::Unit},
     CqeSlot, Doorbell, OutOfMemory, Platform, Ring,
 };
 use loom::{cell::Cell, thread};
@@ -40,7 +40,7 @@ impl CqeSlot for NoDevice {
         match *self {}
     }
 
-    fn body(&self) -> CqeBody {
+    fn body<const N: usize>(&self) -> [u32; N] {
         match *self {}
     }
 }

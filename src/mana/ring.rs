@@ -12,7 +12,7 @@ use gdma::{
     command::{memory::CreateRegion, Handle},
     page::DEVICE_PAGE_SIZE,
     wire::{
-        cqe::{CqeBody, CQE_SIZE},
+        cqe::CQE_SIZE,
         wqe::{Unit, UNIT_SIZE},
     },
     CqeSlot,
@@ -190,16 +190,19 @@ struct Cqe<'a> {
     _ring: PhantomData<&'a Ring>,
 }
 
+/// The index of a CQE's last word.
+const TRAILER: usize = CQE_SIZE as usize / size_of::<u32>() - 1;
+
 impl CqeSlot for Cqe<'_> {
     #[inline]
     fn trailer(&self) -> u32 {
-        const LAST: usize = CQE_SIZE as usize / size_of::<u32>() - 1;
         // SAFETY: By the invariant, the word is valid.
-        unsafe { self.words.add(LAST).read_volatile() }
+        unsafe { self.words.add(TRAILER).read_volatile() }
     }
 
     #[inline]
-    fn body(&self) -> CqeBody {
+    fn body<const N: usize>(&self) -> [u32; N] {
+        const { assert!(N <= TRAILER) };
         // On x86 a DMA read barrier only binds the compiler, and is not worth a call.
         if cfg!(CONFIG_X86) {
             compiler_fence(Ordering::Acquire);

@@ -2,13 +2,11 @@
 
 //! Completion queue entries.
 
-use super::{QueueKey, LOW_24_BITS};
+use super::LOW_24_BITS;
+use crate::CqeSlot;
 
 /// The size of a CQE in bytes.
 pub const CQE_SIZE: u32 = 64;
-
-/// The words at the start of a CQE that carry its result.
-pub type CqeBody = [u32; 5];
 
 /// The owner bits count the laps of the ring, modulo this.
 pub(crate) const OWNER_LAPS: u32 = 8;
@@ -26,23 +24,51 @@ pub(crate) mod kind {
     pub(crate) const ERROR: u8 = 34;
 }
 
-/// A private copy of a CQE. Nothing in it has been checked.
+/// The first word of a CQE.
 #[derive(Clone, Copy)]
-pub(crate) struct Cqe {
-    pub(crate) body: CqeBody,
-    pub(crate) trailer: u32,
+pub(crate) struct Header(u32);
+
+impl Header {
+    /// One of [`kind`], or anything else.
+    #[inline]
+    pub(crate) const fn kind(self) -> u8 {
+        self.0 as u8
+    }
+
+    /// The vendor code of a UD send. Firmware without error CQEs reports a failure there.
+    #[inline]
+    pub(crate) const fn send_code(self) -> u32 {
+        self.0 >> 8 & 0x1ff
+    }
+
+    /// The vendor code of an error CQE.
+    #[inline]
+    pub(crate) const fn error_code(self) -> u32 {
+        self.0 >> 8 & 0x3ff
+    }
 }
 
-/// What a CQE says of a send.
-pub(crate) struct Sent {
+/// A private copy of a CQE of a send queue. Nothing in it has been checked.
+pub(crate) struct SendCqe {
+    pub(crate) header: Header,
     /// The position of the WQE in bytes, above five bits of something else.
     pub(crate) start: u32,
-    /// Firmware without error CQEs reports a failure here.
-    pub(crate) vendor_code: u32,
 }
 
-/// What a CQE says of a receive.
-pub(crate) struct Received {
+impl SendCqe {
+    #[inline]
+    pub(crate) fn read(slot: &impl CqeSlot) -> Self {
+        let [header, start] = slot.body();
+        Self {
+            header: Header(header),
+            start,
+        }
+    }
+}
+
+/// A private copy of a CQE of a receive queue. Nothing in it has been checked.
+pub(crate) struct ReceiveCqe {
+    pub(crate) header: Header,
     /// The position of the WQE in bytes.
     pub(crate) start: u32,
     pub(crate) length: u32,
@@ -50,42 +76,16 @@ pub(crate) struct Received {
     pub(crate) immediate: u32,
 }
 
-impl Cqe {
-    /// The work queue that the CQE names.
+impl ReceiveCqe {
     #[inline]
-    pub(crate) const fn key(&self) -> Option<QueueKey> {
-        QueueKey::from_trailer(self.trailer)
-    }
-
-    /// One of [`kind`], or anything else.
-    #[inline]
-    pub(crate) const fn kind(&self) -> u8 {
-        self.body[0] as u8
-    }
-
-    #[inline]
-    pub(crate) const fn sent(&self) -> Sent {
-        let [first, start, ..] = self.body;
-        Sent {
-            start,
-            vendor_code: first >> 8 & 0x1ff,
-        }
-    }
-
-    #[inline]
-    pub(crate) const fn received(&self) -> Received {
-        let [_, length, source_qp, immediate, start] = self.body;
-        Received {
+    pub(crate) fn read(slot: &impl CqeSlot) -> Self {
+        let [header, length, source_qp, immediate, start] = slot.body();
+        Self {
+            header: Header(header),
             start,
             length,
             source_qp: source_qp & LOW_24_BITS,
             immediate,
         }
-    }
-
-    /// The vendor code of an error CQE.
-    #[inline]
-    pub(crate) const fn error_code(&self) -> u32 {
-        self.body[0] >> 8 & 0x3ff
     }
 }

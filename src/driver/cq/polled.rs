@@ -84,8 +84,12 @@ impl PolledCq {
         let shared = &*self.shared;
         shared.engine.with(|engine| {
             engine.poll(completions);
+            if completions.count() != 0 {
+                shared.lookout.dismiss();
+                return Ok(());
+            }
             shared.lookout.update(engine);
-            if engine.is_overrun() && completions.count() == 0 {
+            if engine.is_overrun() {
                 return Err(EOVERFLOW);
             }
             Ok(())
@@ -106,9 +110,8 @@ impl PolledCq {
     /// Has polls flush what is pending on queue `key`, and wakes the consumer for it.
     pub(in crate::driver) fn flush(&self, key: QueueKey) {
         self.shared.engine.with(|engine| {
-            let wake = engine.flush(key);
-            self.shared.lookout.update(engine);
-            self.wake(wake);
+            self.shared.lookout.dismiss();
+            self.wake(engine.flush(key));
         });
     }
 

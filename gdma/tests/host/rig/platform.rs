@@ -5,7 +5,7 @@
 use std::{cell::Cell, rc::Rc};
 
 use gdma::{
-    wire::{cqe::CqeBody, doorbell::Register, wqe::Unit},
+    wire::{doorbell::Register, wqe::Unit},
     CqeSlot, Doorbell, OutOfMemory, Platform, Ring,
 };
 
@@ -90,7 +90,7 @@ impl CqeSlot for Slot<'_> {
         self.0.word(self.1, 15).get()
     }
 
-    fn body(&self) -> CqeBody {
+    fn body<const N: usize>(&self) -> [u32; N] {
         std::array::from_fn(|index| self.0.word(self.1, index as u32).get())
     }
 }
