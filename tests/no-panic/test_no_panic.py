@@ -19,11 +19,8 @@ ALLOWED = {
     "__x86_return_thunk",
     "__fentry__",
     # The locks of work queues and CQs.
-    "rust_helper_spin_assert_is_held",
-    "rust_helper_spin_lock_irq_disable",
-    "rust_helper_spin_unlock_irq_enable",
-    # The barrier after a CQE's owner bits.
-    "rust_helper_dma_rmb",
+    "_raw_spin_lock_irqsave",
+    "_raw_spin_unlock_irqrestore",
     # Wake-ups for flush work, and the move to the error state.
     "queue_work_on",
 }

@@ -18,8 +18,8 @@ use gdma::{
         wqe::{SendFlags, Sge, UdSend},
         QueueId, QueueKey, Side,
     },
-    CompletionQueue, CqRing, Geometry, Outcome, PostError, QueueStats, Room, Sink, Tracker, Wake,
-    WorkQueue,
+    CompletionQueue, CqRing, Geometry, Lookout, Outcome, PostError, QueueStats, Room, Sink,
+    Tracker, Wake, WorkQueue,
 };
 
 use device::{Device, PEER};
@@ -134,6 +134,7 @@ pub struct Origins {
 /// A CQ and its QPs, driven in the way that the engine asks for.
 pub struct Rig {
     pub cq: CompletionQueue<Host>,
+    pub lookout: Lookout<Host>,
     /// The QPs that polls have reported as failed.
     pub faults: Vec<u32>,
     /// How often the completion handler was due.
@@ -150,12 +151,14 @@ impl Rig {
         let (id, memory) = (QueueId::new(Device::CQ_ID), Memory::new(entries * 64));
         let head = origins.cq + u64::from(entries);
         let device = Rc::new(RefCell::new(Device::new(memory.clone(), head)));
+        let lookout = Lookout::new(memory.clone());
         let ring = match origins.cq {
             0 => CqRing::new(id.unwrap(), memory, bell(&device)),
             _ => CqRing::starting_at(id.unwrap(), memory, bell(&device), head),
         };
         Self {
             cq: CompletionQueue::new(ring).unwrap(),
+            lookout,
             faults: Vec::new(),
             wakes: 0,
             device,
@@ -257,7 +260,14 @@ impl Rig {
             room,
             ..Polled::default()
         };
-        self.cq.poll(&mut polled);
+        if !self.lookout.is_idle() {
+            self.cq.poll(&mut polled);
+            if polled.completions.is_empty() {
+                self.lookout.update(&self.cq);
+            } else {
+                self.lookout.dismiss();
+            }
+        }
         self.faults.extend(&polled.faults);
         polled
     }
@@ -297,6 +307,7 @@ impl Rig {
 
     fn flush(&mut self, queue: Queue) {
         self.wakes += u32::from(self.cq.flush(queue.key()) == Wake::Yes);
+        self.lookout.dismiss();
     }
 }
 

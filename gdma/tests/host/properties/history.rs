@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use gdma::{Outcome, QueueStats, Room};
+use gdma::{Arming, Outcome, QueueStats, Room};
 
 use super::{reference::Reference, Step};
 use crate::rig::{device::Cqe, Completion, Origins, Queue, Rig};
@@ -172,6 +172,8 @@ impl History {
     fn poll(&mut self, budget: usize) {
         let polled = self.rig.poll_into(budget);
         assert_eq!(polled, self.reference.poll(budget));
+        let idle = polled.completions.is_empty() && self.reference.arming() == Arming::Idle;
+        assert_eq!(self.rig.lookout.is_idle(), idle);
         polled.completions.iter().for_each(|it| self.close(it));
     }
 
@@ -213,6 +215,9 @@ impl History {
     fn check_state(&mut self) {
         let lost = self.owed && self.rig.device().events == 0;
         assert!(!lost, "a wake-up was lost");
+
+        let has_work = self.reference.arming() != Arming::Idle;
+        assert!(!(has_work && self.rig.lookout.is_idle()), "work is hidden");
 
         let cq = self.rig.cq.stats();
         assert_eq!(
