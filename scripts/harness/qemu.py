@@ -24,7 +24,8 @@ _KERNEL_ARGUMENTS = (
     # A busy host makes the guest's clocks disagree.
     *("no_timer_check", "tsc=reliable"),
     # These only make the boot quicker.
-    *("cryptomgr.notests", "initcall_blacklist=tracer_init_tracefs,init_kprobe_trace"),
+    "cryptomgr.notests",
+    "initcall_blacklist=trace_eval_init,tracer_init_tracefs,init_kprobe_trace",
 )
 
 
