@@ -18,7 +18,10 @@ use kernel::{
 
 use crate::bindings;
 
-/// A spinlock that keeps interrupts off. It has no guard, so it is always released in order.
+/// A spinlock that an interrupt handler may take. It has no guard, so it is released in order.
+///
+/// A `SpinLockIrq` may be taken inside or around it. Its guard must not cross the edge of
+/// [`Self::with`], or interrupts would come back on under a held lock and could deadlock.
 ///
 /// # Invariants
 ///
