@@ -153,8 +153,13 @@ impl Umem {
 impl Drop for Umem {
     fn drop(&mut self) {
         if !*self.abandoned.get_mut() {
+            // The core counts the pinned pages from `iova`, which choosing a page size has changed.
+            // Unless it is put back, a process could lower its own count, and pin without limit.
             // SAFETY: We own the umem, and still hold its devices.
-            unsafe { bindings::ib_umem_release(self.raw) };
+            unsafe {
+                (*self.raw).iova = (*self.raw).address as u64;
+                bindings::ib_umem_release(self.raw);
+            }
         }
     }
 }
