@@ -159,8 +159,11 @@ impl ReplyHeader {
     }
 
     /// Whether this is the reply to `request`, as far as opcode and activity can tell.
+    ///
+    /// A request without an activity number is matched by its opcode alone.
     pub fn answers(&self, request: &RequestHeader) -> bool {
-        self.reply.opcode == request.request.opcode && self.activity == request.activity
+        self.reply.opcode == request.request.opcode
+            && (request.activity == 0 || self.activity == request.activity)
     }
 }
 

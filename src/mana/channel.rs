@@ -138,10 +138,7 @@ impl Gdma {
         if buffers.activity != 0 || self.timeout_ms() <= TIMEOUT_AFTER_TIMEOUT_MS {
             buffers.activity = buffers.activity.wrapping_add(1).max(1);
         }
-        let (header, in_step) = (
-            header.with_activity(buffers.activity),
-            buffers.activity == 0,
-        );
+        let header = header.with_activity(buffers.activity);
         let shared = buffers.reply.get().cast::<u8>();
         let request = buffers.assemble(&header, parts).ok_or(EINVAL)?;
         // SAFETY: The reply was checked to fit `shared`, which lasts until no late reply can come.
@@ -166,7 +163,11 @@ impl Gdma {
             sent
         };
         let sent = to_result(sent);
-        let answered = sent != Err(ETIMEDOUT) && (in_step || answer.answers(&header));
+        // The firmware may set a new time-out before the next command could see the short one.
+        if sent == Err(ETIMEDOUT) {
+            buffers.activity = buffers.activity.max(1);
+        }
+        let answered = sent != Err(ETIMEDOUT) && answer.answers(&header);
         Ok((sent, answered.then(|| answer.status())))
     }
 
