@@ -18,7 +18,7 @@ use super::{
     abi::{CqRequest, NumberResponse, Request},
     device::Device,
     firmware::Object,
-    queue::Queue,
+    queue::{create_on, Queue},
     rnic::Rnic,
     vport::{EthernetCq, SharedQueue},
 };
@@ -61,12 +61,13 @@ struct Hardware {
 
 impl Hardware {
     fn create(rnic: &Rnic, mut queue: Queue, vector: u32, doorbell: u32) -> Result<Self> {
-        let created = rnic.firmware.send(&CreateCq {
+        let command = CreateCq {
             adapter: rnic.adapter,
             region: queue.region()?,
             event_queue: rnic.eq(vector)?.id(),
             doorbell,
-        })?;
+        };
+        let created = create_on(&rnic.firmware, &command, [&mut queue])?;
         let object = rnic.firmware.own(
             DestroyCq(rnic.adapter, created.handle),
             [queue.created(created.id)],

@@ -69,6 +69,13 @@ struct Leftovers {
     gdma: Arc<Gdma>,
 }
 
+/// Adds `memory` to `kept`. Without room for that, the memory is lost.
+fn keep(kept: &mut KVec<Memory>, memory: &[Memory]) {
+    if kept.extend_from_slice(memory, GFP_KERNEL).is_err() {
+        memory.iter().for_each(Memory::abandon);
+    }
+}
+
 impl Leftovers {
     /// Deals with the outcome of `destroy`. Without room to note a failure, the memory is lost.
     fn settle(&mut self, destroy: Destroy, outcome: Result<(), CommandError>, memory: &[Memory]) {
@@ -108,13 +115,7 @@ impl Leftovers {
                 Ok(()) => false,
                 Err(CommandError::Refused(_)) => true,
                 Err(CommandError::Unanswered(_)) => {
-                    if self
-                        .unanswered
-                        .extend_from_slice(&survivor.memory, GFP_KERNEL)
-                        .is_err()
-                    {
-                        survivor.memory.iter().for_each(Memory::abandon);
-                    }
+                    keep(&mut self.unanswered, &survivor.memory);
                     false
                 }
             }
@@ -198,6 +199,13 @@ impl<const N: usize> Object<N> {
     /// Lets go of an object that another one has taken over.
     pub(super) fn disown(mut self) {
         self.destroy = None;
+    }
+
+    /// Gives up on an object that another one may have taken over, as if its destroy had gone
+    /// unanswered.
+    pub(super) fn strand(mut self) {
+        self.destroy = None;
+        keep(&mut self.firmware.leftovers.lock().unanswered, &self.memory);
     }
 }
 

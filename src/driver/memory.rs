@@ -13,7 +13,7 @@ use kernel::{prelude::*, sync::Arc};
 
 use super::firmware::{Firmware, Object};
 use crate::{
-    mana::{Gdma, Ring},
+    mana::{CommandError, Gdma, Ring},
     rdma::umem::{Pages, Umem},
 };
 
@@ -85,6 +85,16 @@ impl Region {
     /// Notes that a new object has taken the region over, and will destroy it.
     pub(super) fn taken_over(self) {
         self.object.disown();
+    }
+
+    /// Ends the region after a command that was to take it over has failed with `error`.
+    ///
+    /// Without an answer, an object that we cannot name may be using the memory, and the region's
+    /// own name may be given out again.
+    pub(super) fn give_up(self, error: CommandError) {
+        if let CommandError::Unanswered(_) = error {
+            self.object.strand();
+        }
     }
 }
 

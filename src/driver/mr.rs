@@ -78,11 +78,18 @@ fn register(
         GFP_KERNEL,
     )?;
     let region = Region::create(&device.firmware, &umem)?;
-    let created = device.firmware.send(&if access.has(Access::ZERO_BASED) {
+    let command = if access.has(Access::ZERO_BASED) {
         CreateKey::zero_based(pd.handle, region.handle(), rights)
     } else {
         CreateKey::at_address(pd.handle, region.handle(), address, rights)
-    })?;
+    };
+    let created = match device.firmware.gdma.send(&command) {
+        Ok(created) => created,
+        Err(error) => {
+            region.give_up(error);
+            return Err(error.into());
+        }
+    };
     region.taken_over();
     let object = device
         .firmware

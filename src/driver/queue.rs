@@ -2,7 +2,10 @@
 
 //! The one type of queue behind every CQ, WQ and QP, of the kernel or of a process.
 
-use gdma::{command::Handle, wire::QueueId};
+use gdma::{
+    command::{Command, Handle},
+    wire::QueueId,
+};
 use kernel::{prelude::*, sync::Arc};
 
 use super::{
@@ -11,7 +14,10 @@ use super::{
     limits::MAX_USER_QUEUE_SIZE,
     memory::{Memory, Region},
 };
-use crate::{mana::Ring, rdma::udata::Udata};
+use crate::{
+    mana::{CommandError, Ring},
+    rdma::udata::Udata,
+};
 
 /// The memory of a queue, its DMA region and its id.
 ///
@@ -88,8 +94,29 @@ impl Queue {
         self.memory.clone()
     }
 
+    /// Notes that the command to create the queue has failed with `error`.
+    pub(super) fn not_created(&mut self, error: CommandError) {
+        if let Some(region) = self.region.take() {
+            region.give_up(error);
+        }
+    }
+
     /// The id, if the firmware has given a valid one.
     pub(super) fn id(&self) -> Result<QueueId> {
         self.id.ok_or(EPROTO)
     }
+}
+
+/// Sends a `command` that creates an object from the regions of `queues`.
+pub(super) fn create_on<C: Command, const N: usize>(
+    firmware: &Firmware,
+    command: &C,
+    queues: [&mut Queue; N],
+) -> Result<C::Reply> {
+    firmware.gdma.send(command).map_err(|error| {
+        for queue in queues {
+            queue.not_created(error);
+        }
+        error.into()
+    })
 }

@@ -184,8 +184,13 @@ impl WqObject {
     ) -> Result<Self> {
         let (work, completions) = (queue.lend()?, cq.queue.lend()?);
         let eq = vport.eq(cq.vector)?;
-        let (handle, [queue_id, cq_id]) =
-            vport.create_wq_object(side, work.spec(firmware)?, completions.spec(firmware)?, eq)?;
+        let (handle, [queue_id, cq_id]) = vport
+            .create_wq_object(side, work.spec(firmware)?, completions.spec(firmware)?, eq)
+            .inspect_err(|&error| {
+                for loan in [&work, &completions] {
+                    loan.0.queue.lock().not_created(error);
+                }
+            })?;
         let memory = [(&work, queue_id), (&completions, cq_id)]
             .map(|(loan, id)| loan.0.queue.lock().created(id));
         // mana.ko has a function for this command, but it does not tell of a failure.

@@ -13,7 +13,7 @@ use gdma::{
 };
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
-use super::{EventQueue, Gdma};
+use super::{CommandError, EventQueue, Gdma};
 use crate::{
     bindings,
     rdma::netdev::{with_rtnl, NetDevice, NetDeviceRef},
@@ -200,7 +200,7 @@ impl Vport {
         work_queue: QueueSpec,
         cq: QueueSpec,
         eq: &EventQueue,
-    ) -> Result<(Handle, [u32; 2])> {
+    ) -> Result<(Handle, [u32; 2]), CommandError> {
         let spec = |queue: QueueSpec, attached_eq| bindings::mana_obj_spec {
             queue_index: 0,
             gdma_region: queue.region.0,
@@ -222,6 +222,14 @@ impl Vport {
                 &mut cq,
                 &mut object,
             )
+        })
+        // mana.ko does not tell a garbled reply from a refusal.
+        .map_err(|error| {
+            if error == ETIMEDOUT {
+                CommandError::Unanswered(error)
+            } else {
+                CommandError::Refused(error)
+            }
         })?;
         Ok((Handle(object), [work_queue.queue_index, cq.queue_index]))
     }

@@ -24,7 +24,7 @@ use crate::{
         abi::{QueueIdsResponse, RcQpRequest, Request, UcQpRequest},
         device::Device,
         firmware::Object,
-        queue::Queue,
+        queue::{create_on, Queue},
     },
     rdma::{
         qp::{EventHandler, QpInit},
@@ -64,9 +64,11 @@ impl Created {
             reads.region()?,
             receive.region()?,
         ];
-        let created = device
-            .firmware
-            .send(&CreateRcQp::for_user(parents, regions, shape))?;
+        let created = create_on(
+            &device.firmware,
+            &CreateRcQp::for_user(parents, regions, shape),
+            [&mut send, &mut responses, &mut reads, &mut receive],
+        )?;
 
         let [a, b, _, c, d] = created.ids;
         let memory = [
@@ -97,9 +99,11 @@ impl Created {
         let mut queues = queues(device, udata, &request.addresses, &request.sizes);
         let (mut send, mut receive, mut binds) = (queues()?, queues()?, queues()?);
         let regions = [send.region()?, receive.region()?, binds.region()?];
-        let created = device
-            .firmware
-            .send(&CreateUcQp::new(parents, regions, shape))?;
+        let created = create_on(
+            &device.firmware,
+            &CreateUcQp::new(parents, regions, shape),
+            [&mut send, &mut receive, &mut binds],
+        )?;
 
         let [a, b, c] = created.ids;
         let memory = [send.created(a), receive.created(b), binds.created(c)];

@@ -27,7 +27,7 @@ use crate::{
         device::Device,
         engine::{no_memory, Kernel, Owner},
         firmware::Object,
-        queue::Queue,
+        queue::{create_on, Queue},
         rnic::Rnic,
     },
     mana::{Doorbell, Ring},
@@ -157,12 +157,17 @@ impl DatagramQp {
         let (send, receive) = geometries(&mut init.capacities)?;
         let parents = parents(rnic, &init)?;
         let (mut send, mut receive) = (Plan::new(rnic, send)?, Plan::new(rnic, receive)?);
-        let created = rnic.firmware.send(&CreateUdQp {
+        let command = CreateUdQp {
             parents,
             regions: [send.queue.region()?, receive.queue.region()?],
             qp_type: init.qp_type as u32,
             shape: shape(rnic.firmware.gdma.doorbell_index(), &init.capacities),
-        })?;
+        };
+        let created = create_on(
+            &rnic.firmware,
+            &command,
+            [&mut send.queue, &mut receive.queue],
+        )?;
         let [send_id, receive_id] = created.ids;
         let memory = [
             send.queue.created(send_id),
