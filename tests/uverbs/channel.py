@@ -22,6 +22,7 @@ class Verb(IntEnum):
     DEREG_MR = 13
     ALLOC_MW = 14
     DEALLOC_MW = 16
+    CREATE_COMP_CHANNEL = 17
     CREATE_CQ = 18
     DESTROY_CQ = 20
     CREATE_QP = 24
@@ -58,6 +59,8 @@ class Channel:
             "driver": process.unwritable - core_room,
             "all": process.unwritable,
         }[udata.unwritable]
+        fetch = (response, 0 if udata.at else min(core_room + room, process.unwritable - response))
+        response = udata.at or response
 
         if verb & _EXTENDED:
             sizes = [size // word for size in (len(core), core_room, len(request), room)]
@@ -67,7 +70,6 @@ class Channel:
             body = (struct.pack("Q", response) if core_room else b"") + core + request
             data = struct.pack("IHH", verb, 2 + len(body) // word, (core_room + room) // word)
             data += body
-        fetch = (response, min(core_room + room, process.unwritable - response))
         _, answer = process.exchange(
             "write", self.fd, process.input, len(data), data=data, fetch=fetch
         )

@@ -163,8 +163,14 @@ class Context:
         handle = self.channel.ioctl(_MR, 0, (0, 0), *where, *keys)
         return Object(handle, self.destroyer(Verb.DEREG_MR, handle))
 
-    def cq(self, entries: int = 64, address: int | None = None, vector: int = 0) -> Object:
-        core = struct.pack("8xIIi4x", entries, vector, -1)
+    def completion_channel(self) -> int:
+        """Returns a file descriptor that has 8 bytes for each event of its CQs."""
+        return struct.unpack("I", self.channel.write(Verb.CREATE_COMP_CHANNEL, b"", 4)[0])[0]
+
+    def cq(
+        self, entries: int = 64, address: int | None = None, vector: int = 0, events: int = -1
+    ) -> Object:
+        core = struct.pack("8xIIi4x", entries, vector, events)
         request = struct.pack("Q8x", address or self.memory)
         core, response = self.channel.write(Verb.CREATE_CQ, core, 8, request, 8)
         handle, size = struct.unpack("II", core)

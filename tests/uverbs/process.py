@@ -36,6 +36,8 @@ class Udata:
     """The size of the response buffer."""
     unwritable: str | None = None
     """The "driver" part of the response buffer is unwritable, or "all" of it."""
+    at: int | None = None
+    """Where the response buffer is instead. It is then not read back."""
 
 
 class Process:
@@ -62,7 +64,8 @@ class Process:
     def __exit__(self, failure: object, *_: object) -> None:
         self.job.close_input()
         if not failure:
-            self.job.wait()
+            # The bench kills a fixture's process before the fixture ends.
+            self.job.wait(check=False)
 
     def call(self, name: str, *arguments: int, data: bytes = b"") -> int:
         """Makes a system call, with `data` at `self.input`."""
