@@ -1,0 +1,105 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Faults that hit the first step of a verb, then the second, and so on until none is left."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from harness.bench import Bench
+from harness.guest import Guest
+from tests.faults.firmware import traced
+from tests.uverbs import Process
+
+_T = TypeVar("_T")
+
+LOST_BY_MANA_KO = {
+    "create_eq": Counter(dma_region=1),
+    "destroy_eq": Counter(eq=1, eth_eq=1),
+}
+"""What mana.ko may leave in the firmware when a command fails, out of any RDMA driver's reach."""
+
+
+@dataclass(frozen=True)
+class Trial(Generic[_T]):
+    """One attempt at a verb."""
+
+    step: str | None
+    """What was made to fail. None if the verb ended before that."""
+    value: _T | None
+    error: OSError | None
+
+    @property
+    def lost(self) -> Counter[str]:
+        """The objects that may remain through no fault of the driver."""
+        return LOST_BY_MANA_KO.get(self.step or "", Counter())
+
+
+Fault = Callable[[int, Callable[[], Any]], Trial[Any]]
+"""Calls a verb, and fails its n-th step."""
+
+
+def attempt(verb: Callable[[], _T]) -> tuple[_T | None, OSError | None]:
+    """Returns the verb's result or its error."""
+    try:
+        return verb(), None
+    except OSError as error:
+        return None, error
+
+
+def command_fault(bench: Bench, **effect: Any) -> Fault:
+    """Applies an effect of the model's `command_fault` to the n-th command."""
+
+    def fault(nth: int, verb: Callable[[], _T]) -> Trial[_T]:
+        bench.model.request("command_fault", nth=nth, **effect)
+        with traced(bench) as commands:
+            outcome = attempt(verb)
+            bench.model.request("clear_faults")
+        return Trial(commands[nth - 1].name if nth <= len(commands) else None, *outcome)
+
+    return fault
+
+
+def allocation_fault(process: Process) -> Fault:
+    """Fails the n-th allocation of slab or pages. It needs `allow_allocation_faults`."""
+
+    def fault(nth: int, verb: Callable[[], _T]) -> Trial[_T]:
+        process.fail_allocation = nth
+        outcome = attempt(verb)
+        return Trial(f"allocation {nth}" if process.allocation_failed else None, *outcome)
+
+    return fault
+
+
+def sweep(fault: Fault, verb: Callable[[], _T]) -> Iterator[Trial[_T]]:
+    """Tries each step of the verb. The last trial is the one that no fault reaches, and works."""
+    for nth in itertools.count(1):
+        trial = fault(nth, verb)
+        if not trial.step:
+            print(f"steps: {nth - 1}")
+            assert not trial.error, f"it does not work after {nth - 1} faults: {trial.error}"
+            yield trial
+            return
+        yield trial
+
+
+def allow_allocation_faults(guest: Guest, within_frames: int | None = None) -> None:
+    """Lets any allocation fail, or only those that mana_ib asks for `within_frames` calls."""
+    settings = {"verbose": 0, "ignore-gfp-wait": 0, "stacktrace-depth": 0}
+    if within_frames:
+        script = "grep '^mana_ib ' /proc/modules"
+        _, size, _, _, _, start, *_ = guest.run(script).stdout.split()
+        settings["stacktrace-depth"] = within_frames
+        settings["require-start"] = int(start, 16)
+        settings["require-end"] = _end_of_text(guest, int(start, 16), int(size))
+    script = "set -e; cd /sys/kernel/debug; echo 0 >fail_page_alloc/min-order"
+    for name, value in settings.items():
+        script += f"; echo {value} | tee failslab/{name} >fail_page_alloc/{name}"
+    guest.run(script)
+
+
+def _end_of_text(guest: Guest, start: int, size: int) -> int:
+    """A module's size counts its data too, so another module's code may start within it."""
+    starts = guest.run("exec cut -d ' ' -f 6 /proc/modules").stdout.split()
+    return min([start + size, *(int(other, 16) for other in starts if int(other, 16) > start)])
