@@ -1,0 +1,99 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The intended differences from the C driver. docs/compatibility.md gives the reason for each."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from .compare import ABSENT, SENT, Difference
+
+ANY = ".*"
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Regular expressions for the whole of each part of a difference."""
+
+    workload: str
+    place: str
+    c: str
+    rust: str
+
+    def __call__(self, found: Difference) -> bool:
+        return all(
+            re.fullmatch(pattern, str(getattr(found, part))) for part, pattern in vars(self).items()
+        )
+
+
+# The bits of `enum ib_qp_attr_mask` for the attributes that kernel clients set.
+_MASK_BITS = {"modify_qp.qkey": 1 << 6, "modify_qp.sq_psn": 1 << 16}
+
+
+def _is_outside_the_mask(found: Difference) -> bool:
+    bit = _MASK_BITS.get(found.place, 0)
+    return bool(bit) and not found.fields["mask"] & bit and found.rust == 0
+
+
+def _refused(workloads: str, c: str, rust: str) -> list[Rule]:
+    """The C driver gives the errno `c` after asking the firmware, and ours `rust` without."""
+    return [Rule(workloads, "create|modify", c, rust), Rule(workloads, r"\w+", SENT, ABSENT)]
+
+
+_PROBES = "load|plain firmware|disassociation"
+_OVER_A_LIMIT = "too large a CQ|too many requests|too many SGEs|WQs on one CQ"
+_WRONG_DEVICE = "RC on manae_0|raw QP on mana_0"
+_REUSE = "reuse-wqs|reuse-cq"
+_NO_GUID = "0000:0000:0000:0000"
+
+DIFFERENCES: dict[str, list[Callable[[Difference], bool]]] = {
+    "Unmasked attributes": [_is_outside_the_mask],
+    "Activity id": [Rule(ANY, r"destroy_wq_object\.activity", r"[1-9]\d*", "0")],
+    "UD send ring": [
+        Rule(_PROBES, r"create_dma_region\.length", "8192", "16384"),
+        Rule(_PROBES, r"create_dma_region\.(page_count|list_length)", "2", "4"),
+        Rule(_PROBES, r"create_dma_region\.(size|bytes)", "80", "96"),
+    ],
+    "Bad requests": [
+        *_refused(f"{_OVER_A_LIMIT}|RESET to RTS", "EPROTO", "EINVAL"),
+        *_refused("second P_Key", "ok", "EINVAL"),
+        Rule("WQs on one CQ", "violation", ".*cq_region 0x0 does not exist", ABSENT),
+        Rule("too large a queue", "create", "EFAULT", "EINVAL"),
+        # The regions that the WQ object would have used up are destroyed instead.
+        Rule("too long a hash key", "(create|destroy)_wq_object", SENT, ABSENT),
+        Rule("too long a hash key", "destroy_dma_region", ABSENT, SENT),
+    ],
+    "Wrong device": [
+        *_refused(_WRONG_DEVICE, "EPROTO", "EOPNOTSUPP"),
+        Rule(_WRONG_DEVICE, "violation", ANY, ABSENT),
+    ],
+    "Queue reuse": [
+        Rule(_REUSE, "create", "EPROTO", "ok"),
+        Rule(_REUSE, "violation", ".*_region 0x0 does not exist", ABSENT),
+        Rule(_REUSE, r"create_wq_object\.(status|.q_region)", "[01]", r"\d+"),
+        Rule(_REUSE, "create_dma_region|config_vport_rx|destroy_wq_object", ABSENT, SENT),
+        Rule("reuse-cq", "destroy_dma_region", SENT, ABSENT),
+    ],
+    "Refused destroy": [Rule("refused destroy", "free type 1", "EPROTO", "ok")],
+    "Kernel posts": [
+        Rule("kernel posts", "a receive of 3 SGEs", "EINVAL", "ok"),
+        Rule("kernel posts", "a receive too many", "EINVAL", "ENOMEM"),
+    ],
+    "Active MTU": [
+        Rule("link MTUs", "active_mtu at 1024", "1024", "512"),
+        Rule("link MTUs", "active_mtu at 4096", "4096", "2048"),
+    ],
+    "Attributes that were zero": [
+        Rule(ANY, ".*sys_image_guid", f".*{_NO_GUID}", ".*0000:00ff:f[ef]00:0101"),
+        Rule(ANY, ".*manae_0.node_guid", f".*{_NO_GUID}", ".*0000:00ff:ff00:0101"),
+        Rule(ANY, r"ibv_devinfo manae_0/\d max_msg_sz", "0x0", hex(9014)),
+        Rule(ANY, "ibv_devinfo mana_0 max_mw", "0", "65536"),
+        Rule("CQ of manae?_0", "cqe", "0", "128"),
+    ],
+    "QP queries": [Rule("resources", "GSI QP", "not listed", "listed")],
+    "Name on the bus": [Rule("load", "driver's name", "mana_ib", r"mana_ib\.mana_ib")],
+}
+
+
+def reasons(found: Difference) -> list[str]:
+    """Returns the intended differences that account for one that was found."""
+    return [name for name, rules in DIFFERENCES.items() if any(rule(found) for rule in rules)]
