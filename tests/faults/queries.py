@@ -23,9 +23,9 @@ LIMITS = {
 
 
 def device_attributes(context: Context) -> dict[str, int]:
-    """Returns the `LIMITS`, the GUIDs and `max_dm_size`."""
+    """Returns the `LIMITS` and the GUIDs."""
     response, _ = context.channel.write(Verb.QUERY_DEVICE_EX, bytes(8), 304)
-    wide = {"node_guid": 8, "sys_image_guid": 16, "max_dm_size": 288}
+    wide = {"node_guid": 8, "sys_image_guid": 16}
     return {
         name: struct.unpack_from(layout, response, offset)[0]
         for layout, offsets in (("i", LIMITS), ("Q", wide))
