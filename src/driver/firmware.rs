@@ -64,7 +64,7 @@ struct Leftovers {
     /// Oldest first, so that children go before their parents.
     refused: KVec<Survivor>,
     unanswered: KVec<Memory>,
-    /// The latest destroy was answered.
+    /// The latest destroy did not time out.
     alive: bool,
     gdma: Arc<Gdma>,
 }
@@ -77,64 +77,50 @@ fn keep(kept: &mut KVec<Memory>, memory: &[Memory]) {
 }
 
 impl Leftovers {
-    /// Deals with the outcome of `destroy`. Without room to note a failure, the memory is lost.
-    fn settle(&mut self, destroy: Destroy, outcome: Result<(), CommandError>, memory: &[Memory]) {
-        self.alive = !matches!(outcome, Err(CommandError::Unanswered(_)));
-        let noted = match outcome {
-            Ok(()) => Ok(()),
-            Err(CommandError::Unanswered(_)) => {
-                self.unanswered.extend_from_slice(memory, GFP_KERNEL)
+    /// Sends `destroy`, and keeps `memory` if no answer comes. Returns whether it was refused.
+    fn attempt(&mut self, destroy: Destroy, memory: &[Memory]) -> bool {
+        let outcome = destroy.send(&self.gdma);
+        self.alive = !matches!(outcome, Err(CommandError::Unanswered(error)) if error == ETIMEDOUT);
+        if let Err(CommandError::Unanswered(_)) = outcome {
+            keep(&mut self.unanswered, memory);
+        }
+        matches!(outcome, Err(CommandError::Refused(_)))
+    }
+
+    /// Destroys an object, or notes that it has survived. Without room for that, its memory is lost.
+    fn destroy(&mut self, destroy: Destroy, memory: &[Memory]) {
+        if self.attempt(destroy, memory) {
+            let mut survivor = Survivor {
+                destroy,
+                memory: KVec::new(),
+                age: 0,
+            };
+            keep(&mut survivor.memory, memory);
+            if self.refused.push(survivor, GFP_KERNEL).is_err() {
+                memory.iter().for_each(Memory::abandon);
             }
-            Err(CommandError::Refused(_)) => {
-                let mut kept = KVec::new();
-                kept.extend_from_slice(memory, GFP_KERNEL).and_then(|()| {
-                    self.refused.push(
-                        Survivor {
-                            destroy,
-                            memory: kept,
-                            age: 0,
-                        },
-                        GFP_KERNEL,
-                    )
-                })
-            }
-        };
-        if noted.is_err() {
-            memory.iter().for_each(Memory::abandon);
         }
     }
 
     /// Repeats refused commands in order, each less and less often in case it can never succeed.
     fn retry(&mut self) {
-        self.refused.retain(|survivor| {
+        let mut refused = core::mem::take(&mut self.refused);
+        refused.retain(|survivor| {
             survivor.age = survivor.age.saturating_add(1);
-            if !survivor.age.is_power_of_two() {
-                return true;
-            }
-            match survivor.destroy.send(&self.gdma) {
-                Ok(()) => false,
-                Err(CommandError::Refused(_)) => true,
-                Err(CommandError::Unanswered(_)) => {
-                    keep(&mut self.unanswered, &survivor.memory);
-                    false
-                }
-            }
+            !survivor.age.is_power_of_two() || self.attempt(survivor.destroy, &survivor.memory)
         });
+        self.refused = refused;
     }
 }
 
 impl Drop for Leftovers {
     fn drop(&mut self) {
-        for survivor in self.refused.iter_mut() {
-            survivor.age = 0;
+        for survivor in core::mem::take(&mut self.refused) {
+            if self.attempt(survivor.destroy, &survivor.memory) {
+                survivor.memory.iter().for_each(Memory::abandon);
+            }
         }
-        self.retry();
         if self.alive && !self.gdma.is_resetting() {
-            let refused = self
-                .refused
-                .iter()
-                .flat_map(|survivor| survivor.memory.iter());
-            refused.for_each(Memory::abandon);
             self.unanswered.iter().for_each(Memory::abandon);
         }
     }
@@ -184,7 +170,7 @@ impl Firmware {
     fn destroy(&self, destroy: Destroy, memory: &[Memory]) {
         let mut leftovers = self.leftovers.lock();
         leftovers.retry();
-        leftovers.settle(destroy, destroy.send(&self.gdma), memory);
+        leftovers.destroy(destroy, memory);
     }
 }
 
