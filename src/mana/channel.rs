@@ -2,7 +2,10 @@
 
 //! The command channel to the firmware.
 
-use core::cell::UnsafeCell;
+use core::{
+    cell::UnsafeCell,
+    sync::atomic::{AtomicU32, Ordering},
+};
 
 use gdma::command::{Command, Kind, ReplyHeader, RequestHeader, Status};
 use kernel::{error::to_result, prelude::*};
@@ -19,6 +22,12 @@ const TIMEOUT_AFTER_TIMEOUT_MS: u32 = 1;
 
 /// What is left in a reply where the firmware wrote nothing. No object has such a name.
 const UNWRITTEN: u8 = 0xff;
+
+/// A number for a command, never zero. Both functions share the channel, so they share these.
+fn next_activity() -> u32 {
+    static NEXT: AtomicU32 = AtomicU32::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed).max(1)
+}
 
 /// Why a command failed.
 #[derive(Clone, Copy)]
@@ -44,11 +53,11 @@ pub(super) struct Buffers {
     /// mana.ko may write a reply after its command has timed out, so this is never on a stack and
     /// never borrowed.
     reply: KBox<UnsafeCell<[u8; MAX_REPLY]>>,
-    /// The number of the latest command since one timed out, or zero if none has.
+    /// A command has timed out.
     ///
     /// mana.ko hands a late reply to whichever command is waiting then, so from the first time-out
-    /// on, replies have to be matched. Until then, requests are exactly the C driver's.
-    activity: u32,
+    /// on, commands are numbered. Until then, requests are exactly the C driver's.
+    out_of_step: bool,
 }
 
 impl Buffers {
@@ -56,7 +65,7 @@ impl Buffers {
         Ok(Self {
             request: KVec::zeroed(MAX_REQUEST, GFP_KERNEL)?,
             reply: KBox::new(UnsafeCell::new([0; MAX_REPLY]), GFP_KERNEL)?,
-            activity: 0,
+            out_of_step: false,
         })
     }
 
@@ -135,10 +144,12 @@ impl Gdma {
         }
 
         let mut buffers = self.buffers.lock();
-        if buffers.activity != 0 || self.timeout_ms() <= TIMEOUT_AFTER_TIMEOUT_MS {
-            buffers.activity = buffers.activity.wrapping_add(1).max(1);
-        }
-        let header = header.with_activity(buffers.activity);
+        buffers.out_of_step |= self.timeout_ms() <= TIMEOUT_AFTER_TIMEOUT_MS;
+        let header = header.with_activity(if buffers.out_of_step {
+            next_activity()
+        } else {
+            0
+        });
         let shared = buffers.reply.get().cast::<u8>();
         let request = buffers.assemble(&header, parts).ok_or(EINVAL)?;
         // SAFETY: The reply was checked to fit `shared`, which lasts until no late reply can come.
@@ -164,9 +175,7 @@ impl Gdma {
         };
         let sent = to_result(sent);
         // The firmware may set a new time-out before the next command could see the short one.
-        if sent == Err(ETIMEDOUT) {
-            buffers.activity = buffers.activity.max(1);
-        }
+        buffers.out_of_step |= sent == Err(ETIMEDOUT);
         let answered = sent != Err(ETIMEDOUT) && answer.answers(&header);
         Ok((sent, answered.then(|| answer.status())))
     }
