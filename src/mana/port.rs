@@ -142,15 +142,20 @@ pub(crate) struct Vport {
 impl Vport {
     /// Gives `port` to the PD `pd_number` and the doorbell page `doorbell`, if it is not in use.
     pub(crate) fn claim(port: Port, pd_number: u32, doorbell: u32) -> Result<Self> {
+        // Without the lock, this could win the port while mana.ko sets it up anew for a new MTU.
+        with_rtnl(|| Self::claim_locked(port, pd_number, doorbell))
+    }
+
+    fn claim_locked(port: Port, pd_number: u32, doorbell: u32) -> Result<Self> {
         let context = port.context();
         // SAFETY: The port's context is valid.
         to_result(unsafe { bindings::mana_cfg_vport(context, pd_number, doorbell, true) })?;
         // INVARIANT: That has just succeeded.
         let claim = Arc::new(Claim(port), GFP_KERNEL)?;
 
-        // SAFETY: The port is ours, and the lock keeps mana.ko from setting it up anew meanwhile.
-        // On success it has an array of `num_queues` EQs, which lasts as long as the claim.
-        let (raw_eqs, handle) = with_rtnl(|| unsafe {
+        // SAFETY: The port is ours, and RTNL keeps mana.ko from setting it up anew meanwhile. On
+        // success it has an array of `num_queues` EQs, which lasts as long as the claim.
+        let (raw_eqs, handle) = unsafe {
             to_result(bindings::mana_create_eq(context))?;
             // Changing the MTU frees the port's debugfs folder, and destroying the EQs would then
             // remove theirs a second time.
@@ -158,8 +163,8 @@ impl Vport {
                 (&raw mut (*context).mana_eqs_debugfs).replace(ptr::null_mut()),
             );
             let eqs = core::slice::from_raw_parts((*context).eqs, (*context).num_queues as usize);
-            Ok::<_, Error>((eqs, Handle((*context).port_handle)))
-        })?;
+            (eqs, Handle((*context).port_handle))
+        };
         let mut eqs = KVec::with_capacity(raw_eqs.len(), GFP_KERNEL)?;
         for raw in raw_eqs {
             // SAFETY: The EQ is new, and only dropping the claim destroys it.

@@ -51,7 +51,7 @@ pub(crate) struct CqInit {
 pub(crate) struct CompletionHandler(Arc<Upcall<bindings::ib_cq>>);
 
 impl CompletionHandler {
-    /// Calls the handler, unless the consumer cannot take it yet or any more. No two calls overlap.
+    /// Calls the handler, while the CQ is there to take it. No two calls overlap.
     ///
     /// This works in any context, but not inside a verb or under a lock that a verb takes.
     pub(crate) fn call(&self) {
