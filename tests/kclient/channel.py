@@ -41,6 +41,11 @@ class Channel:
         # Kept, so that a fixture can still use it once the test is over.
         self._relay = guest.start(f"exec {relay}", keep=True)
 
+    @property
+    def is_open(self) -> bool:
+        """False once it is closed, or the bench has ended it for another suite or driver."""
+        return self._relay.status is None
+
     def run(self, script: Sequence[Command]) -> list[Reply]:
         """Runs all the commands in one round trip, then raises for the first that failed."""
         self._relay.write(";".join(script) + "\n")

@@ -43,6 +43,11 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def is_open(self) -> bool:
+        """Whether it still takes commands."""
+        return self._channel.is_open
+
     def close(self) -> None:
         """Destroys all objects, and lets go of the module."""
         self.clear()
