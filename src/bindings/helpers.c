@@ -15,10 +15,14 @@ static enum rdma_link_layer get_link_layer(struct ib_device *device, u32 port)
 	return IB_LINK_LAYER_ETHERNET;
 }
 
-void rs_ib_set_enum_ops(struct ib_device_ops *ops)
+void rs_ib_set_enum_ops(struct ib_device *device)
 {
-	ops->req_notify_cq = req_notify_cq;
-	ops->get_link_layer = get_link_layer;
+	static const struct ib_device_ops ops = {
+		.req_notify_cq = req_notify_cq,
+		.get_link_layer = get_link_layer,
+	};
+
+	ib_set_device_ops(device, &ops);
 }
 
 struct ib_device *rs_ib_alloc_device(size_t size)

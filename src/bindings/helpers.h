@@ -34,7 +34,7 @@ struct rs_ib_device {
 	int (*req_notify_cq)(struct ib_cq *cq, u32 flags);
 };
 
-void rs_ib_set_enum_ops(struct ib_device_ops *ops);
+void rs_ib_set_enum_ops(struct ib_device *device);
 
 struct ib_device *rs_ib_alloc_device(size_t size);
 int rs_ib_no_udata_io(struct ib_udata *udata);

@@ -111,9 +111,10 @@ impl<P: Provider> Registration<P> {
             .cast_mut();
 
         // SAFETY: Nothing else knows of the device yet. It starts an `rs_ib_device`, as the
-        // trampoline in `ops` expects. The core copies the table.
+        // trampoline for `req_notify_cq` expects. The core copies the table.
         unsafe {
             bindings::ib_set_device_ops(raw, &*ops);
+            bindings::rs_ib_set_enum_ops(raw);
             (*raw.cast::<bindings::rs_ib_device>()).req_notify_cq = Some(cq::req_notify_cq::<P>);
             (*raw).node_type = bindings::RDMA_NODE_IB_CA as u8;
             (*raw).node_guid = u64::from_ne_bytes(identity.guid);
@@ -175,8 +176,6 @@ fn operations<P: Provider>(
     ops.driver_id = P::DRIVER_ID;
     ops.uverbs_abi_ver = P::ABI_VERSION;
     ops.set_uverbs_robust_udata(1);
-    // SAFETY: The table is valid for writes.
-    unsafe { bindings::rs_ib_set_enum_ops(&mut *ops) };
 
     ah::install::<P>(&mut ops);
     context::install::<P>(&mut ops);
