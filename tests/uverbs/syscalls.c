@@ -39,7 +39,7 @@ static const struct {
 
 static const char *word(void)
 {
-	return strtok(NULL, " \n") ?: "";
+	return strtok(NULL, "\n ") ?: "";
 }
 
 static unsigned long number(void)
@@ -114,7 +114,7 @@ int main(void)
 
 	/* An empty line ends a batch, so that its replies take one write. */
 	while (getline(&line, &size, stdin) > 0) {
-		const char *name = strtok(line, " \n");
+		const char *name = strtok(line, "\n ");
 
 		if (!name) {
 			fflush(stdout);
