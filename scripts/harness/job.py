@@ -3,6 +3,7 @@
 
 import contextlib
 import itertools
+import os
 import re
 import signal
 import socket
@@ -15,7 +16,7 @@ from typing import BinaryIO, TypeVar
 
 from .host import BenchError, tail
 
-DEFAULT_TIMEOUT = 180.0
+DEFAULT_TIMEOUT = float(os.environ.get("MANA_IB_TIMEOUT", "180"))
 """In seconds. Emulation on a busy host is slow, so only a hang should reach it."""
 
 _HEADER = struct.Struct("<cII")

@@ -2,17 +2,19 @@
 """What must be as before once a fault is over."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
 import pytest
 
 from harness.guest import Guest
+from harness.job import DEFAULT_TIMEOUT
 from harness.model import Model
 
 DEBUG_BENCH = pytest.mark.bench(kernel="debug")
 
-SETTLING_SECONDS = 20.0
+SETTLING_SECONDS = DEFAULT_TIMEOUT / 6
 """How long the kernel may take to release things in the background."""
 
 
@@ -43,6 +45,15 @@ class Footprint:
         more = {kind: self.objects.get(kind, 0) - other.objects.get(kind, 0) for kind in kinds}
         more["pinned pages"] = self.pinned_pages - other.pinned_pages
         return {kind: count for kind, count in more.items() if count}
+
+
+def until(condition: Callable[[], object], what: str) -> None:
+    """Waits for a guest that may be very busy."""
+    deadline = time.monotonic() + DEFAULT_TIMEOUT
+    while not condition():
+        if time.monotonic() > deadline:
+            raise AssertionError(f"time-out after {DEFAULT_TIMEOUT:g} s, waiting for {what}")
+        time.sleep(0.2)
 
 
 def require_no_leaks(guest: Guest) -> None:
