@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """What must be as before once a fault is over."""
 
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ from harness.guest import Guest
 from harness.job import DEFAULT_TIMEOUT
 from harness.model import Model
 
-DEBUG_BENCH = pytest.mark.bench(kernel="debug")
+KERNEL = os.environ.get("MANA_IB_FAULTS_KERNEL", "stock")
+FAULT_BENCH = pytest.mark.bench(kernel=KERNEL)
 
 SETTLING_SECONDS = DEFAULT_TIMEOUT / 6
 """How long the kernel may take to release things in the background."""

@@ -69,10 +69,6 @@ def _batch(item: pytest.Item) -> tuple[object, ...]:
     return item.path.parent, {**fields, "driver": None, "parameters": None}
 
 
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    items.sort(key=lambda item: item.path.name == "test_detectors.py")
-
-
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, object]:
     report = yield

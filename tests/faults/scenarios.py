@@ -19,7 +19,6 @@ from tests.uverbs import PAGE, Context, Object, Process, QpType, free_port
 Create = Callable[[], Object]
 
 PAGES_FOR_THREE_COMMANDS = 1100
-PROBE_FRAMES = 6
 
 
 def _context(context: Context) -> Create:

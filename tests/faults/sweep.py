@@ -8,9 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from harness.bench import Bench
-from harness.guest import Guest
 from tests.faults.firmware import traced
-from tests.uverbs import Process
 
 _T = TypeVar("_T")
 
@@ -61,17 +59,6 @@ def command_fault(bench: Bench, **effect: Any) -> Fault:
     return fault
 
 
-def allocation_fault(process: Process) -> Fault:
-    """Fails the n-th allocation of slab or pages. It needs `allow_allocation_faults`."""
-
-    def fault(nth: int, verb: Callable[[], _T]) -> Trial[_T]:
-        process.fail_allocation = nth
-        outcome = attempt(verb)
-        return Trial(f"allocation {nth}" if process.allocation_failed else None, *outcome)
-
-    return fault
-
-
 def sweep(fault: Fault, verb: Callable[[], _T]) -> Iterator[Trial[_T]]:
     """Tries each step of the verb. The last trial is the one that no fault reaches, and works."""
     for nth in itertools.count(1):
@@ -82,24 +69,3 @@ def sweep(fault: Fault, verb: Callable[[], _T]) -> Iterator[Trial[_T]]:
             yield trial
             return
         yield trial
-
-
-def allow_allocation_faults(guest: Guest, within_frames: int | None = None) -> None:
-    """Lets any allocation fail, or only those that mana_ib asks for `within_frames` calls."""
-    settings = {"verbose": 0, "ignore-gfp-wait": 0, "stacktrace-depth": 0}
-    if within_frames:
-        script = "grep '^mana_ib ' /proc/modules"
-        _, size, _, _, _, start, *_ = guest.run(script).stdout.split()
-        settings["stacktrace-depth"] = within_frames
-        settings["require-start"] = int(start, 16)
-        settings["require-end"] = _end_of_text(guest, int(start, 16), int(size))
-    script = "set -e; cd /sys/kernel/debug; echo 0 >fail_page_alloc/min-order"
-    for name, value in settings.items():
-        script += f"; echo {value} | tee failslab/{name} >fail_page_alloc/{name}"
-    guest.run(script)
-
-
-def _end_of_text(guest: Guest, start: int, size: int) -> int:
-    """A module's size counts its data too, so another module's code may start within it."""
-    starts = guest.run("exec cut -d ' ' -f 6 /proc/modules").stdout.split()
-    return min([start + size, *(int(other, 16) for other in starts if int(other, 16) > start)])

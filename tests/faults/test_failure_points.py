@@ -1,0 +1,136 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Each firmware command of each verb fails in turn."""
+
+import errno
+import itertools
+from collections import Counter
+
+import pytest
+
+from tests.faults import scenarios
+from tests.faults.checks import FAULT_BENCH
+from tests.faults.firmware import census, replug
+from tests.faults.scenarios import KernelVerbs, kernel_client
+from tests.faults.sweep import command_fault, sweep
+from tests.uverbs import Context, State, rnic
+
+pytestmark = FAULT_BENCH
+
+callers = pytest.mark.parametrize(
+    "verbs", [scenarios.of_users, scenarios.of_kernel], ids=["user", "kernel"]
+)
+
+
+def create_under(bench, fault, scenario):
+    """Requires that no attempt leaves anything behind, and returns the trials with a fault."""
+    trials, pinned = [], scenario.process.pinned()
+    before = census(bench)
+    for trial in sweep(fault, scenario.create):
+        if trial.value:
+            trial.value.destroy()
+        after = census(bench)
+        left = after - before - trial.lost
+        if scenario.name in ("RSS QP", "raw QP"):
+            # Their CQs and WQs get new regions as needed, which last only as long as those do.
+            del left["dma_region"]
+        assert not left, f"{scenario.name}, after {trial.step}"
+        before = after
+        trials.append(trial)
+    assert scenario.process.pinned() == pinned, scenario.name
+    return trials[:-1]
+
+
+def destroy_under(bench, fault, scenario, tidy=lambda: None):
+    """Requires that each object goes, at the latest when `tidy` or a second attempt has run."""
+    scenario.create().destroy()
+    for nth in itertools.count(1):
+        before = census(bench)
+        created = scenario.create()
+        trial = fault(nth, created.destroy)
+        if trial.error:
+            created.destroy()
+        tidy()
+        assert not census(bench) - before - trial.lost, f"{scenario.name}, after {trial.step}"
+        if not trial.step:
+            return nth - 1
+
+
+def restore(bench, before):
+    """Ends what mana.ko has lost. Anything else that is left is the driver's leak."""
+    assert set(census(bench) - before) <= {"dma_region", "eq", "eth_eq"}
+    replug(bench)
+    assert all("left when the channel closes" in text for text in bench.model.take_violations())
+
+
+@callers
+def test_a_create_fails_cleanly_at_each_command(bench, guest, verbs):
+    before, steps = census(bench), Counter()
+    for scenario in verbs(guest):
+        trials = create_under(bench, command_fault(bench, status=1), scenario)
+        assert all(trial.error for trial in trials), f"{scenario.name} ignores a failure"
+        steps.update(trial.step for trial in trials)
+    assert steps["create_cq"] and steps["create_dma_region"]
+    assert census(bench) - before == Counter(dma_region=steps["create_eq"])
+    if steps["create_eq"]:
+        replug(bench)
+
+
+@callers
+def test_a_destroy_that_is_refused_at_any_command_leaves_nothing(bench, guest, verbs):
+    before, refusals = census(bench), 0
+    for scenario in verbs(guest):
+        other = scenario.context or Context(scenario.process, "mana_0")
+        # The driver repeats a refused command before its next destroy.
+        tidy = lambda other=other: other.pd().destroy()  # noqa: E731
+        refusals += destroy_under(bench, command_fault(bench, status=1), scenario, tidy)
+    assert refusals
+    if census(bench) - before:
+        restore(bench, before)
+
+
+def test_a_failed_modify_changes_nothing(bench, guest, model):
+    with kernel_client(guest), rnic(guest) as context:
+        kernel = KernelVerbs(context.process)
+        fault = command_fault(bench, status=1)
+
+        def walk(modify):
+            """Walks the newest QP through its states."""
+            refusals = 0
+            for old, new in itertools.pairwise([*State, State.RESET]):
+                for trial in sweep(fault, lambda new=new: modify(new)):
+                    assert (
+                        model.request("qp")["state"] == (old if trial.error else new).name.lower()
+                    )
+                    refusals += bool(trial.error)
+                    if not trial.error and trial.step:
+                        for state in State:
+                            if state <= old:
+                                modify(state)
+            return refusals
+
+        assert walk(context.qp(context.pd(), context.cq()).modify) >= len(State)
+        kernel.run("cq cq=1 entries=64")
+        kernel.run("qp qp=1 send_cq=1 recv_cq=1")
+        assert walk(lambda state: kernel.run(f"modify qp=1 state={state:d}")) >= len(State)
+
+
+def test_a_probe_fails_cleanly_at_each_command(bench, guest):
+    before = census(bench)
+    for scenario in scenarios.of_probing(guest):
+        trials = create_under(bench, command_fault(bench, status=1), scenario)
+        # What follows is sent for the RDMA core's clients, and a device can do without those.
+        own = itertools.takewhile(
+            lambda trial: trial.step not in ("config_ip", "create_pd"), trials
+        )
+        assert {trial.error and trial.error.errno for trial in own} == {errno.EPROTO}
+    restore(bench, before)
+
+
+def test_an_unbind_that_is_refused_at_any_command_leaves_nothing(bench, guest):
+    before = census(bench)
+    refusals = sum(
+        destroy_under(bench, command_fault(bench, status=1), scenario)
+        for scenario in scenarios.of_probing(guest)
+    )
+    assert refusals
+    restore(bench, before)
