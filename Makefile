@@ -5,7 +5,9 @@ DRIVER ?= rust
 SERVER ?= $(DRIVER)
 CLIENT ?= $(DRIVER)
 
-.PHONY: module demo test bench mutants lint format rust-analyzer clean distclean help python
+OUTCOMES := --suite=faults --suite=engine --outcomes=missing
+
+.PHONY: module demo test soak outcomes bench mutants lint format rust-analyzer clean distclean help python
 
 module: python ## Build mana_ib.ko for the bench's kernel, and print its path
 	@scripts/build
@@ -15,6 +17,15 @@ demo: python ## Run RDMA programs between two guests [SERVER=rust|c] [CLIENT=rus
 
 test: python ## Run the tests [SUITE=name] [DRIVER=rust|c] [ARGS='pytest options']
 	@scripts/test $(addprefix --suite=,$(SUITE)) --driver=$(DRIVER) $(ARGS)
+
+soak: python ## Mix traffic with faults [MINUTES=30] [SEED=number] [KERNEL=debug|stock]
+	@PYTHONPATH=scripts python3 -B -m tests.soak $(addprefix --minutes=,$(MINUTES)) \
+		$(addprefix --seed=,$(SEED)) $(addprefix --kernel=,$(KERNEL))
+
+# Failures under the C driver are results. A scan for lost memory could not name their scenario.
+outcomes: python ## Fill the gaps in the table of docs/robustness.md [ARGS=--outcomes=again]
+	@-MANA_IB_TIMEOUT=75 MANA_IB_KMEMLEAK=never scripts/test $(OUTCOMES) --driver=c $(ARGS)
+	@scripts/test $(OUTCOMES) --driver=rust $(ARGS)
 
 mutants: ## Check that the host tests notice changes to gdma [ARGS='cargo mutants options']
 	@PROPTEST_CASES=8 PROPTEST_MAX_SHRINK_ITERS=0 CARGO_PROFILE_DEV_DEBUG=0 \
