@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 """What must be as before once a fault is over."""
 
-import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,8 +12,7 @@ from harness.guest import Guest
 from harness.job import DEFAULT_TIMEOUT
 from harness.model import Model
 
-KERNEL = os.environ.get("MANA_IB_FAULTS_KERNEL", "stock")
-FAULT_BENCH = pytest.mark.bench(kernel=KERNEL)
+DEBUG_BENCH = pytest.mark.bench(kernel="debug")
 
 SETTLING_SECONDS = DEFAULT_TIMEOUT / 6
 """How long the kernel may take to release things in the background."""

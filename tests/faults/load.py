@@ -13,11 +13,11 @@ from harness import build, workloads
 from harness.guest import PCI_ADDRESS, Guest
 from harness.job import Job
 from harness.model import Model
-from tests.faults.checks import KERNEL, Footprint, until
+from tests.faults.checks import Footprint, until
 from tests.kclient import Client, Context
 
 TWO_PORTS = {"ports": 2}
-TWO_PORT_BENCH = pytest.mark.bench(kernel=KERNEL, model_config=TWO_PORTS)
+TWO_PORT_BENCH = pytest.mark.bench(kernel="debug", model_config=TWO_PORTS)
 
 RNIC, ETHERNET = "mana_0", "manae_0"
 SPARE_PORT, SPARE_NETDEV = 2, "eth1"

@@ -10,7 +10,7 @@ import errno
 import pytest
 
 from tests.faults import scenarios
-from tests.faults.checks import FAULT_BENCH
+from tests.faults.checks import DEBUG_BENCH
 from tests.faults.firmware import fall_silent_until_reset, leaving_nothing, replug
 from tests.faults.queries import LIMITS, device_attributes
 from tests.faults.refusal import refused
@@ -19,7 +19,7 @@ from tests.faults.sweep import attempt
 from tests.kclient import Recv, Send, VerbError, eventually
 from tests.uverbs import Context, Process, QpType, rnic
 
-pytestmark = FAULT_BENCH
+pytestmark = DEBUG_BENCH
 
 CHANNEL_CQ = 1
 KERNEL_DOORBELLS = (1, 2, 3)

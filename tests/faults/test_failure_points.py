@@ -8,13 +8,13 @@ from collections import Counter
 import pytest
 
 from tests.faults import scenarios
-from tests.faults.checks import FAULT_BENCH
+from tests.faults.checks import DEBUG_BENCH
 from tests.faults.firmware import census, replug
 from tests.faults.scenarios import KernelVerbs, kernel_client
 from tests.faults.sweep import command_fault, sweep
 from tests.uverbs import Context, State, rnic
 
-pytestmark = FAULT_BENCH
+pytestmark = DEBUG_BENCH
 
 callers = pytest.mark.parametrize(
     "verbs", [scenarios.of_users, scenarios.of_kernel], ids=["user", "kernel"]

@@ -2,12 +2,12 @@
 """Commands that the firmware runs, but whose replies come late, garbled or never."""
 
 from tests.faults import scenarios
-from tests.faults.checks import FAULT_BENCH
+from tests.faults.checks import DEBUG_BENCH
 from tests.faults.firmware import census, fall_silent_until_reset, leaving_nothing, shorten_timeout
 from tests.faults.sweep import attempt, command_fault, sweep
 from tests.uverbs import PAGE, State, rnic
 
-pytestmark = FAULT_BENCH
+pytestmark = DEBUG_BENCH
 
 
 def give_chances_to_retry(context):
