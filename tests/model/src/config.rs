@@ -5,14 +5,65 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{json, Map, Value};
 
+use crate::rdma::Role;
+
 /// RNIC feature: errors are reported as CQEs.
 pub const FEATURE_ERROR_CQES: u64 = 1 << 4;
 /// RNIC feature: the device-wide counters exist.
 pub const FEATURE_DEVICE_COUNTERS: u64 = 1 << 5;
 /// RNIC feature: every vport is an RDMA port.
 pub const FEATURE_MULTI_PORT: u64 = 1 << 6;
+/// RNIC feature: an RC QP can take the MSN from its WQEs.
+pub const FEATURE_MSN_IN_WQE: u64 = 1 << 7;
+/// RNIC feature: the buffer of a REG_MR counts as out-of-band data.
+pub const FEATURE_REG_MR_AS_OOB: u64 = 1 << 8;
+/// RNIC feature: the WQE format of kernel RC QPs, and fast registration.
+pub const FEATURE_EXTENDED_WQES: u64 = 1 << 9;
+/// RNIC feature: a ring of fixed-size WQEs needs no rollback trailer.
+pub const FEATURE_NO_TRAILER: u64 = 1 << 14;
+/// RNIC feature: each port can have a GSI QP.
+pub const FEATURE_GSI_PER_PORT: u64 = 1 << 15;
 
 const MAX_PORTS: u8 = 16;
+
+/// Which PSN the CQE of an armed RC QP names.
+#[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Acks {
+    /// The newest that is acknowledged.
+    Coalesced,
+    /// The last of the message that holds the armed one.
+    Message,
+    /// The armed one.
+    Packet,
+}
+
+/// What a NAK does to an armed RC QP.
+#[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NakCqes {
+    None,
+    KeepArmed,
+    Disarm,
+}
+
+/// Which sequence number a queue reports when it is stopped with requests in it.
+#[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FlushPsn {
+    Oldest,
+    Newest,
+    Zero,
+}
+
+/// Where the rings of a kernel QP go on after RESET.
+#[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ResetPositions {
+    Either,
+    Keep,
+    Rewind,
+}
 
 /// The keys of `--config`.
 #[derive(Clone, Deserialize, Serialize)]
@@ -24,6 +75,16 @@ pub struct Config {
     pub strict_cq_doorbells: bool,
     pub ud_flush_cqes: bool,
     pub trace_wqes: bool,
+    pub acks: Acks,
+    pub nak_cqes: NakCqes,
+    pub unsignalled_mmq_cqes: bool,
+    pub ack_before_error: bool,
+    pub flush_cqes: Vec<Role>,
+    pub flush_psn: FlushPsn,
+    pub read_error_cqes: Vec<Role>,
+    pub reset_positions: ResetPositions,
+    pub send_delay_ms: u32,
+    pub mmq_delay_ms: u32,
 }
 
 impl Default for Config {
@@ -35,6 +96,16 @@ impl Default for Config {
             strict_cq_doorbells: false,
             ud_flush_cqes: false,
             trace_wqes: false,
+            acks: Acks::Coalesced,
+            nak_cqes: NakCqes::None,
+            unsignalled_mmq_cqes: false,
+            ack_before_error: true,
+            flush_cqes: vec![Role::Send, Role::Mmq, Role::Recv],
+            flush_psn: FlushPsn::Oldest,
+            read_error_cqes: vec![Role::Send],
+            reset_positions: ResetPositions::Either,
+            send_delay_ms: 0,
+            mmq_delay_ms: 0,
         }
     }
 }
@@ -43,6 +114,10 @@ impl Config {
     /// The defaults, changed by a JSON object.
     pub fn parse(text: &str) -> Result<Self, String> {
         Self::default().with(serde_json::from_str(text).map_err(|error| error.to_string())?)
+    }
+
+    pub fn offers(&self, features: u64) -> bool {
+        self.feature_flags & features == features
     }
 
     /// This configuration with some keys changed.
@@ -54,6 +129,14 @@ impl Config {
         let config: Self = serde_json::from_value(merged).map_err(|error| error.to_string())?;
         if !(1..=MAX_PORTS).contains(&config.ports) {
             return Err(format!("ports must be 1 to {MAX_PORTS}"));
+        }
+        let reporters = &config.read_error_cqes;
+        if reporters.is_empty()
+            || reporters
+                .iter()
+                .any(|role| !matches!(role, Role::Send | Role::Read))
+        {
+            return Err("read_error_cqes must have send, read or both".into());
         }
         Ok(config)
     }

@@ -16,7 +16,7 @@ use crate::violations::Violations;
 pub enum Work {
     /// Send the frames of the WQ object with this handle.
     Transmit(u64),
-    /// Run the send queue of the QP with this number.
+    /// Run the send queue and the MMQ of the QP with this number.
     Run(u32),
     /// Something has changed that a waiting request, on any NIC, may be waiting for.
     WakeWaiters,
@@ -81,6 +81,7 @@ impl Fabric {
                 match timer {
                     Timer::Reply(reply) => nic.send_reply(reply),
                     Timer::Retry(qp) => nic.work.push_back(Work::Run(qp)),
+                    Timer::Start(qp, role) => nic.end_delay(qp, role),
                     Timer::Storm(storm) => nic.run_storm(storm),
                 }
             }
@@ -104,7 +105,11 @@ impl Fabric {
     }
 
     fn run_qp(&mut self, from: usize, qp: u32) {
-        while let Some(request) = self.nics[from].next_request(qp) {
+        loop {
+            self.nics[from].run_mmq(qp);
+            let Some(request) = self.nics[from].next_request(qp) else {
+                break;
+            };
             let response = self.deliver(from, &request);
             if !self.nics[from].conclude(qp, request, response) {
                 break;

@@ -57,6 +57,7 @@ pub enum IdKind {
 pub struct Pd {
     pub id: u32,
     pub allows_bus_addresses: bool,
+    pub allows_fast_mrs: bool,
 }
 
 /// The objects of one NIC.

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use crate::control::Storm;
 use crate::fabric::Fabric;
+use crate::rdma::Role;
 
 /// Work for later.
 pub enum Timer {
@@ -15,6 +16,8 @@ pub enum Timer {
     Reply(Vec<u8>),
     /// Try a QP's waiting request again, so that it can give up.
     Retry(u32),
+    /// End the delay of a QP's queue.
+    Start(u32, Role),
     /// Send the next round of events.
     Storm(Storm),
 }

@@ -8,7 +8,8 @@ use crate::fabric::Work;
 use crate::firmware::{Channel, Rule};
 use crate::nic::Nic;
 use crate::objects::{IdKind, SUBTYPE_MASK};
-use crate::queue::{Event, Side};
+use crate::queue::Event;
+use crate::rdma::Role;
 
 const MAX_24_BITS: u32 = 0xff_ffff;
 
@@ -72,15 +73,12 @@ fn clear_faults(nic: &mut Nic, args: Arguments) -> Answer<()> {
         cq.throttled = 0;
     }
     for number in nic.objects.qps.keys().copied().collect::<Vec<_>>() {
-        let qp = nic.qp(number);
-        (
-            qp.send_allowance,
-            qp.false_length,
-            qp.send.failure,
-            qp.recv.failure,
-        ) = (None, None, None, None);
-        release(nic, number, Side::Send, None, false);
-        release(nic, number, Side::Recv, None, false);
+        nic.qp(number).false_length = None;
+        for role in [Role::Send, Role::Mmq, Role::Recv] {
+            let half = nic.qp(number).half(role);
+            (half.allowance, half.failure) = (None, None);
+            release(nic, number, role, None, false);
+        }
     }
     resume_traffic(nic);
     Ok(())

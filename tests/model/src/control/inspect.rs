@@ -8,6 +8,7 @@ use serde_json::{json, Value};
 
 use crate::nic::Nic;
 use crate::queue::Side;
+use crate::rdma::{QpType, Role, RESPONDER_QUEUE};
 use crate::{firmware, rdma};
 
 /// The answer to `op`, if it is one of them.
@@ -27,6 +28,7 @@ pub fn report(nic: &Nic, op: &str) -> Option<Value> {
             .keys()
             .map(|&(side, id)| work_queue(nic, side, id))
             .collect(),
+        "fast_mrs" => nic.objects.keys.describe_fast(),
         "qps" => qps(nic),
         "cqs" => nic.objects.cqs.keys().map(|&id| cq(nic, id)).collect(),
         "commands" => commands(nic),
@@ -51,14 +53,24 @@ fn qps(nic: &Nic) -> Value {
 
 pub fn qp(nic: &Nic, number: u32) -> Value {
     let qp = &nic.objects.qps[&number];
+    let queue = |role| qp.queue(role).map(|(side, id)| work_queue(nic, side, id));
+    let responder_send =
+        (qp.kind == QpType::Rc).then(|| work_queue(nic, Side::Send, qp.send.wq + RESPONDER_QUEUE));
+    let last_send = qp.last_datagram.as_ref();
+    let requester = &qp.requester;
     json!({
         "qp": number, "type": qp.kind, "state": qp.state,
         "send_cq": qp.send.cq, "recv_cq": qp.recv.cq,
         "sends": qp.send.executed, "receives": qp.recv.executed,
-        "stalled_cqes": qp.send.stalled.len() + qp.recv.stalled.len(),
-        "send": work_queue(nic, Side::Send, qp.send.wq),
-        "recv": work_queue(nic, Side::Recv, qp.recv.wq),
-        "last_send": qp.last_datagram.as_ref().map(|wqe| rdma::describe(Side::Send, wqe)),
+        "mmq_requests": qp.mmq.executed,
+        "stalled_cqes": qp.send.stalled.len() + qp.mmq.stalled.len() + qp.recv.stalled.len(),
+        "send": queue(Role::Send), "mmq": queue(Role::Mmq), "responder_send": responder_send,
+        "read": queue(Role::Read), "recv": queue(Role::Recv),
+        "wqe_size": qp.layout.wqe_size, "port": qp.port.map(|port| port.index),
+        "next_psn": requester.next_psn, "next_ssn": requester.next_ssn,
+        "next_rsn": requester.next_rsn, "next_fsn": requester.mmq.next_fsn,
+        "armed_psn": requester.acks.armed_at,
+        "last_send": last_send.map(|wqe| rdma::describe(qp.kind, Role::Send, wqe)),
     })
 }
 

@@ -8,7 +8,7 @@ use super::{Answer, Arguments, Op};
 use crate::fabric::Work;
 use crate::nic::Nic;
 use crate::queue::{CompletionQueue, Cqe, Event, Side};
-use crate::rdma::{CqeGate, Qp};
+use crate::rdma::{CqeGate, Half, Injected, Qp, Role, GSI_QP};
 
 const MAX_VENDOR_CODE: u32 = 0x3ff;
 
@@ -22,8 +22,8 @@ pub const OPS: &[Op] = &[
         close_gate(nic, args, CqeGate::Swallow)
     }),
     ("release_cqes", release_cqes),
-    ("fail_send", |nic, args| fail(nic, args, Side::Send)),
-    ("fail_recv", |nic, args| fail(nic, args, Side::Recv)),
+    ("fail_send", fail_send),
+    ("fail_recv", fail_recv),
     ("fail_now", fail_now),
     ("false_length", false_length),
     ("write_cqe", write_cqe),
@@ -35,9 +35,14 @@ pub const OPS: &[Op] = &[
 
 /// The number of the QP that the arguments name, or of the newest.
 pub fn pick_qp(nic: &Nic, args: &mut Arguments) -> Answer<u32> {
+    let qps = &nic.objects.qps;
     let qp = match args.optional("qp")? {
-        Some(number) => nic.objects.qps.get(&number),
-        None => nic.objects.qps.values().max_by_key(|qp| qp.handle),
+        Some(GSI_QP) if !qps.contains_key(&GSI_QP) => {
+            let with_port = qps.values().filter(|qp| qp.port.is_some());
+            with_port.min_by_key(|qp| qp.port.map(|port| port.index))
+        }
+        Some(number) => qps.get(&number),
+        None => qps.values().max_by_key(|qp| qp.handle),
     };
     qp.map(Qp::number)
         .ok_or_else(|| "there is no such QP".into())
@@ -48,9 +53,9 @@ pub fn pick_cq(nic: &mut Nic, args: &mut Arguments) -> Answer<(u32, Option<(Side
     let (id, queue) = match args.optional("cq")? {
         Some(id) => (id, None),
         None => {
-            let (number, side) = (pick_qp(nic, args)?, args.required("side")?);
-            let half = nic.qp(number).half(side);
-            (half.cq, Some((side, half.wq)))
+            let (number, role) = pick_queue(nic, args, None)?;
+            let qp = nic.qp(number);
+            (qp.half(role).cq, qp.queue(role))
         }
     };
     cq(nic, id).map(|_| (id, queue))
@@ -63,51 +68,72 @@ fn cq(nic: &mut Nic, id: u32) -> Answer<&mut CompletionQueue> {
         .ok_or_else(|| format!("there is no CQ {id}"))
 }
 
+/// The QP and the queue that the arguments name. Without a `default`, `side` must be given.
+fn pick_queue(nic: &mut Nic, args: &mut Arguments, default: Option<Role>) -> Answer<(u32, Role)> {
+    let number = pick_qp(nic, args)?;
+    let role = args
+        .optional("side")?
+        .or(default)
+        .ok_or("side is missing")?;
+    nic.qp(number)
+        .queue(role)
+        .ok_or("the QP has no such queue")?;
+    Ok((number, role))
+}
+
+/// The same for the ops about sends, which may be those of the MMQ.
+fn pick_sender(nic: &mut Nic, args: &mut Arguments) -> Answer<(u32, Role)> {
+    match pick_queue(nic, args, Some(Role::Send))? {
+        (_, Role::Read | Role::Recv) => Err("side must be send or mmq".into()),
+        picked => Ok(picked),
+    }
+}
+
 fn hold_sends(nic: &mut Nic, mut args: Arguments) -> Answer<()> {
-    let number = pick_qp(nic, &mut args)?;
+    let (number, role) = pick_sender(nic, &mut args)?;
     args.end()?;
-    nic.qp(number).send_allowance = Some(0);
+    nic.qp(number).half(role).allowance = Some(0);
     Ok(())
 }
 
 fn release_sends(nic: &mut Nic, mut args: Arguments) -> Answer<()> {
-    let (number, count) = (pick_qp(nic, &mut args)?, args.optional::<u32>("count")?);
+    let ((number, role), count) = (pick_sender(nic, &mut args)?, args.optional::<u32>("count")?);
     args.end()?;
-    let allowance = &mut nic.qp(number).send_allowance;
+    let allowance = &mut nic.qp(number).half(role).allowance;
     *allowance = count.map(|count| allowance.unwrap_or(0) + u64::from(count));
     nic.work.push_back(Work::Run(number));
     Ok(())
 }
 
 fn close_gate(nic: &mut Nic, mut args: Arguments, gate: CqeGate) -> Answer<()> {
-    let (number, side) = (pick_qp(nic, &mut args)?, args.required("side")?);
+    let (number, role) = pick_queue(nic, &mut args, None)?;
     args.end()?;
-    nic.qp(number).half(side).gate = gate;
+    nic.qp(number).half(role).gate = gate;
     Ok(())
 }
 
 fn release_cqes(nic: &mut Nic, mut args: Arguments) -> Answer<()> {
-    let (number, side) = (pick_qp(nic, &mut args)?, args.required("side")?);
+    let (number, role) = pick_queue(nic, &mut args, None)?;
     let (count, reverse) = (
         args.optional("count")?,
         args.optional("reverse")?.unwrap_or(false),
     );
     args.end()?;
-    let kept = nic.qp(number).half(side).stalled.len();
+    let kept = nic.qp(number).half(role).stalled.len();
     if count.is_some_and(|count| count > kept) {
         return Err(format!("only {kept} CQEs are kept back"));
     }
-    release(nic, number, side, count, reverse);
+    release(nic, number, role, count, reverse);
     Ok(())
 }
 
 /// Writes `count` stalled CQEs, or writes all and opens the gate.
-pub fn release(nic: &mut Nic, number: u32, side: Side, count: Option<usize>, reverse: bool) {
+pub fn release(nic: &mut Nic, number: u32, role: Role, count: Option<usize>, reverse: bool) {
     if count.is_none() {
-        nic.qp(number).half(side).gate = CqeGate::Open;
+        nic.qp(number).half(role).gate = CqeGate::Open;
     }
     for _ in 0..count.unwrap_or(usize::MAX) {
-        let half = nic.qp(number).half(side);
+        let half = nic.qp(number).half(role);
         let Some(cqe) = (if reverse {
             half.stalled.pop_back()
         } else {
@@ -126,22 +152,31 @@ fn vendor_code(args: &mut Arguments) -> Answer<u32> {
 }
 
 fn fail_now(nic: &mut Nic, mut args: Arguments) -> Answer<()> {
-    let (number, side, code) = (
-        pick_qp(nic, &mut args)?,
-        args.required("side")?,
-        vendor_code(&mut args)?,
-    );
+    let ((number, role), code) = (pick_queue(nic, &mut args, None)?, vendor_code(&mut args)?);
     args.end()?;
-    nic.stop_qp(number, Some((side, code)));
+    nic.stop_qp(number, Some((role, code)));
     Ok(())
 }
 
-fn fail(nic: &mut Nic, mut args: Arguments, side: Side) -> Answer<()> {
-    let (number, code) = (pick_qp(nic, &mut args)?, vendor_code(&mut args)?);
+fn fail_send(nic: &mut Nic, mut args: Arguments) -> Answer<()> {
+    let ((number, role), packets) = (pick_sender(nic, &mut args)?, args.optional("packet")?);
+    fail(nic.qp(number).half(role), args, packets.unwrap_or(0))
+}
+
+fn fail_recv(nic: &mut Nic, mut args: Arguments) -> Answer<()> {
+    let number = pick_qp(nic, &mut args)?;
+    fail(&mut nic.qp(number).recv, args, 0)
+}
+
+fn fail(half: &mut Half, mut args: Arguments, packets: u32) -> Answer<()> {
+    let code = vendor_code(&mut args)?;
     let nth = args.optional("nth")?.map_or(1, NonZeroU32::get);
     args.end()?;
-    let half = nic.qp(number).half(side);
-    half.failure = Some((half.executed + u64::from(nth), code));
+    half.failure = Some(Injected {
+        at: half.executed + u64::from(nth),
+        code,
+        packets,
+    });
     Ok(())
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::queues::{pick_cq, pick_qp};
 use super::{Answer, Arguments, Op};
 use crate::nic::Nic;
-use crate::rdma::GSI_QP;
+use crate::rdma::{Qp, QpType};
 use crate::timer::Timer;
 
 const MAX_ROUNDS: u32 = 100_000;
@@ -94,16 +94,17 @@ impl Nic {
                 }
             }
             Events::Fatal { qp, stop } => {
-                let is_hit =
-                    |number: &u32| qp.map_or(*number != GSI_QP, |wanted| *number == wanted);
-                for number in self
+                let is_hit = |each: &&Qp| {
+                    qp.map_or(each.kind != QpType::Gsi, |wanted| each.number() == wanted)
+                };
+                let hit: Vec<_> = self
                     .objects
                     .qps
-                    .keys()
-                    .copied()
+                    .values()
                     .filter(is_hit)
-                    .collect::<Vec<_>>()
-                {
+                    .map(Qp::number)
+                    .collect();
+                for number in hit {
                     if stop {
                         self.stop_qp(number, None);
                     }

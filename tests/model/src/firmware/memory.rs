@@ -5,8 +5,9 @@
 
 use super::message::{handle, id, list, plain, reserved, Field, Message};
 use super::{allow, require, resolve, Command, Outcome, Refusal, BASE, STATUS_MORE_ENTRIES};
+use crate::config::FEATURE_EXTENDED_WQES;
 use crate::dma::{Region, PAGE_SIZE};
-use crate::keys::{Backing, Mr, LOCAL_READ, REMOTE_KEY};
+use crate::keys::{Backing, Mr, FIRST_TAG, LOCAL_READ, MAX_FAST_PAGES, REMOTE_KEY};
 use crate::nic::Nic;
 use crate::objects::Pd;
 
@@ -15,6 +16,7 @@ pub const MAX_PDS: u32 = 4096;
 const DEVICE_MEMORY_SIZE: u64 = 1 << 20;
 
 const PD_ALLOW_BUS_ADDRESSES: u32 = 1 << 0;
+const PD_ALLOW_FAST_MRS: u32 = 1 << 1;
 const PD_SHORT_ID: u32 = 1 << 2;
 const ALL_RIGHTS: u32 = 0x3f;
 
@@ -112,6 +114,18 @@ pub const COMMANDS: &[Command] = &[
         ..CREATE_MR
     },
     Command {
+        selector: Some((MR_TYPE_WORD, &[3])),
+        request: &[
+            PD,
+            MR_TYPE,
+            reserved(8),
+            plain("reserved_pages", 4),
+            reserved(24),
+        ],
+        run: create_fast_mr,
+        ..CREATE_MR
+    },
+    Command {
         selector: Some((MR_TYPE_WORD, &[4])),
         request: &[PD, MR_TYPE, reserved(4), REGION, RIGHTS, reserved(20)],
         run: |nic, request, reply| create_paged_mr(nic, request, reply, None),
@@ -137,17 +151,7 @@ pub const COMMANDS: &[Command] = &[
         request: &[PD, MR_TYPE, reserved(36)],
         run: |nic, request, reply| {
             let pd = pd_for_mr(nic, request)?.id;
-            add_mr(
-                nic,
-                reply,
-                Mr {
-                    pd,
-                    rights: 0,
-                    start: 0,
-                    length: 0,
-                    backing: Backing::Window,
-                },
-            );
+            add_mr(nic, reply, Mr::empty(pd, Backing::Window));
             Ok(())
         },
         ..CREATE_MR
@@ -183,7 +187,7 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 impl Nic {
-    fn complete_region(&self, request: &Message, name: &str) -> Outcome<&Region> {
+    pub(super) fn complete_region(&self, request: &Message, name: &str) -> Outcome<&Region> {
         let region = resolve(request, name, |handle| self.objects.regions.get(&handle))?;
         require(
             region.pages.len() as u64 == region.pages_needed(),
@@ -271,7 +275,7 @@ fn add_pages(region: &mut Region, request: &Message, reply: &mut Message) -> Out
 fn create_pd(nic: &mut Nic, request: &Message, reply: &mut Message) -> Outcome {
     let flags = request.u32("flags");
     require(
-        flags & !(PD_ALLOW_BUS_ADDRESSES | PD_SHORT_ID) == 0,
+        flags & !(PD_ALLOW_BUS_ADDRESSES | PD_ALLOW_FAST_MRS | PD_SHORT_ID) == 0,
         "a flag is unknown",
     )?;
     allow(nic.objects.pds.len() < MAX_PDS as usize)?;
@@ -292,6 +296,7 @@ fn create_pd(nic: &mut Nic, request: &Message, reply: &mut Message) -> Outcome {
         Pd {
             id,
             allows_bus_addresses: flags & PD_ALLOW_BUS_ADDRESSES != 0,
+            allows_fast_mrs: flags & PD_ALLOW_FAST_MRS != 0,
         },
     );
     reply.set("pd", handle);
@@ -329,7 +334,7 @@ fn rights(request: &Message) -> Outcome<u32> {
 
 fn add_mr(nic: &mut Nic, reply: &mut Message, mr: Mr) {
     let handle = nic.objects.new_handle();
-    let mut keys = (handle as u32..).map(|index| index << 8 & !REMOTE_KEY | 0x5a);
+    let mut keys = (handle as u32..).map(|index| index << 8 & !REMOTE_KEY | FIRST_TAG);
     let key = keys
         .find(|key| !nic.objects.keys.mrs.contains_key(key))
         .expect("there are more keys than MRs");
@@ -347,6 +352,18 @@ fn create_bus_mr(nic: &mut Nic, request: &Message, reply: &mut Message) -> Outco
         "the PD does not allow bus addresses",
     )?;
     add_mr(nic, reply, Mr::bus(pd.id));
+    Ok(())
+}
+
+fn create_fast_mr(nic: &mut Nic, request: &Message, reply: &mut Message) -> Outcome {
+    let (pd, pages) = (pd_for_mr(nic, request)?, request.u32("reserved_pages"));
+    require(
+        nic.config.offers(FEATURE_EXTENDED_WQES),
+        "fast MRs are not offered",
+    )?;
+    require(pd.allows_fast_mrs, "the PD does not allow fast MRs")?;
+    require(pages <= MAX_FAST_PAGES, "no REG_MR can have so many pages")?;
+    add_mr(nic, reply, Mr::fast(pd.id, pages));
     Ok(())
 }
 
@@ -374,6 +391,7 @@ fn create_paged_mr(
             start: start.unwrap_or(0),
             length: region.length,
             backing: Backing::Pages(region),
+            fast: None,
         },
     );
     Ok(())
@@ -400,6 +418,7 @@ fn create_device_mr(nic: &mut Nic, request: &Message, reply: &mut Message) -> Ou
             start: 0,
             length,
             backing: Backing::Device { dm, offset },
+            fast: None,
         },
     );
     Ok(())

@@ -8,6 +8,7 @@ mod fault;
 mod gdma;
 mod memory;
 pub mod message;
+mod modify;
 mod qp;
 mod rnic;
 mod stats;
@@ -98,6 +99,7 @@ pub fn commands() -> impl Iterator<Item = &'static Command> {
         eth::COMMANDS,
         rnic::COMMANDS,
         qp::COMMANDS,
+        modify::COMMANDS,
         stats::COMMANDS,
     ]
     .into_iter()

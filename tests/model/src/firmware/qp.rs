@@ -1,18 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Commands about QPs.
+//! The commands that create and destroy QPs.
 
 use std::collections::BTreeSet;
 
 use super::gdma::find_doorbell;
 use super::message::{handle, id, plain, reserved, Field, Message};
-use super::rnic::{adapter, typed_address, ADAPTER, RNIC};
-use super::{allow, misuse, require, resolve, Command, Outcome, Refusal};
+use super::rnic::{adapter, ADAPTER, RNIC};
+use super::{allow, misuse, require, resolve, Command, Outcome};
 use crate::bits::reversed;
+use crate::config::{
+    FEATURE_EXTENDED_WQES, FEATURE_GSI_PER_PORT, FEATURE_MSN_IN_WQE, FEATURE_NO_TRAILER,
+};
 use crate::nic::Nic;
-use crate::objects::Device;
-use crate::queue::{Owner, Side, WorkQueue};
-use crate::rdma::{Half, Path, Psn, Qp, QpType, State, GSI_QP, READ_QUEUE, ROCE_PORT};
+use crate::objects::{Device, FIRST_USER_DOORBELL};
+use crate::queue::{Owner, Side, WorkQueue, BASIC_UNIT};
+use crate::rdma::{
+    self, Half, Layout, Port, Qp, QpType, State, GSI_QP, READ_QUEUE, RESPONDER_QUEUE,
+};
 
 pub const MAX_QPS: u32 = 2048;
 pub const MAX_WRS: u32 = 16384;
@@ -23,26 +28,14 @@ pub const MAX_RECV_SGES: u32 = 15;
 pub const MAX_READS: u32 = 16;
 
 const RC_FLAG_NO_MMQ: u64 = 1 << 1;
+const RC_FLAG_FIXED_SIZE: u64 = 1 << 3;
+const RC_FLAG_MSN_IN_WQE: u64 = 1 << 4;
+const UD_FLAG_START_IN_INIT: u32 = 1 << 0;
+const MAX_WQE_SIZE: u64 = 512;
+/// The word of a request that has its size.
+const SIZE_WORD: usize = 3;
 /// The bytes after an RC send ring, which rdma-core shares with the firmware.
 const ROLLBACK_TRAILER: u64 = 16;
-
-/// The bits of `enum ib_qp_attr_mask`.
-mod mask {
-    pub const STATE: u64 = 1 << 0;
-    pub const ACCESS: u64 = 1 << 3;
-    pub const QKEY: u64 = 1 << 6;
-    pub const PATH: u64 = 1 << 7;
-    pub const MTU: u64 = 1 << 8;
-    pub const TIMEOUT: u64 = 1 << 9;
-    pub const RETRIES: u64 = 1 << 10;
-    pub const RNR_RETRIES: u64 = 1 << 11;
-    pub const RQ_PSN: u64 = 1 << 12;
-    pub const READS_OUT: u64 = 1 << 13;
-    pub const RNR_TIMER: u64 = 1 << 15;
-    pub const SQ_PSN: u64 = 1 << 16;
-    pub const READS_IN: u64 = 1 << 17;
-    pub const DEST_QP: u64 = 1 << 20;
-}
 
 /// One queue of a new QP.
 struct Queue {
@@ -81,13 +74,13 @@ const RESPONDER_SQ: Queue = Queue {
     region: "responder_sq_region",
     id: "responder_sq_id",
     side: Side::Send,
-    subtype: 1,
+    subtype: RESPONDER_QUEUE,
 };
 const MMQ: Queue = Queue {
     region: "mmq_region",
     id: "mmq_id",
     side: Side::Send,
-    subtype: 2,
+    subtype: rdma::MMQ,
 };
 const RQ: Queue = Queue {
     region: "rq_region",
@@ -102,38 +95,47 @@ const READ_RQ: Queue = Queue {
     subtype: READ_QUEUE,
 };
 
-const QP: Field = handle("qp", "qp");
+pub const QP: Field = handle("qp", "qp");
 const PD: Field = handle("pd", "pd");
 const SEND_CQ: Field = handle("send_cq", "cq");
 const RECV_CQ: Field = handle("recv_cq", "cq");
 const DOORBELL: Field = id("doorbell", "doorbell");
 
+/// Linux 7.3 sends it without the last two fields.
+const LONG_UD_REQUEST: &[Field] = &[
+    ADAPTER,
+    PD,
+    SEND_CQ,
+    RECV_CQ,
+    SQ.region_field(),
+    RQ.region_field(),
+    plain("type", 4),
+    DOORBELL,
+    plain("max_send_wr", 4),
+    plain("max_recv_wr", 4),
+    plain("max_send_sge", 4),
+    plain("max_recv_sge", 4),
+    plain("mac", 6),
+    plain("flags", 2),
+];
+
+const CREATE_UD_QP: Command = Command {
+    opcode: 0x3_0006,
+    name: "create_ud_qp",
+    request: LONG_UD_REQUEST.split_at(LONG_UD_REQUEST.len() - 2).0,
+    reply: &[QP, SQ.id_field(), RQ.id_field()],
+    run: create_ud_qp,
+    ..RNIC
+};
+
 pub const COMMANDS: &[Command] = &[
     Command {
-        opcode: 0x3_0006,
-        name: "create_ud_qp",
-        request: &[
-            ADAPTER,
-            PD,
-            SEND_CQ,
-            RECV_CQ,
-            SQ.region_field(),
-            RQ.region_field(),
-            plain("type", 4),
-            DOORBELL,
-            plain("max_send_wr", 4),
-            plain("max_recv_wr", 4),
-            plain("max_send_sge", 4),
-            plain("max_recv_sge", 4),
-        ],
-        reply: &[QP, SQ.id_field(), RQ.id_field()],
-        run: |nic, request, reply| match request.u32("type") {
-            1 => create_qp(nic, request, reply, QpType::Gsi, &[SQ, RQ]),
-            4 => create_qp(nic, request, reply, QpType::Ud, &[SQ, RQ]),
-            other => Err(misuse(format!("QP type {other} is neither GSI nor UD"))),
-        },
-        ..RNIC
+        selector: Some((SIZE_WORD, &[120])),
+        versions: &[(2, 1), (1, 1)],
+        request: LONG_UD_REQUEST,
+        ..CREATE_UD_QP
     },
+    CREATE_UD_QP,
     Command {
         opcode: 0x3_0007,
         name: "destroy_ud_qp",
@@ -161,7 +163,8 @@ pub const COMMANDS: &[Command] = &[
             plain("max_recv_wr", 4),
             plain("max_send_sge", 4),
             plain("max_recv_sge", 4),
-            reserved(4),
+            plain("wqe_size", 1),
+            reserved(3),
         ],
         reply: &[
             QP,
@@ -172,19 +175,7 @@ pub const COMMANDS: &[Command] = &[
             RQ.id_field(),
             reserved(4),
         ],
-        run: |nic, request, reply| {
-            require(
-                request.u64("flags") == RC_FLAG_NO_MMQ && request.u64(MMQ.region) == 0,
-                "an MMQ or a flag is not offered",
-            )?;
-            create_qp(
-                nic,
-                request,
-                reply,
-                QpType::Rc,
-                &[SQ, RESPONDER_SQ, READ_RQ, RQ],
-            )
-        },
+        run: create_rc_qp,
         ..RNIC
     },
     Command {
@@ -192,45 +183,6 @@ pub const COMMANDS: &[Command] = &[
         name: "destroy_qp",
         request: &[ADAPTER, QP],
         run: |nic, request, _| destroy_qp(nic, request, false),
-        ..RNIC
-    },
-    Command {
-        opcode: 0x3_000d,
-        name: "modify_qp",
-        versions: &[(3, 1)],
-        request: &[
-            ADAPTER,
-            QP,
-            plain("mask", 8),
-            plain("state", 4),
-            plain("path_mtu", 4),
-            plain("rq_psn", 4),
-            plain("sq_psn", 4),
-            id("dest_qp", "rq_id"),
-            plain("max_dest_rd_atomic", 4),
-            plain("retry_count", 4),
-            plain("rnr_retry", 4),
-            plain("min_rnr_timer", 4),
-            plain("rate_limit", 4),
-            plain("source_ip", 16),
-            plain("dest_ip", 16),
-            plain("source_mac", 6),
-            plain("dest_mac", 6),
-            plain("source_type", 1),
-            plain("dest_type", 1),
-            plain("hop_limit", 1),
-            plain("dscp", 1),
-            plain("source_port", 2),
-            plain("dest_port", 2),
-            plain("flow_label", 4),
-            reserved(8),
-            plain("qkey", 4),
-            plain("access", 4),
-            plain("timeout", 1),
-            plain("max_rd_atomic", 1),
-            reserved(6),
-        ],
-        run: modify_qp,
         ..RNIC
     },
     Command {
@@ -259,18 +211,144 @@ pub const COMMANDS: &[Command] = &[
             MMQ.id_field(),
             reserved(4),
         ],
-        run: |nic, request, reply| create_qp(nic, request, reply, QpType::Uc, &[SQ, RQ, MMQ]),
+        run: |nic, request, reply| {
+            create_qp(nic, request, reply, Plan::new(QpType::Uc, &[SQ, RQ, MMQ]))
+        },
         ..RNIC
     },
 ];
 
-fn create_qp(
-    nic: &mut Nic,
-    request: &Message,
-    reply: &mut Message,
+/// What sets one type of QP apart from another when it is created.
+struct Plan {
     kind: QpType,
-    queues: &[Queue],
-) -> Outcome {
+    queues: &'static [Queue],
+    /// The bytes of the send queue's region that are not its ring.
+    trailer: u64,
+    layout: Layout,
+    port: Option<Port>,
+}
+
+impl Plan {
+    fn new(kind: QpType, queues: &'static [Queue]) -> Self {
+        Self {
+            kind,
+            queues,
+            trailer: 0,
+            layout: Layout::default(),
+            port: None,
+        }
+    }
+}
+
+fn create_ud_qp(nic: &mut Nic, request: &Message, reply: &mut Message) -> Outcome {
+    let kind = match request.u32("type") {
+        1 => QpType::Gsi,
+        4 => QpType::Ud,
+        other => return Err(misuse(format!("QP type {other} is neither GSI nor UD"))),
+    };
+    let mut plan = Plan::new(kind, &[SQ, RQ]);
+    if request.u32("version") == 2 {
+        require(
+            kind == QpType::Gsi && nic.config.offers(FEATURE_GSI_PER_PORT),
+            "version 2 is only for the GSI QP of a port, where that is offered",
+        )?;
+        require(
+            request.u32("flags") == UD_FLAG_START_IN_INIT,
+            "the flags are not just \"start in INIT\"",
+        )?;
+        let mac = reversed(request.slice("mac"));
+        let index = nic.objects.vports.iter().position(|vport| vport.mac == mac);
+        let index = index.ok_or_else(|| misuse("the MAC address is no vport's"))?;
+        plan.port = Some(Port { index, mac });
+    } else if request.has("mac") {
+        require(
+            request.u64("mac") | request.u64("flags") == 0,
+            "version 1 has no MAC address or flags",
+        )?;
+    }
+    // One without a port serves them all.
+    let is_rival = |qp: &Qp| {
+        let ports = qp.port.zip(plan.port);
+        qp.kind == QpType::Gsi && ports.is_none_or(|(old, new)| old.index == new.index)
+    };
+    allow(kind != QpType::Gsi || !nic.objects.qps.values().any(is_rival))?;
+    create_qp(nic, request, reply, plan)
+}
+
+fn rc_layout(nic: &Nic, request: &Message) -> Outcome<Layout> {
+    let flags = request.u64("flags");
+    let (has_mmq, is_fixed) = (flags & RC_FLAG_NO_MMQ == 0, flags & RC_FLAG_FIXED_SIZE != 0);
+    require(
+        flags & !(RC_FLAG_NO_MMQ | RC_FLAG_FIXED_SIZE | RC_FLAG_MSN_IN_WQE) == 0,
+        "a flag is unknown",
+    )?;
+    require(
+        has_mmq || request.u64(MMQ.region) == 0,
+        "it has a region for an MMQ that it declines",
+    )?;
+    require(
+        (flags & RC_FLAG_MSN_IN_WQE != 0) == (is_fixed && nic.config.offers(FEATURE_MSN_IN_WQE)),
+        "the MSN flag does not fit the fixed-size flag and feature bit 7",
+    )?;
+
+    let size = (40 + 16 * request.u64("max_send_sge")).next_power_of_two();
+    allow(!is_fixed || size <= MAX_WQE_SIZE)?;
+    let wqe_size = is_fixed.then_some(size as u32);
+    require(
+        request.u32("wqe_size") * BASIC_UNIT == wqe_size.unwrap_or(0),
+        "the WQE size does not fit the flags and the number of SGEs",
+    )?;
+
+    let is_kernel = is_fixed && request.u32("doorbell") < FIRST_USER_DOORBELL;
+    require(
+        !is_kernel
+            || has_mmq
+                && nic
+                    .config
+                    .offers(FEATURE_EXTENDED_WQES | FEATURE_NO_TRAILER),
+        "a kernel QP needs an MMQ, and feature bits 9 and 14",
+    )?;
+    Ok(Layout {
+        has_mmq,
+        wqe_size,
+        is_kernel,
+    })
+}
+
+fn create_rc_qp(nic: &mut Nic, request: &Message, reply: &mut Message) -> Outcome {
+    let layout = rc_layout(nic, request)?;
+    let queues: &[Queue] = if layout.has_mmq {
+        &[SQ, RESPONDER_SQ, MMQ, READ_RQ, RQ]
+    } else {
+        &[SQ, RESPONDER_SQ, READ_RQ, RQ]
+    };
+    let may_omit_trailer = layout.wqe_size.is_some() && nic.config.offers(FEATURE_NO_TRAILER);
+    let length = nic.complete_region(request, SQ.region)?.length;
+    let trailer = if may_omit_trailer && length.is_power_of_two() {
+        0
+    } else {
+        ROLLBACK_TRAILER
+    };
+    create_qp(
+        nic,
+        request,
+        reply,
+        Plan {
+            trailer,
+            layout,
+            ..Plan::new(QpType::Rc, queues)
+        },
+    )
+}
+
+fn create_qp(nic: &mut Nic, request: &Message, reply: &mut Message, plan: Plan) -> Outcome {
+    let Plan {
+        kind,
+        queues,
+        layout,
+        port,
+        ..
+    } = plan;
     adapter(nic, request)?;
     let pd = resolve(request, "pd", |handle| nic.objects.pds.get(&handle))?.id;
     let cq = |name| {
@@ -293,11 +371,7 @@ fn create_qp(
     )?;
 
     let ring_size = |queue: &Queue| {
-        let trailer = if kind == QpType::Rc && queue.id == SQ.id {
-            ROLLBACK_TRAILER
-        } else {
-            0
-        };
+        let trailer = if queue.id == SQ.id { plan.trailer } else { 0 };
         nic.ring_size(
             request,
             queue.region,
@@ -319,10 +393,9 @@ fn create_qp(
             && request.u32("max_recv_sge") <= MAX_RECV_SGES,
     )?;
     allow(nic.objects.qps.len() < MAX_QPS as usize)?;
-    allow(kind != QpType::Gsi || !nic.objects.qps.contains_key(&GSI_QP))?;
 
     let send_id = nic.objects.new_wq_id(Side::Send);
-    let number = if kind == QpType::Gsi {
+    let number = if kind == QpType::Gsi && port.is_none() {
         GSI_QP
     } else {
         nic.objects.new_wq_id(Side::Recv)
@@ -341,21 +414,24 @@ fn create_qp(
         reply.set(queue.id, id);
     }
     let handle = nic.objects.new_handle();
-    nic.objects.qps.insert(
-        number,
-        Qp::new(
-            handle,
-            kind,
-            pd,
-            Half::new(send_id, send_cq),
-            Half::new(number, recv_cq),
-        ),
-    );
+    let (send, recv) = (Half::new(send_id, send_cq), Half::new(number, recv_cq));
+    let state = if port.is_some() {
+        State::Init
+    } else {
+        State::Reset
+    };
+    let qp = Qp {
+        state,
+        layout,
+        port,
+        ..Qp::new(handle, kind, pd, send, recv)
+    };
+    nic.objects.qps.insert(number, qp);
     reply.set("qp", handle);
     Ok(())
 }
 
-fn find_qp(nic: &mut Nic, request: &Message) -> Outcome<u32> {
+pub fn find_qp(nic: &mut Nic, request: &Message) -> Outcome<u32> {
     adapter(nic, request)?;
     resolve(request, "qp", |handle| {
         nic.objects
@@ -374,100 +450,5 @@ fn destroy_qp(nic: &mut Nic, request: &Message, datagram: bool) -> Outcome {
     )?;
     nic.objects.qps.remove(&number);
     nic.objects.remove_wqs(Owner::Qp(number));
-    Ok(())
-}
-
-fn parse_path(nic: &mut Nic, request: &Message) -> Outcome<Path> {
-    let source = typed_address(request, "source_ip", "source_type")?;
-    let source_mac = reversed::<6>(request.slice("source_mac"));
-    let adapter = adapter(nic, request)?;
-    if !adapter.past_addresses.contains(&source) {
-        return Err(misuse(format!(
-            "source address {source} was never configured"
-        )));
-    }
-    allow(adapter.addresses.contains(&source))?;
-    require(
-        nic.objects
-            .vports
-            .iter()
-            .any(|vport| vport.mac == source_mac),
-        "the source MAC address is no vport's",
-    )?;
-    require(
-        request.u32("dest_port") == ROCE_PORT,
-        "the destination port is not RoCE's",
-    )?;
-    require(request.u32("dscp") < 64, "the DSCP has more than six bits")?;
-    Ok(Path {
-        source,
-        // The user chooses this one, and may choose the wrong family.
-        dest: typed_address(request, "dest_ip", "dest_type").map_err(|_| Refusal::Denied)?,
-        dest_mac: reversed(request.slice("dest_mac")),
-        hop_limit: request.u32("hop_limit") as u8,
-        dscp: request.u32("dscp") as u8,
-    })
-}
-
-fn modify_qp(nic: &mut Nic, request: &Message, _: &mut Message) -> Outcome {
-    let number = find_qp(nic, request)?;
-    let given = |bit: u64, name: &str| (request.u64("mask") & bit != 0).then(|| request.u32(name));
-    let (old_state, mut attributes) = (nic.qp(number).state, nic.qp(number).attributes);
-
-    let state = given(mask::STATE, "state")
-        .map_or(Some(old_state), State::from_verbs)
-        .ok_or(Refusal::Denied)?;
-    allow(old_state.may_become(state))?;
-    if request.u64("mask") & mask::PATH != 0 {
-        attributes.path = Some(parse_path(nic, request)?);
-    }
-    if let Some(mtu) = given(mask::MTU, "path_mtu") {
-        allow((1..=5).contains(&mtu))?;
-        attributes.mtu = 128 << mtu;
-    }
-    for (bit, name) in [
-        (mask::READS_OUT, "max_rd_atomic"),
-        (mask::READS_IN, "max_dest_rd_atomic"),
-    ] {
-        allow(given(bit, name).is_none_or(|reads| reads <= MAX_READS))?;
-    }
-    for (bit, name, width, attribute) in [
-        (mask::ACCESS, "access", 32, &mut attributes.access),
-        (mask::QKEY, "qkey", 32, &mut attributes.qkey),
-        (mask::DEST_QP, "dest_qp", 24, &mut attributes.dest_qp),
-        (mask::TIMEOUT, "timeout", 5, &mut attributes.timeout),
-        (mask::RETRIES, "retry_count", 3, &mut attributes.retries),
-        (
-            mask::RNR_RETRIES,
-            "rnr_retry",
-            3,
-            &mut attributes.rnr_retries,
-        ),
-        (
-            mask::RNR_TIMER,
-            "min_rnr_timer",
-            5,
-            &mut attributes.rnr_timer,
-        ),
-    ] {
-        if let Some(value) = given(bit, name) {
-            *attribute = crate::bits::bits(value, width - 1, 0);
-        }
-    }
-
-    let qp = nic.qp(number);
-    allow(
-        state != State::Rtr
-            || qp.kind.is_datagram()
-            || attributes.path.is_some() && attributes.mtu != 0,
-    )?;
-    qp.attributes = attributes;
-    if let Some(psn) = given(mask::RQ_PSN, "rq_psn") {
-        qp.expected_psn = Psn::new(psn);
-    }
-    if let Some(psn) = given(mask::SQ_PSN, "sq_psn") {
-        qp.requester.start_at(Psn::new(psn));
-    }
-    nic.move_qp(number, state);
     Ok(())
 }

@@ -33,11 +33,20 @@ pub enum Owner {
 }
 
 /// A scatter/gather entry.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Sge {
     pub address: u64,
     pub key: u32,
     pub length: u32,
+}
+
+impl Sge {
+    /// What stands for an empty list.
+    pub const EMPTY: Self = Self {
+        address: 1,
+        key: 0,
+        length: 0,
+    };
 }
 
 /// A WQE, copied out of its ring.
@@ -55,6 +64,11 @@ pub struct Wqe {
 }
 
 impl Wqe {
+    /// Word `index` of the header.
+    pub fn header(&self, index: usize) -> u32 {
+        word(&self.bytes, index)
+    }
+
     /// Word `index` of the out-of-band block.
     pub fn oob(&self, index: usize) -> u32 {
         word(&self.bytes[HEADER_SIZE..], index)
@@ -161,6 +175,26 @@ impl WorkQueue {
             .as_ref()
             .map_or(self.producer, |wqe| self.consumer.wrapping_add(wqe.size));
         wqe.map(Some)
+    }
+
+    /// The oldest WQE, if there is one and it is well-formed.
+    pub fn peek(&self, memory: &GuestMemory) -> Option<Wqe> {
+        self.pending_from(memory, self.consumer).next()
+    }
+
+    /// The pending WQEs from `position` on, up to the first that is malformed.
+    pub fn pending_from<'a>(
+        &'a self,
+        memory: &'a GuestMemory,
+        mut position: u32,
+    ) -> impl Iterator<Item = Wqe> + 'a {
+        std::iter::from_fn(move || {
+            let wqe = (position != self.producer)
+                .then(|| self.read(memory, position))?
+                .ok()?;
+            position = position.wrapping_add(wqe.size);
+            Some(wqe)
+        })
     }
 
     /// Decodes the pending WQE at `position`.

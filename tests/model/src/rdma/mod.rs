@@ -3,7 +3,12 @@
 //! The RNIC. A send WQE becomes one [`Request`], which the fabric hands to the responder; its
 //! [`Response`] ends the WQE.
 
+mod acks;
 mod completion;
+mod describe;
+mod doorbells;
+mod kernel_format;
+mod mmq;
 mod path;
 mod qp;
 mod requester;
@@ -12,20 +17,23 @@ mod wqe;
 
 use std::collections::BTreeSet;
 use std::net::Ipv6Addr;
-use std::time::Duration;
 
+pub use describe::describe;
 pub use path::{Path, ROCE_PORT};
-pub use qp::{CqeGate, Half, Qp, QpType, State};
-pub use wqe::describe;
+pub use qp::{CqeGate, Half, Injected, Layout, Port, Qp, QpType, Role, State};
 
 use crate::bits::bit;
 use crate::eth::Mac;
 use crate::queue::Sge;
 
-/// The GSI QP's number, and its receive queue's id.
+/// The number by which peers know a GSI QP, and its receive queue's id unless each port has one.
 pub const GSI_QP: u32 = 1;
 /// The subtype of the requester's receive queue, which has the buffers of READs.
 pub const READ_QUEUE: u32 = 1;
+/// The subtype of the responder's send queue, which no driver posts to.
+pub const RESPONDER_QUEUE: u32 = 1;
+/// The subtype of the memory-management queue.
+pub const MMQ: u32 = 2;
 const MAX_MESSAGE_SIZE: u64 = 16 << 20;
 
 /// The RDMA side of a NIC, once the driver has created it.
@@ -44,7 +52,7 @@ pub struct Adapter {
 }
 
 /// A 24-bit sequence number.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, serde::Serialize)]
 pub struct Psn(u32);
 
 impl Psn {
@@ -68,7 +76,7 @@ impl Psn {
 /// What a request asks of the responder.
 pub enum Operation {
     Datagram { source_qp: u32, qkey: u32 },
-    Send,
+    Send { invalidate: Option<u32> },
     Write { remote: Sge },
     Read { remote: Sge, local: Vec<Sge> },
 }
@@ -93,8 +101,8 @@ pub struct Request {
 pub enum Response {
     /// With the data of a READ.
     Ack(Vec<u8>),
-    /// No receive is posted; try again after this long.
-    NotReady(Duration),
+    /// No receive is posted. It has the code of the time to wait.
+    NotReady(u32),
     Nak(Nak),
     Silence,
 }

@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A QP's state, and the doorbells and commands that change it.
+//! A QP's state, and the commands that change it.
 
 use std::collections::VecDeque;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::requester::Requester;
-use super::{Path, Psn, READ_QUEUE};
-use crate::doorbell::Doorbell;
+use super::{Path, Psn, GSI_QP, MMQ, READ_QUEUE};
+use crate::config::ResetPositions;
+use crate::eth::Mac;
 use crate::fabric::Work;
 use crate::nic::Nic;
 use crate::objects::FIRST_USER_DOORBELL;
@@ -87,6 +88,44 @@ pub struct Attributes {
     pub rnr_timer: u32,
 }
 
+/// The work queues of a QP that a driver posts to. Only RC has the middle two.
+#[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Send,
+    Mmq,
+    /// The buffers of READs.
+    Read,
+    Recv,
+}
+
+/// What the command that creates an RC QP chooses about its queues.
+#[derive(Clone, Copy, Default)]
+pub struct Layout {
+    pub has_mmq: bool,
+    /// The size of every WQE of the send queue, if it is fixed.
+    pub wqe_size: Option<u32>,
+    /// The QP is the kernel's, so every bit of its WQEs is known.
+    pub is_kernel: bool,
+}
+
+/// The vport of a GSI QP, where each has its own.
+#[derive(Clone, Copy)]
+pub struct Port {
+    pub index: usize,
+    pub mac: Mac,
+}
+
+/// A failure that a test has asked for.
+#[derive(Clone, Copy)]
+pub struct Injected {
+    /// The value of [`Half::executed`] at which to fail.
+    pub at: u64,
+    pub code: u32,
+    /// How many packets of the request get through first.
+    pub packets: u32,
+}
+
 /// What becomes of the CQEs of one side.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum CqeGate {
@@ -96,7 +135,7 @@ pub enum CqeGate {
     Swallow,
 }
 
-/// The send or the receive side of a QP.
+/// The send side, the MMQ or the receive side of a QP.
 #[derive(Default)]
 pub struct Half {
     /// The id of its main work queue.
@@ -104,8 +143,11 @@ pub struct Half {
     pub cq: u32,
     /// How many WQEs it has started on.
     pub executed: u64,
-    /// The value of `executed` at which to fail, and the vendor code.
-    pub failure: Option<(u64, u32)>,
+    pub failure: Option<Injected>,
+    /// While it is held: how many WQEs may still run.
+    pub allowance: Option<u64>,
+    /// It waits for a timer before it looks at its ring.
+    pub is_delayed: bool,
     pub gate: CqeGate,
     pub stalled: VecDeque<Cqe>,
 }
@@ -119,12 +161,17 @@ impl Half {
         }
     }
 
-    /// Counts a WQE, and fails with a vendor code if a test wants this one to.
-    pub(super) fn start_wqe(&mut self) -> Result<(), u32> {
+    pub(super) fn may_start(&self) -> bool {
+        self.allowance != Some(0) && !self.is_delayed
+    }
+
+    /// Counts a WQE, and fails if a test wants this one to.
+    pub(super) fn start_wqe(&mut self) -> Result<(), Injected> {
         self.executed += 1;
+        self.allowance = self.allowance.map(|left| left - 1);
         self.failure
-            .take_if(|(at, _)| *at == self.executed)
-            .map_or(Ok(()), |(_, code)| Err(code))
+            .take_if(|failure| failure.at == self.executed)
+            .map_or(Ok(()), Err)
     }
 }
 
@@ -135,13 +182,14 @@ pub struct Qp {
     pub pd: u32,
     pub state: State,
     pub attributes: Attributes,
+    pub layout: Layout,
+    pub port: Option<Port>,
     pub send: Half,
+    pub mmq: Half,
     pub recv: Half,
     pub requester: Requester,
     /// The PSN that the responder takes next.
     pub expected_psn: Psn,
-    /// While sends are held: how many may still run.
-    pub send_allowance: Option<u64>,
     /// The length for the next receive CQE, in place of the true one.
     pub false_length: Option<u32>,
     /// The newest send of a UD QP.
@@ -156,24 +204,49 @@ impl Qp {
             pd,
             state: State::Reset,
             attributes: Attributes::default(),
+            layout: Layout::default(),
+            port: None,
+            mmq: Half::new(send.wq + MMQ, send.cq),
             send,
             recv,
             requester: Requester::default(),
             expected_psn: Psn::default(),
-            send_allowance: None,
             false_length: None,
             last_datagram: None,
         }
     }
 
+    /// Its receive queue's id, by which the model knows it.
     pub fn number(&self) -> u32 {
         self.recv.wq
     }
 
-    pub fn half(&mut self, side: Side) -> &mut Half {
-        match side {
-            Side::Send => &mut self.send,
-            Side::Recv => &mut self.recv,
+    /// The number by which its peers know it.
+    pub(super) fn public_number(&self) -> u32 {
+        if self.kind == QpType::Gsi {
+            GSI_QP
+        } else {
+            self.number()
+        }
+    }
+
+    pub fn half(&mut self, role: Role) -> &mut Half {
+        match role {
+            Role::Send | Role::Read => &mut self.send,
+            Role::Mmq => &mut self.mmq,
+            Role::Recv => &mut self.recv,
+        }
+    }
+
+    /// The side and id of a work queue, if the QP has it.
+    pub fn queue(&self, role: Role) -> Option<(Side, u32)> {
+        match role {
+            Role::Send => Some((Side::Send, self.send.wq)),
+            Role::Mmq => self.layout.has_mmq.then_some((Side::Send, self.mmq.wq)),
+            Role::Read => {
+                (self.kind == QpType::Rc).then_some((Side::Recv, self.recv.wq + READ_QUEUE))
+            }
+            Role::Recv => Some((Side::Recv, self.recv.wq)),
         }
     }
 }
@@ -190,46 +263,6 @@ impl Nic {
         adapter.is_some_and(|adapter| {
             adapter.macs.contains(&path.dest_mac) && adapter.addresses.contains(&path.dest)
         })
-    }
-
-    /// Takes a send or receive doorbell for a queue of a QP.
-    pub fn ring_qp(&mut self, number: u32, side: Side, doorbell: Doorbell) -> Result<(), String> {
-        let qp = self.qp(number);
-        let (kind, state, send_queue) = (qp.kind, qp.state, qp.send.wq);
-        if side == Side::Send && doorbell.id() != send_queue {
-            return Err("only the requester's send queue takes WQEs".into());
-        }
-        if kind.is_datagram() && doorbell.count() != 0 {
-            return Err("the count must be 0 for UD".into());
-        }
-        let wq = self.objects.wq(side, doorbell.id());
-        if state == State::Err {
-            wq.skip_to(doorbell.argument());
-            return Ok(());
-        }
-        let start = wq.advance(doorbell.argument())?;
-        match side {
-            Side::Send => self.work.push_back(Work::Run(number)),
-            Side::Recv if kind.is_datagram() => self.trace_receives(number, start),
-            Side::Recv => self.work.push_back(Work::WakeWaiters),
-        }
-        Ok(())
-    }
-
-    /// Takes the doorbell that asks for a CQE once a PSN is acknowledged.
-    pub fn arm_psn(&mut self, doorbell: Doorbell) -> Result<(), String> {
-        let wq = self.objects.wqs.get_mut(&(Side::Recv, doorbell.id()));
-        let number = doorbell.id().wrapping_sub(READ_QUEUE);
-        let wq = wq
-            .filter(|wq| wq.owner == Owner::Qp(number))
-            .ok_or("that is no requester's receive queue")?;
-        wq.bell.ring(doorbell.page, doorbell.value)?;
-        if doorbell.count() != 1 {
-            return Err("the count must be 1".into());
-        }
-        self.qp(number).requester.armed_at = Some(Psn::new(doorbell.argument()));
-        self.report_acknowledged(number);
-        Ok(())
     }
 
     /// Changes a QP's state.
@@ -250,6 +283,7 @@ impl Nic {
         qp.attributes = Attributes::default();
         qp.requester = Requester::default();
         qp.send.stalled.clear();
+        qp.mmq.stalled.clear();
         qp.recv.stalled.clear();
         for wq in self
             .objects
@@ -257,11 +291,12 @@ impl Nic {
             .values_mut()
             .filter(|wq| wq.owner == Owner::Qp(number))
         {
-            // rdma-core always starts again from 0.
-            if wq.bell.page >= FIRST_USER_DOORBELL {
-                wq.skip_to(0);
-            } else {
-                wq.reset();
+            match self.config.reset_positions {
+                // rdma-core always starts again from 0.
+                _ if wq.bell.page >= FIRST_USER_DOORBELL => wq.skip_to(0),
+                ResetPositions::Rewind => wq.skip_to(0),
+                ResetPositions::Keep => wq.skip_to(wq.producer),
+                ResetPositions::Either => wq.reset(),
             }
         }
     }

@@ -4,9 +4,12 @@
 
 use std::time::{Duration, Instant};
 
+use super::acks::{syndrome, AckState};
 use super::completion::{code, kind};
-use super::wqe::Failure;
-use super::{Nak, Operation, Psn, QpType, Request, Response, State, READ_QUEUE};
+use super::mmq::MmqState;
+use super::wqe::{opcode, Failure};
+use super::{Nak, Operation, Psn, QpType, Request, Response, Role, State};
+use crate::config::Acks;
 use crate::fabric::Work;
 use crate::keys::LOCAL_WRITE;
 use crate::nic::Nic;
@@ -16,6 +19,17 @@ use crate::timer::Timer;
 /// Emulated guests are slow, so no retry comes sooner than this.
 const MIN_RETRY_INTERVAL: Duration = Duration::from_millis(200);
 const RNR_RETRY_FOR_EVER: u32 = 7;
+
+/// The time that an RNR timer code stands for: 10 µs for 1, then 20 and 30 µs doubled again and
+/// again.
+fn rnr_interval(code: u32) -> Duration {
+    let step = if code == 0 { 32 } else { code };
+    Duration::from_micros(if step == 1 {
+        10
+    } else {
+        (20 + 10 * u64::from(step % 2)) << (step / 2 - 1)
+    })
+}
 
 /// What a request waits for.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,14 +42,15 @@ enum Obstacle {
 #[derive(Default)]
 pub struct Requester {
     /// All PSNs before this one are acknowledged.
-    pub(super) next_psn: Psn,
-    pub(super) next_ssn: Psn,
-    /// The PSN whose acknowledgement the driver wants a CQE for.
-    pub(super) armed_at: Option<Psn>,
-    /// The value of `next_psn` when the driver was last told.
-    reported: Psn,
-    /// Whether a WQE has left the ring but is not finished.
-    pub(super) is_busy: bool,
+    pub next_psn: Psn,
+    pub next_ssn: Psn,
+    pub next_rsn: u16,
+    pub acks: AckState,
+    pub mmq: MmqState,
+    /// The opcode of the WQE that has left the ring but is not finished.
+    pub(super) busy_with: Option<u32>,
+    /// How many packets of a failed request got through.
+    pub(super) packets_before_failure: u32,
     pub(super) waiting: Option<Request>,
     /// What the request in progress has met, and when it gives up, if ever.
     obstacle: Option<(Obstacle, Option<Instant>)>,
@@ -46,7 +61,12 @@ impl Requester {
         *self = Self {
             next_psn: psn,
             next_ssn: Psn::new(1),
-            reported: psn,
+            next_rsn: 1,
+            acks: AckState {
+                unreported: psn,
+                ..AckState::default()
+            },
+            mmq: MmqState::start(),
             ..Self::default()
         };
     }
@@ -63,10 +83,10 @@ impl Nic {
         if let Some(request) = qp.requester.waiting.take() {
             return Some(request);
         }
-        if qp.send_allowance == Some(0) {
+        let wq = qp.send.wq;
+        if !qp.send.may_start() || self.send_waits_for_mmq(number) {
             return None;
         }
-        let wq = qp.send.wq;
         let wqe = self
             .objects
             .wq(Side::Send, wq)
@@ -74,8 +94,7 @@ impl Nic {
             .transpose()?;
 
         let qp = self.qp(number);
-        qp.send_allowance = qp.send_allowance.map(|left| left - 1);
-        qp.requester.is_busy = true;
+        qp.requester.busy_with = Some(wqe.as_ref().map_or(0, opcode));
         let injected = qp.send.start_wqe().err();
         let code = match (
             wqe.map_err(Failure::Malformed)
@@ -87,10 +106,15 @@ impl Nic {
                     .report(format_args!("send WQE of QP {number}: {why}"));
                 code::BAD_SEND_WQE
             }
-            (_, Some(code)) | (Err(Failure::Error(code)), None) => code,
+            (request, Some(failure)) => {
+                let last_packet = request.map_or(0, |request| request.packets - 1);
+                self.qp(number).requester.packets_before_failure = failure.packets.min(last_packet);
+                failure.code
+            }
+            (Err(Failure::Error(code)), None) => code,
             (Ok(request), None) => return Some(request),
         };
-        self.stop_qp(number, Some((Side::Send, code)));
+        self.stop_qp(number, Some((Role::Send, code)));
         None
     }
 
@@ -116,12 +140,16 @@ impl Nic {
                     Nak::Operation => "nak_opp_error",
                 };
                 self.counters.add(counter, 1);
+                self.report_nak(number, syndrome::NAK | nak as u32);
                 Err(code::NAK + nak as u32)
             }
-            Response::NotReady(interval) => {
+            Response::NotReady(timer) => {
+                if !matches!(qp.requester.obstacle, Some((Obstacle::NoReceive, _))) {
+                    self.report_nak(number, syndrome::RNR_NAK | timer);
+                }
                 let retries = attributes.rnr_retries;
                 let patience = (retries != RNR_RETRY_FOR_EVER)
-                    .then(|| interval.max(MIN_RETRY_INTERVAL) * retries);
+                    .then(|| rnr_interval(timer).max(MIN_RETRY_INTERVAL) * retries);
                 self.wait(number, request, Obstacle::NoReceive, patience)
                     .map(|()| false)
             }
@@ -135,7 +163,7 @@ impl Nic {
             }
         };
         result.unwrap_or_else(|code| {
-            self.stop_qp(number, Some((Side::Send, code)));
+            self.stop_qp(number, Some((Role::Send, code)));
             false
         })
     }
@@ -156,18 +184,28 @@ impl Nic {
             self.counters.add("tx_bytes", request.payload.len());
         }
 
+        let coalesces = self.config.acks == Acks::Coalesced;
         let qp = self.qp(number);
-        qp.requester.is_busy = false;
+        qp.requester.busy_with = None;
         qp.requester.obstacle = None;
         qp.requester.next_psn = request.psn.plus(request.packets);
         qp.requester.next_ssn = qp.requester.next_ssn.plus(1);
+        if let Operation::Read { .. } = request.operation {
+            qp.requester.next_rsn = qp.requester.next_rsn.wrapping_add(1);
+        }
+        if qp.kind == QpType::Rc && !coalesces {
+            qp.requester
+                .acks
+                .message_ends
+                .push_back(qp.requester.next_psn.previous());
+        }
         if qp.kind != QpType::Rc && request.signalled {
             let cqe = Cqe::new(
                 Side::Send,
                 qp.send.wq,
                 &[kind::DATAGRAM, (request.position / BASIC_UNIT) << 5],
             );
-            self.complete_qp(number, Side::Send, cqe);
+            self.complete_qp(number, Role::Send, cqe);
         }
         Ok(())
     }
@@ -222,38 +260,6 @@ impl Nic {
                 std::mem::take(&mut adapter.waiters)
                     .into_iter()
                     .map(Work::Run),
-            );
-        }
-    }
-
-    /// Writes the CQE that an RC QP is armed for, if that PSN is acknowledged and there is news.
-    pub fn report_acknowledged(&mut self, number: u32) {
-        let Some(qp) = self
-            .objects
-            .qps
-            .get_mut(&number)
-            .filter(|qp| qp.state != State::Err)
-        else {
-            return;
-        };
-        let requester = &mut qp.requester;
-        let next = requester.next_psn;
-        if requester.reported != next
-            && requester
-                .armed_at
-                .take_if(|psn| psn.is_before(next))
-                .is_some()
-        {
-            requester.reported = next;
-            let words = [
-                kind::ACKNOWLEDGED,
-                requester.next_ssn.previous().0,
-                next.previous().0,
-            ];
-            self.complete_qp(
-                number,
-                Side::Send,
-                Cqe::new(Side::Recv, number + READ_QUEUE, &words),
             );
         }
     }

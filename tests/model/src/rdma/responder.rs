@@ -2,11 +2,9 @@
 
 //! The responder: it places a request's data and completes receives.
 
-use std::time::Duration;
-
 use super::completion::{code, kind};
-use super::{Nak, Operation, Qp, QpType, Request, Response};
-use crate::keys::{LOCAL_WRITE, REMOTE_READ, REMOTE_WRITE};
+use super::{Nak, Operation, Qp, QpType, Request, Response, Role, GSI_QP};
+use crate::keys::{LOCAL_WRITE, REMOTE_KEY, REMOTE_READ, REMOTE_WRITE};
 use crate::nic::Nic;
 use crate::queue::{Cqe, Sge, Side};
 
@@ -20,17 +18,6 @@ enum Failure {
     Receive(u32),
     /// It may not touch the memory that it names.
     Access,
-}
-
-/// The time that an RNR timer code stands for: 10 µs for 1, then 20 and 30 µs doubled again and
-/// again.
-fn rnr_interval(code: u32) -> Duration {
-    let step = if code == 0 { 32 } else { code };
-    Duration::from_micros(if step == 1 {
-        10
-    } else {
-        (20 + 10 * u64::from(step % 2)) << (step / 2 - 1)
-    })
 }
 
 impl Qp {
@@ -50,17 +37,27 @@ impl Qp {
 }
 
 impl Nic {
+    fn addressee(&self, request: &Request) -> Option<&Qp> {
+        let qps = &self.objects.qps;
+        if request.dest_qp != GSI_QP {
+            return qps
+                .get(&request.dest_qp)
+                .filter(|qp| qp.kind != QpType::Gsi);
+        }
+        qps.get(&GSI_QP).or_else(|| {
+            qps.values().find(|qp| {
+                qp.port
+                    .is_some_and(|port| port.mac == request.path.dest_mac)
+            })
+        })
+    }
+
     /// Takes a request from the fabric.
     pub fn respond(&mut self, request: &Request) -> Response {
-        let number = request.dest_qp;
-        let Some(qp) = self
-            .objects
-            .qps
-            .get(&number)
-            .filter(|qp| qp.listens_to(request))
-        else {
+        let Some(qp) = self.addressee(request).filter(|qp| qp.listens_to(request)) else {
             return Response::Silence;
         };
+        let (number, rnr_timer) = (qp.number(), qp.attributes.rnr_timer);
         let is_reliable = qp.kind == QpType::Rc;
         if is_reliable && request.psn != qp.expected_psn {
             self.counters.add("responder_oos", 1);
@@ -69,7 +66,7 @@ impl Nic {
         let takes_receive = request.immediate.is_some()
             || matches!(
                 request.operation,
-                Operation::Datagram { .. } | Operation::Send
+                Operation::Datagram { .. } | Operation::Send { .. }
             );
         if takes_receive && self.objects.wqs[&(Side::Recv, number)].is_empty() {
             self.counters.add(
@@ -80,7 +77,7 @@ impl Nic {
                 },
                 1,
             );
-            return Response::NotReady(rnr_interval(qp.attributes.rnr_timer));
+            return Response::NotReady(rnr_timer);
         }
 
         match self.serve(number, request) {
@@ -99,7 +96,7 @@ impl Nic {
                     },
                     1,
                 );
-                self.stop_qp(number, Some((Side::Recv, code)));
+                self.stop_qp(number, Some((Role::Recv, code)));
                 Response::Nak(if too_long {
                     Nak::InvalidRequest
                 } else {
@@ -144,7 +141,17 @@ impl Nic {
                 ];
                 self.complete_receive(number, &data, words)?;
             }
-            Operation::Send => {
+            Operation::Send {
+                invalidate: Some(key),
+            } => {
+                let pd = self.qp(number).pd;
+                if key & REMOTE_KEY == 0 || self.objects.keys.invalidate(pd, key).is_err() {
+                    return Err(Failure::Access);
+                }
+                let words = [kind::SEND_INVALIDATE, payload.len() as u32, psn.0, key];
+                self.complete_receive(number, payload, words)?;
+            }
+            Operation::Send { invalidate: None } => {
                 let words = [
                     pick(kind::SEND, kind::SEND_IMMEDIATE),
                     payload.len() as u32,
@@ -207,7 +214,9 @@ impl Nic {
             })?;
         let wqe = wqe.expect("the caller has seen a receive");
         let qp = self.qp(number);
-        qp.recv.start_wqe().map_err(Failure::Receive)?;
+        qp.recv
+            .start_wqe()
+            .map_err(|failure| Failure::Receive(failure.code))?;
         if wqe.length() < data.len() as u64 {
             return Err(Failure::Receive(code::MESSAGE_TOO_LONG));
         }
@@ -219,7 +228,7 @@ impl Nic {
         written.map_err(|denied| Failure::Receive(code::receive_buffer(denied)))?;
         self.complete_qp(
             number,
-            Side::Recv,
+            Role::Recv,
             Cqe::new(
                 Side::Recv,
                 number,
@@ -231,7 +240,7 @@ impl Nic {
 
     fn count_request(&mut self, request: &Request, bytes_read: usize) {
         let (counter, packets_in, packets_out) = match request.operation {
-            Operation::Datagram { .. } | Operation::Send => {
+            Operation::Datagram { .. } | Operation::Send { .. } => {
                 ("rx_send_requests", request.packets, 0)
             }
             Operation::Write { .. } => ("rx_write_requests", request.packets, 0),

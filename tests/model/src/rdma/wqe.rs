@@ -2,28 +2,41 @@
 
 //! From a send WQE to a request.
 
-use serde_json::{json, Value};
-
 use super::completion::code;
 use super::path::AV_SIZE;
-use super::{Operation, Path, Psn, QpType, Request, MAX_MESSAGE_SIZE, READ_QUEUE};
+use super::{
+    kernel_format, Operation, Path, Psn, QpType, Request, Role, MAX_MESSAGE_SIZE, READ_QUEUE,
+};
 use crate::bits::{bit, bits};
 use crate::keys::LOCAL_READ;
 use crate::nic::Nic;
 use crate::queue::{Sge, Side, Wqe};
-use crate::trace;
 
 const UD_SEND: u32 = 0;
 const UD_SEND_IMMEDIATE: u32 = 1;
-const SEND: u32 = 2;
-const SEND_IMMEDIATE: u32 = 3;
-const WRITE: u32 = 5;
-const WRITE_IMMEDIATE: u32 = 6;
-const READ: u32 = 7;
+pub const SEND: u32 = 2;
+pub const SEND_IMMEDIATE: u32 = 3;
+pub const SEND_INVALIDATE: u32 = 4;
+pub const WRITE: u32 = 5;
+pub const WRITE_IMMEDIATE: u32 = 6;
+pub const READ: u32 = 7;
+pub const REG_MR: u32 = 10;
+pub const LOCAL_INV: u32 = 12;
 
 const LARGE_OOB: usize = 24;
+/// With the padding that follows it.
+pub const EXTENDED_OOB: usize = 40;
 
-/// Why a WQE cannot be sent.
+/// Flags in word 1 of the header.
+pub mod flag {
+    pub const OOB_IN_SGL: u32 = 1 << 11;
+    pub const CHECK_RSN: u32 = 1 << 12;
+    pub const FENCE: u32 = 1 << 13;
+    pub const EXTENDED_FENCE: u32 = 1 << 14;
+    pub const CHECK_SN: u32 = 1 << 30;
+}
+
+/// Why a WQE cannot be run.
 pub enum Failure {
     /// The user asked for what cannot be done. This is the vendor code.
     Error(u32),
@@ -31,22 +44,40 @@ pub enum Failure {
     Malformed(String),
 }
 
-fn require(condition: bool, why: &str) -> Result<(), Failure> {
+pub fn require(condition: bool, why: &str) -> Result<(), Failure> {
     condition
         .then_some(())
         .ok_or_else(|| Failure::Malformed(why.into()))
 }
 
-fn opcode(wqe: &Wqe) -> u32 {
+pub fn opcode(wqe: &Wqe) -> u32 {
     bits(wqe.oob(0), 4, 0)
 }
 
-fn psn(wqe: &Wqe) -> Psn {
+/// On the MMQ, this field has the request's FSN.
+pub fn psn(wqe: &Wqe) -> Psn {
     Psn::new(wqe.oob(0) >> 8)
 }
 
-fn is_signalled(wqe: &Wqe) -> bool {
+pub fn ssn(wqe: &Wqe) -> Psn {
+    Psn::new(wqe.oob(1))
+}
+
+/// Only an extended OOB has this field. On the MMQ, it has the next PSN.
+pub fn fsn(wqe: &Wqe) -> Psn {
+    Psn::new(wqe.oob(7))
+}
+
+pub fn has_oob_fence(wqe: &Wqe) -> bool {
+    bit(wqe.oob(0), 5)
+}
+
+pub fn is_signalled(wqe: &Wqe) -> bool {
     bit(wqe.oob(0), 6)
+}
+
+pub fn has_flag(wqe: &Wqe, flag: u32) -> bool {
+    wqe.header(1) & flag != 0
 }
 
 impl Nic {
@@ -60,7 +91,7 @@ impl Nic {
         }
     }
 
-    fn read_buffers(&mut self, number: u32, sges: &[Sge]) -> Result<Vec<u8>, Failure> {
+    pub(super) fn read_buffers(&mut self, number: u32, sges: &[Sge]) -> Result<Vec<u8>, Failure> {
         let pd = self.qp(number).pd;
         self.objects
             .keys
@@ -96,7 +127,7 @@ impl Nic {
         let av = self
             .read_buffers(number, av)
             .map_err(|_| Failure::Malformed("the address vector's key is bad".into()))?;
-        self.trace_wqe(number, Side::Send, wqe, Some(&av));
+        self.trace_wqe(number, Role::Send, wqe, Some(&av));
         let path = Path::from_av(&av).map_err(|why| Failure::Malformed(why.into()))?;
         if !self
             .objects
@@ -117,7 +148,7 @@ impl Nic {
             kind: QpType::Ud,
             dest_qp: wqe.oob(1),
             operation: Operation::Datagram {
-                source_qp: number,
+                source_qp: self.qp(number).public_number(),
                 qkey: wqe.oob(2),
             },
             payload: self.read_buffers(number, buffers)?,
@@ -137,13 +168,21 @@ impl Nic {
             "the PSN is out of sequence",
         )?;
         require(
-            Psn::new(wqe.oob(1)) == qp.requester.next_ssn,
+            ssn(wqe) == qp.requester.next_ssn,
             "the SSN is out of sequence",
         )?;
         require(
             wqe.data_unit() == attributes.mtu,
             "the MTU is not the path's",
         )?;
+        require(
+            qp.layout.wqe_size.is_none_or(|size| size == wqe.size),
+            "the size is not the QP's fixed one",
+        )?;
+        let predecessor = qp.requester.mmq.take_predecessor(wqe);
+        if qp.layout.is_kernel {
+            kernel_format::check_send(wqe, qp.requester.next_rsn, predecessor)?;
+        }
 
         let remote = Sge {
             address: u64::from(wqe.oob(2)) << 32 | u64::from(wqe.oob(3)),
@@ -159,8 +198,14 @@ impl Nic {
             return Err(Failure::Error(code::SEND_LENGTH));
         }
         let (operation, immediate) = match opcode(wqe) {
-            SEND => (Operation::Send, None),
-            SEND_IMMEDIATE => (Operation::Send, Some(wqe.oob(2))),
+            SEND => (Operation::Send { invalidate: None }, None),
+            SEND_IMMEDIATE => (Operation::Send { invalidate: None }, Some(wqe.oob(2))),
+            SEND_INVALIDATE if kind == QpType::Rc => (
+                Operation::Send {
+                    invalidate: Some(wqe.oob(2)),
+                },
+                None,
+            ),
             WRITE => (Operation::Write { remote }, None),
             WRITE_IMMEDIATE if wqe.oob_size() > LARGE_OOB => {
                 (Operation::Write { remote }, Some(wqe.oob(6)))
@@ -214,61 +259,12 @@ impl Nic {
         let wqe = wqe.filter(|wqe| Psn::new(wqe.oob(0)) == psn(read));
         let wqe = wqe
             .ok_or_else(|| Failure::Malformed("no buffer is posted with the READ's PSN".into()))?;
+        if self.qp(number).layout.is_kernel {
+            kernel_format::check_read_buffers(&wqe, read)?;
+        }
         if wqe.length() != u64::from(read.oob(5)) {
             return Err(Failure::Error(code::READ_LENGTH));
         }
         Ok(wqe.sges)
     }
-
-    /// Traces the receives of a UD QP from position `start` on.
-    pub(super) fn trace_receives(&self, number: u32, mut start: u32) {
-        let wq = &self.objects.wqs[&(Side::Recv, number)];
-        while self.config.trace_wqes && start != wq.producer {
-            let Ok(wqe) = wq.read(&self.memory, start) else {
-                break;
-            };
-            self.trace_wqe(number, Side::Recv, &wqe, None);
-            start = start.wrapping_add(wqe.size);
-        }
-    }
-
-    fn trace_wqe(&self, number: u32, side: Side, wqe: &Wqe, av: Option<&[u8]>) {
-        if self.config.trace_wqes {
-            self.trace.write(|| {
-                json!({
-                    "type": "wqe", "nic": self.index, "qp": number, "side": side,
-                    "position": wqe.position, "wqe": describe(side, wqe), "av": av.map(hex::encode),
-                })
-            });
-        }
-    }
-}
-
-/// A UD WQE as the trace shows it.
-pub fn describe(side: Side, wqe: &Wqe) -> Value {
-    let mut fields = json!({"lengths": wqe.sges.iter().map(|sge| sge.length).collect::<Vec<_>>()});
-    let mut ids = Vec::new();
-    if side == Side::Send {
-        let values = [
-            ("opcode", opcode(wqe)),
-            ("signalled", is_signalled(wqe).into()),
-            ("fence", bits(wqe.oob(0), 5, 5)),
-            ("solicited", bits(wqe.oob(0), 7, 7)),
-            ("psn", psn(wqe).0),
-            ("dest_qp", wqe.oob(1)),
-            ("qkey", wqe.oob(2)),
-            ("mtu", wqe.data_unit()),
-        ];
-        values
-            .into_iter()
-            .for_each(|(name, value)| fields[name] = value.into());
-        ids.push(trace::id("dest_qp", 12, 4, "rq_id"));
-    }
-    for offset in (wqe.sge_offset..wqe.bytes.len()).step_by(16) {
-        ids.extend([
-            trace::id("address", offset, 8, "address"),
-            trace::id("key", offset + 8, 4, "key"),
-        ]);
-    }
-    json!({"hex": hex::encode(&wqe.bytes), "fields": fields, "ids": ids})
 }

@@ -22,7 +22,6 @@ fn message_sizes_are_those_of_the_c_structures() {
         (0x2_0004, 96, 56),
         (0x2_0007, 120, 40),
         (0x3_0001, 40, 112),
-        (0x3_0006, 112, 48),
         (0x3_000a, 160, 64),
         (0x3_000d, 184, 32),
         (0x3_0020, 128, 56),
@@ -41,6 +40,11 @@ fn message_sizes_are_those_of_the_c_structures() {
         found.dedup();
         assert_eq!(found, [(request, reply)], "{opcode:#x}");
     }
+    let create_ud_qp = commands().filter(|command| command.opcode == 0x3_0006);
+    let sizes: Vec<_> = create_ud_qp
+        .map(|command| 40 + fixed_size(command.request))
+        .collect();
+    assert_eq!(sizes, [120, 112]);
 }
 
 #[test]

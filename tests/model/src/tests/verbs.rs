@@ -84,7 +84,7 @@ impl Rnic {
         address.set_bytes("ip", &wire_ip(guest.index));
         guest.send(&address);
 
-        let pd = guest.command("create_pd", &[("flags", 1)]).u64("pd");
+        let pd = guest.command("create_pd", &[("flags", 3)]).u64("pd");
         let key = guest
             .command("create_mr", &[("pd", pd), ("type", 1)])
             .u32("lkey");
@@ -152,7 +152,7 @@ impl Rnic {
         self.guest.read(buffer.address, buffer.length as usize)
     }
 
-    fn create_qp(&mut self, command: &str, extra: &[(&str, u64)]) -> TestQp {
+    pub fn create_qp(&mut self, command: &str, extra: &[(&str, u64)]) -> TestQp {
         let (rq, rq_region) = self.guest.new_ring();
         let common = [
             ("adapter", self.adapter),

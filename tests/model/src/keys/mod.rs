@@ -2,7 +2,11 @@
 
 //! Memory keys: every byte of payload passes their checks of domain, rights and bounds.
 
+mod fast;
+
 use std::collections::BTreeMap;
+
+pub use fast::{Fast, Registration, MAX_FAST_PAGES};
 
 use crate::dma::{GuestMemory, Region};
 use crate::queue::Sge;
@@ -14,6 +18,10 @@ pub const REMOTE_WRITE: u32 = 1 << 3;
 
 /// What sets a remote key apart from its local key, so that a driver cannot swap them unnoticed.
 pub const REMOTE_KEY: u32 = 1 << 31;
+/// The byte of a key that the owner of a fast MR may change.
+const TAG: u32 = 0xff;
+/// The tag of every new MR.
+pub const FIRST_TAG: u32 = 0x5a;
 
 /// Where the bytes of a memory region are.
 pub enum Backing {
@@ -27,6 +35,8 @@ pub enum Backing {
     },
     /// Nowhere: a memory window, which no driver can bind yet.
     Window,
+    /// Nowhere: a fast MR that is not registered.
+    Free,
 }
 
 /// A memory region or window.
@@ -38,17 +48,28 @@ pub struct Mr {
     pub start: u64,
     pub length: u64,
     pub backing: Backing,
+    pub fast: Option<Fast>,
 }
 
 impl Mr {
+    /// One that gives no access yet.
+    pub fn empty(pd: u32, backing: Backing) -> Self {
+        Self {
+            pd,
+            rights: 0,
+            start: 0,
+            length: 0,
+            backing,
+            fast: None,
+        }
+    }
+
     /// Local access to all of the guest's memory.
     pub fn bus(pd: u32) -> Self {
         Self {
-            pd,
             rights: LOCAL_READ | LOCAL_WRITE,
-            start: 0,
             length: u64::MAX,
-            backing: Backing::Bus,
+            ..Self::empty(pd, Backing::Bus)
         }
     }
 }
@@ -65,7 +86,7 @@ pub enum Denied {
 /// The key table, and the device memory that keys may point into.
 #[derive(Default)]
 pub struct Keys {
-    /// By local key.
+    /// By the local key that each was created with.
     pub mrs: BTreeMap<u32, Mr>,
     /// By handle.
     pub device_memory: BTreeMap<u64, Vec<u8>>,
@@ -80,7 +101,11 @@ impl Keys {
         } else {
             sge.key
         };
-        let mr = mrs.get(&key).filter(|mr| mr.pd == pd).ok_or(Denied::Key)?;
+        let mr = match mrs.get(&(key & !TAG | FIRST_TAG)) {
+            Some(mr) if mr.fast.is_some() => mr.is_registered_as(key).then_some(mr),
+            _ => mrs.get(&key),
+        };
+        let mr = mr.filter(|mr| mr.pd == pd).ok_or(Denied::Key)?;
         if mr.rights & right == 0 {
             return Err(Denied::Rights);
         }
@@ -112,7 +137,7 @@ impl Keys {
                     let bytes = self.device_memory.get(dm).ok_or(Denied::Key)?;
                     part.copy_from_slice(&bytes[(offset + at) as usize..][..part.len()]);
                 }
-                Backing::Window => return Err(Denied::Key),
+                Backing::Window | Backing::Free => return Err(Denied::Key),
             }
         }
         Ok(data)
@@ -149,7 +174,7 @@ impl Keys {
                     let bytes = self.device_memory.get_mut(dm).ok_or(Denied::Key)?;
                     bytes[(offset + at) as usize..][..part.len()].copy_from_slice(part);
                 }
-                Backing::Window => return Err(Denied::Key),
+                Backing::Window | Backing::Free => return Err(Denied::Key),
             }
         }
         Ok(())
