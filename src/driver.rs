@@ -18,6 +18,7 @@ mod firmware;
 mod limits;
 mod memory;
 mod mr;
+mod page_list;
 mod pd;
 mod qp;
 mod queue;

@@ -12,6 +12,7 @@
 
 mod bus;
 mod channel;
+mod coherent;
 mod device;
 mod doorbell;
 mod eq;
@@ -23,6 +24,7 @@ mod roster;
 
 pub(crate) use bus::{Adapter, Driver, Function};
 pub(crate) use channel::CommandError;
+pub(crate) use coherent::CoherentPage;
 pub(crate) use device::Gdma;
 pub(crate) use doorbell::{Doorbell, UserDoorbell};
 pub(crate) use eq::{CqListener, EventQueue, FatalListener};

@@ -29,4 +29,10 @@ kernel::module_auxiliary_driver! {
     description: "Microsoft Azure Network Adapter RDMA driver in Rust",
     license: "GPL",
     imports_ns: ["NET_MANA"],
+    params: {
+        kernel_rc: bool {
+            default: false,
+            description: "Offer RC QPs and fast registration to the kernel, if the firmware can (not tested on hardware)",
+        },
+    },
 }

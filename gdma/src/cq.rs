@@ -125,6 +125,12 @@ impl<P: Platform> CqRing<P> {
         }
     }
 
+    /// Whether [`Self::advance`] would ring the doorbell.
+    #[inline(always)]
+    pub(crate) fn is_out_of_credit(&self) -> bool {
+        self.head.wrapping_add(1) == self.credit_ends
+    }
+
     /// Where the next entry will be, and the lap that wrote there before.
     #[inline]
     pub(crate) fn vacancy(&self) -> (u32, Lap) {

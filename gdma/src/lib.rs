@@ -7,7 +7,8 @@
 //!
 //! A request enters through a [`WorkQueue`], which writes it to the device's ring and records it
 //! in a [`shadow`] queue. A [`CompletionQueue`] holds the other end of that record, and joins it
-//! with the device's CQE to make the completion.
+//! with the device's CQE to make the completion. The send side of an RC QP adds a [`Requester`]
+//! to the one, and its [`Progress`] to the other.
 
 // Kbuild adds `no_std` itself.
 #![cfg_attr(not(kbuild), no_std)]
@@ -28,19 +29,31 @@ compile_error!("the device's formats are declared with little-endian integers");
 pub mod command;
 mod cq;
 mod flush_list;
+mod geometry;
 mod lookout;
+mod outcome;
 pub mod page;
 mod platform;
 mod poll;
+mod progress;
+mod record;
+mod requester;
 pub mod shadow;
 mod table;
 mod tracker;
 pub mod wire;
 mod work_queue;
+mod work_ring;
 
 pub use cq::CqRing;
+pub use geometry::Geometry;
 pub use lookout::Lookout;
+pub use outcome::{Outcome, Sink};
 pub use platform::{CqeSlot, Doorbell, OutOfMemory, Platform, Ring};
 pub use poll::{Arming, CompletionQueue, CqStats, Room, Wake};
-pub use tracker::{Outcome, QueueStats, Sink, Tracker};
-pub use work_queue::{Geometry, PostError, WorkQueue};
+pub use progress::Progress;
+pub use record::Operation;
+pub use requester::Requester;
+pub use tracker::{QueueStats, Role, Tracker};
+pub use work_queue::{PostError, WorkQueue};
+pub use work_ring::WorkRing;

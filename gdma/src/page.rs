@@ -14,6 +14,7 @@ pub const BASIC_PAGE_SIZES: u64 = 0x003f_f000;
 pub const LARGE_PAGE_SIZES: u64 = 0xc040_0000;
 
 /// The firmware's code for pages of `size` bytes.
+#[inline]
 pub const fn page_type(size: u64) -> Option<u32> {
     if size.is_power_of_two() {
         size.trailing_zeros()

@@ -20,6 +20,8 @@ pub trait Platform {
     type Doorbell: Doorbell;
     /// Tells a [`Sink`](crate::Sink) which QP a completion belongs to.
     type Owner;
+    /// A `T` on the heap.
+    type Boxed<T>: DerefMut<Target = T>;
     /// A reference-counted `T`.
     type Shared<T>: Deref<Target = T> + Clone;
     /// An owned slice of `T`.

@@ -5,8 +5,9 @@
 use crate::{
     cq::Lap,
     flush_list::FlushList,
-    table::Table,
-    wire::{QueueId, QueueKey},
+    table::{Keyed, Table},
+    tracker::Applied,
+    wire::{QueueId, QueueKey, Subtype},
     CqRing, OutOfMemory, Platform, QueueStats, Sink, Tracker,
 };
 
@@ -47,9 +48,23 @@ pub struct CqStats {
     pub dropped: u64,
 }
 
+/// Leads from the key of an RC QP's [crossed](Subtype::CROSSED) queue to the side that it works for.
+struct Crossing {
+    from: QueueKey,
+    to: QueueKey,
+}
+
+impl Keyed for Crossing {
+    #[inline]
+    fn key(&self) -> QueueKey {
+        self.from
+    }
+}
+
 /// Memory for a CQ to track its work queues in. Allocate and free it outside the CQ's lock.
 pub struct Room<P: Platform> {
-    table: Table<P>,
+    table: Table<P, Tracker<P>>,
+    crossings: Table<P, Crossing>,
     flush_list: FlushList<P>,
 }
 
@@ -62,8 +77,17 @@ impl<P: Platform> Room<P> {
     fn exactly(queues: usize) -> Result<Self, OutOfMemory> {
         Ok(Self {
             table: Table::new(queues)?,
+            crossings: Table::new(queues)?,
             flush_list: FlushList::new(queues)?,
         })
+    }
+
+    /// The tracker for the CQEs of the queue that has `key` and `subtype`.
+    #[inline]
+    fn addressee(&mut self, key: QueueKey, subtype: Subtype) -> Option<&mut Tracker<P>> {
+        let crossing = (subtype == Subtype::CROSSED).then(|| self.crossings.get(key));
+        self.table
+            .get(crossing.flatten().map_or(key, |crossing| crossing.to))
     }
 }
 
@@ -96,29 +120,64 @@ impl<P: Platform> CompletionQueue<P> {
     /// goes on after an overrun, or its QPs could never be drained.
     #[inline(always)]
     pub fn poll(&mut self, sink: &mut impl Sink<P::Owner>) {
-        let ring_is_done = self.ring.is_overrun() || self.read_into(sink);
-        if ring_is_done && !self.room.flush_list.is_empty() {
+        if !self.read_usual(sink) {
+            self.poll_rest(sink);
+        }
+    }
+
+    /// Applies CQEs for as long as they are the usual ones. Returns whether the poll is over.
+    ///
+    /// This is a short cut that calls no function, and so keeps all its state in registers.
+    #[inline(always)]
+    fn read_usual(&mut self, sink: &mut impl Sink<P::Owner>) -> bool {
+        if self.ring.is_overrun() {
+            return false;
+        }
+        while sink.has_room() {
+            let (index, must_ring) = (self.ring.head(), self.ring.is_out_of_credit());
+            let Some((slot, trailer)) = self.ring.peek() else {
+                return self.room.flush_list.is_empty();
+            };
+            let table = &mut self.room.table;
+            let applied = QueueKey::from_trailer(trailer)
+                .filter(|_| !must_ring)
+                .and_then(|key| table.with(key, |tracker| tracker.apply_usual(index, &slot, sink)));
+            if applied != Some(true) {
+                return false;
+            }
+            drop(slot);
+            self.ring.advance();
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn poll_rest(&mut self, sink: &mut impl Sink<P::Owner>) {
+        if self.ring.is_overrun() || self.read_any(sink) {
             self.flush_into(sink);
         }
     }
 
     /// Applies CQEs while `sink` has room. Returns whether the ring has no more.
     #[inline(always)]
-    fn read_into(&mut self, sink: &mut impl Sink<P::Owner>) -> bool {
+    fn read_any(&mut self, sink: &mut impl Sink<P::Owner>) -> bool {
         let mut dropped = 0u64;
         while sink.has_room() {
             let index = self.ring.head();
             let Some((slot, trailer)) = self.ring.peek() else {
                 return true;
             };
-            let table = &mut self.room.table;
-            let fitted = match QueueKey::from_trailer(trailer) {
-                Some(key) => table.with(key, |tracker| tracker.apply(index, &slot, sink)),
-                None => None,
-            };
+            let subtype = Subtype::from_trailer(trailer);
+            let applied = QueueKey::from_trailer(trailer).and_then(|key| {
+                let tracker = self.room.addressee(key, subtype)?;
+                Some(tracker.apply(index, &slot, (key.side(), subtype), sink))
+            });
             drop(slot);
+            if applied == Some(Applied::Partly) {
+                break;
+            }
             self.ring.advance();
-            if fitted != Some(true) {
+            if applied != Some(Applied::Fully) {
                 self.dropped = self.dropped.wrapping_add(1);
                 dropped = dropped.wrapping_add(1);
                 // A device that writes nonsense without end must not hold the CPU.
@@ -137,9 +196,11 @@ impl<P: Platform> CompletionQueue<P> {
     }
 
     /// Gives each listed queue a turn. One that the budget cuts short goes to the back.
-    #[inline(never)]
+    #[inline]
     fn flush_into(&mut self, sink: &mut impl Sink<P::Owner>) {
-        let Room { table, flush_list } = &mut self.room;
+        let Room {
+            table, flush_list, ..
+        } = &mut self.room;
         while sink.has_room() {
             let Some(tracker) = flush_list.pop().and_then(|key| table.get(key)) else {
                 return;
@@ -223,6 +284,7 @@ impl<P: Platform> CompletionQueue<P> {
     pub fn grow(&mut self, mut room: Room<P>) -> Room<P> {
         if room.table.capacity() > self.room.table.capacity() {
             room.table.absorb(&mut self.room.table);
+            room.crossings.absorb(&mut self.room.crossings);
             room.flush_list.absorb(&mut self.room.flush_list);
             core::mem::swap(&mut self.room, &mut room);
         }
@@ -235,12 +297,32 @@ impl<P: Platform> CompletionQueue<P> {
     /// Gives `tracker` back if there is no room or its key is in use.
     pub fn attach(&mut self, mut tracker: Tracker<P>) -> Result<(), Tracker<P>> {
         tracker.restart(self.ring.end_of_written());
-        self.room.table.insert(tracker)
+        let Room {
+            table, crossings, ..
+        } = &mut self.room;
+        let (to, from) = (tracker.key, tracker.opposite());
+        if from.is_some_and(|from| crossings.get(from).is_some()) {
+            return Err(tracker);
+        }
+        table.insert(tracker)?;
+        // There are no more crossings than trackers, so this one fits.
+        let _ = from.map(|from| crossings.insert(Crossing { from, to }));
+        Ok(())
+    }
+
+    /// Starts the connection of the RC requester `key`, once the device knows its first `psn`.
+    pub fn start(&mut self, key: QueueKey, psn: u32) {
+        if let Some(tracker) = self.room.table.get(key) {
+            tracker.start(psn);
+        }
     }
 
     /// Removes queue `key`. Drop the result outside the CQ's lock.
     pub fn detach(&mut self, key: QueueKey) -> Option<Tracker<P>> {
         let tracker = self.room.table.remove(key)?;
+        if let Some(from) = tracker.opposite() {
+            self.room.crossings.remove(from);
+        }
         if tracker.listed {
             self.room.flush_list.remove(key);
         }

@@ -14,71 +14,8 @@ use loom::sync::atomic::{AtomicU32, AtomicU64};
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+pub use crate::record::Record;
 use crate::{OutOfMemory, Platform};
-
-/// What a completion needs to know of its request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Record {
-    /// The poster's name for the request.
-    pub id: u64,
-    /// Where the WQE starts. A start is a multiple of 32, which leaves room for flags.
-    tag: u32,
-    /// How many bytes a receive has room for.
-    pub(crate) length: u32,
-}
-
-impl Record {
-    const SIGNALLED: u32 = 1 << 0;
-    const WITHHELD: u32 = 1 << 1;
-    /// The bits of a start that every CQE is known to carry: 24 bits' worth of units.
-    const START: u32 = 0x1fff_ffe0;
-
-    /// A send whose WQE is at `start`.
-    #[inline]
-    pub const fn send(id: u64, start: u32, signalled: bool) -> Self {
-        let flags = if signalled { Self::SIGNALLED } else { 0 };
-        Self {
-            id,
-            tag: start | flags,
-            length: 0,
-        }
-    }
-
-    /// A receive of up to `length` bytes whose WQE is at `start`.
-    #[inline]
-    pub const fn receive(id: u64, start: u32, length: u32) -> Self {
-        Self {
-            id,
-            tag: start,
-            length,
-        }
-    }
-
-    /// A request that the device never saw, and that no CQE can name.
-    #[inline]
-    pub const fn withheld(id: u64) -> Self {
-        Self {
-            id,
-            tag: Self::WITHHELD | Self::SIGNALLED,
-            length: 0,
-        }
-    }
-
-    #[inline]
-    pub(crate) const fn starts_at(&self, start: u32) -> bool {
-        self.tag & (Self::START | Self::WITHHELD) == start & Self::START
-    }
-
-    #[inline]
-    pub(crate) const fn is_withheld(&self) -> bool {
-        self.tag & Self::WITHHELD != 0
-    }
-
-    #[inline]
-    pub(crate) const fn is_signalled(&self) -> bool {
-        self.tag & Self::SIGNALLED != 0
-    }
-}
 
 #[derive(Default)]
 struct Slot {
@@ -105,6 +42,16 @@ impl<P: Platform> Shadow<P> {
     #[inline]
     fn slot(&self, index: u32) -> Option<&Slot> {
         self.slots.get((index & self.mask) as usize)
+    }
+
+    #[inline]
+    fn record(&self, index: u32) -> Option<Record> {
+        let slot = self.slot(index)?;
+        Some(Record {
+            id: slot.id.load(Relaxed),
+            tag: slot.tag.load(Relaxed),
+            length: slot.length.load(Relaxed),
+        })
     }
 }
 
@@ -161,6 +108,22 @@ impl<P: Platform> Producer<P> {
         true
     }
 
+    /// The records that the consumer has not retired, oldest first. It may do so meanwhile.
+    #[inline]
+    pub(crate) fn outstanding(&self) -> impl Iterator<Item = Record> + '_ {
+        Pending {
+            shadow: &*self.shadow,
+            next: self.shadow.consumer.load(Acquire),
+            end: self.next,
+        }
+    }
+
+    /// How many records were pushed since [`Self::publish`].
+    #[inline]
+    pub(crate) fn unpublished(&self) -> u32 {
+        self.next.wrapping_sub(self.shadow.producer.load(Relaxed))
+    }
+
     /// Shows the consumer all that was pushed.
     #[inline]
     pub fn publish(&mut self) {
@@ -210,6 +173,15 @@ pub struct Pending<'a, P: Platform> {
 }
 
 impl<P: Platform> Pending<'_, P> {
+    /// The next record, without seeing it.
+    #[inline]
+    pub(crate) fn peek(&self) -> Option<Record> {
+        if self.next == self.end {
+            return None;
+        }
+        self.shadow.record(self.next)
+    }
+
     /// Gives the slots of all records seen so far back to the producer.
     #[inline]
     pub fn retire(self) {
@@ -222,15 +194,8 @@ impl<P: Platform> Iterator for Pending<'_, P> {
 
     #[inline]
     fn next(&mut self) -> Option<Record> {
-        if self.next == self.end {
-            return None;
-        }
-        let slot = self.shadow.slot(self.next)?;
+        let record = self.peek()?;
         self.next = self.next.wrapping_add(1);
-        Some(Record {
-            id: slot.id.load(Relaxed),
-            tag: slot.tag.load(Relaxed),
-            length: slot.length.load(Relaxed),
-        })
+        Some(record)
     }
 }

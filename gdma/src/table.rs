@@ -1,20 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A CQ's table of its work queues.
+//! A CQ's tables of its work queues.
 //!
-//! It is a hash table with linear probing that is never more than half full, so a CQE finds its
+//! Each is a hash table with linear probing that is never more than half full, so a CQE finds its
 //! queue in about one step however many there are. It never allocates by itself, because it lives
 //! under a spinlock.
 
-use crate::{wire::QueueKey, OutOfMemory, Platform, Tracker};
+use crate::{wire::QueueKey, OutOfMemory, Platform};
 
-pub(crate) struct Table<P: Platform> {
+/// An entry of a [`Table`].
+pub(crate) trait Keyed {
+    fn key(&self) -> QueueKey;
+}
+
+pub(crate) struct Table<P: Platform, T> {
     /// None, or a power of two in number.
-    slots: P::Array<Option<Tracker<P>>>,
+    slots: P::Array<Option<T>>,
     len: usize,
 }
 
-impl<P: Platform> Table<P> {
+impl<P: Platform, T: Keyed> Table<P, T> {
     /// A table for `capacity` queues, which is zero or a power of two.
     pub(crate) fn new(capacity: usize) -> Result<Self, OutOfMemory> {
         Ok(Self {
@@ -32,42 +37,38 @@ impl<P: Platform> Table<P> {
     }
 
     #[inline]
-    pub(crate) fn get(&mut self, key: QueueKey) -> Option<&mut Tracker<P>> {
+    pub(crate) fn get(&mut self, key: QueueKey) -> Option<&mut T> {
         let index = self.probe(key);
         self.slots.get_mut(index)?.as_mut()
     }
 
     /// Runs `action` on queue `key`. This is [`Self::get`] without the second look at the slot.
     #[inline(always)]
-    pub(crate) fn with<R>(
-        &mut self,
-        key: QueueKey,
-        action: impl FnOnce(&mut Tracker<P>) -> R,
-    ) -> Option<R> {
+    pub(crate) fn with<R>(&mut self, key: QueueKey, action: impl FnOnce(&mut T) -> R) -> Option<R> {
         let mut index = self.home(key);
         loop {
-            let tracker = self.slots.get_mut(index)?.as_mut()?;
-            if tracker.key == key {
-                return Some(action(tracker));
+            let entry = self.slots.get_mut(index)?.as_mut()?;
+            if entry.key() == key {
+                return Some(action(entry));
             }
             index = self.after(index);
         }
     }
 
-    /// Adds `tracker`, or gives it back if its key is taken or the table is full.
-    pub(crate) fn insert(&mut self, tracker: Tracker<P>) -> Result<(), Tracker<P>> {
-        let (index, full) = (self.probe(tracker.key), self.is_full());
+    /// Adds `entry`, or gives it back if its key is taken or the table is full.
+    pub(crate) fn insert(&mut self, entry: T) -> Result<(), T> {
+        let (index, full) = (self.probe(entry.key()), self.is_full());
         match self.slots.get_mut(index) {
             Some(slot @ None) if !full => {
-                *slot = Some(tracker);
+                *slot = Some(entry);
                 self.len = self.len.wrapping_add(1);
                 Ok(())
             }
-            _ => Err(tracker),
+            _ => Err(entry),
         }
     }
 
-    pub(crate) fn remove(&mut self, key: QueueKey) -> Option<Tracker<P>> {
+    pub(crate) fn remove(&mut self, key: QueueKey) -> Option<T> {
         let mut index = self.probe(key);
         let removed = self.slots.get_mut(index)?.take()?;
         self.len = self.len.wrapping_sub(1);
@@ -75,26 +76,26 @@ impl<P: Platform> Table<P> {
         // A search stops at the new gap, so the run that follows it has to settle again.
         loop {
             index = self.after(index);
-            let Some(tracker) = self.slots.get_mut(index).and_then(Option::take) else {
+            let Some(entry) = self.slots.get_mut(index).and_then(Option::take) else {
                 return Some(removed);
             };
-            self.settle(tracker);
+            self.settle(entry);
         }
     }
 
     /// Takes all queues of `smaller`. This table must be empty.
     pub(crate) fn absorb(&mut self, smaller: &mut Self) {
-        for tracker in smaller.slots.iter_mut().filter_map(Option::take) {
-            self.settle(tracker);
+        for entry in smaller.slots.iter_mut().filter_map(Option::take) {
+            self.settle(entry);
         }
         self.len = core::mem::take(&mut smaller.len);
     }
 
-    /// Puts a tracker that is already counted where a search will find it.
-    fn settle(&mut self, tracker: Tracker<P>) {
-        let index = self.probe(tracker.key);
+    /// Puts an entry that is already counted where a search will find it.
+    fn settle(&mut self, entry: T) {
+        let index = self.probe(entry.key());
         if let Some(slot) = self.slots.get_mut(index) {
-            *slot = Some(tracker);
+            *slot = Some(entry);
         }
     }
 
@@ -102,7 +103,7 @@ impl<P: Platform> Table<P> {
     #[inline]
     fn probe(&self, key: QueueKey) -> usize {
         let mut index = self.home(key);
-        while matches!(self.slots.get(index), Some(Some(other)) if other.key != key) {
+        while matches!(self.slots.get(index), Some(Some(other)) if other.key() != key) {
             index = self.after(index);
         }
         index

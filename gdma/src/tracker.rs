@@ -5,59 +5,23 @@
 //! The device is not trusted. What a CQE says is only ever compared with the oldest records, and
 //! never used as an index.
 
+mod datagram;
+mod reliable;
+
 use crate::{
-    shadow::Consumer,
+    progress::Fate,
+    shadow::{Consumer, Record},
+    table::Keyed,
     wire::{
         cqe::{kind, Header, ReceiveCqe, SendCqe},
         status::{Failure, FLUSHED_BY_DRIVER},
-        QueueKey, Side,
+        QueueKey, Side, Subtype,
     },
-    CqeSlot, Platform,
+    CqeSlot, Outcome, Platform, Progress, Sink,
 };
 
 /// An index that no CQ reaches.
 const NEVER: u64 = u64::MAX;
-
-/// How a request ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    /// A send succeeded.
-    Sent,
-    /// A datagram arrived.
-    Received {
-        /// The bytes written, the 40 of the network header included.
-        length: u32,
-        /// The sender's QP number.
-        source_qp: u32,
-        /// The immediate data, in host order.
-        immediate: Option<u32>,
-    },
-    /// The request failed or was flushed.
-    Failed {
-        /// The side that it was posted to.
-        side: Side,
-        /// What went wrong.
-        failure: Failure,
-        /// The device's code, or 0 where the driver found the fault.
-        vendor_code: u32,
-    },
-}
-
-/// Takes the results of a poll. `O` is the [`Platform::Owner`].
-pub trait Sink<O> {
-    /// Whether the poll's budget allows another completion.
-    fn has_room(&self) -> bool;
-
-    /// Takes the completion of request `id`. Called only when there is room.
-    fn complete(&mut self, owner: &O, id: u64, outcome: Outcome);
-
-    /// Learns that a QP has failed.
-    ///
-    /// The caller is to stop the QP in the device, and then to
-    /// [`flush`](crate::CompletionQueue::flush) both of its sides. Until then the device may still
-    /// use the buffers of its requests.
-    fn fault(&mut self, owner: &O);
-}
 
 /// The state of a work queue, for diagnostics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,33 +36,82 @@ pub struct QueueStats {
     pub dropped: u32,
 }
 
+/// The kind of a work queue.
+pub enum Role<P: Platform> {
+    /// Either side of a UD or GSI QP.
+    Datagrams,
+    /// The send side of an RC QP, whose receive side has the key `opposite`.
+    Requester {
+        /// What its CQEs have told.
+        progress: P::Boxed<Progress<P>>,
+        /// Its [crossed](Subtype::CROSSED) queue goes by this key.
+        opposite: QueueKey,
+    },
+    /// The receive side of an RC QP.
+    Responder {
+        /// The key of the send side, which its [crossed](Subtype::CROSSED) queue goes by.
+        opposite: QueueKey,
+    },
+}
+
+impl<P: Platform> Role<P> {
+    #[inline]
+    fn progress(&mut self) -> Option<&mut Progress<P>> {
+        match self {
+            Self::Requester { progress, .. } => Some(progress),
+            _ => None,
+        }
+    }
+}
+
+/// What became of a CQE.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Applied {
+    /// It is used up.
+    Fully,
+    /// It has more completions than there was room for, and is to be applied again.
+    Partly,
+    /// It does not fit the queue's requests.
+    Not,
+}
+
 /// What a CQ knows of one of its work queues.
 pub struct Tracker<P: Platform> {
     pub(crate) key: QueueKey,
     records: Consumer<P>,
     owner: P::Owner,
+    role: Role<P>,
     /// CQEs before this index date from before the queue was attached or reset.
     ///
     /// It is [`NEVER`] once a request has failed or been flushed, as no later one may succeed.
     first_valid: u64,
     dropped: u32,
-
+    /// The next CQE was applied in part.
+    resuming: bool,
     /// The device has let go of the queue, and its records are the driver's to complete.
     pub(crate) flushing: bool,
     /// The queue is on its CQ's flush list.
     pub(crate) listed: bool,
 }
 
+impl<P: Platform> Keyed for Tracker<P> {
+    #[inline]
+    fn key(&self) -> QueueKey {
+        self.key
+    }
+}
+
 impl<P: Platform> Tracker<P> {
     /// Tracks the requests in `records`, which the queue `key` of `owner` holds.
-    pub fn new(key: QueueKey, records: Consumer<P>, owner: P::Owner) -> Self {
+    pub fn new(key: QueueKey, records: Consumer<P>, owner: P::Owner, role: Role<P>) -> Self {
         Self {
             key,
             records,
             owner,
+            role,
             first_valid: 0,
             dropped: 0,
-
+            resuming: false,
             flushing: false,
             listed: false,
         }
@@ -108,9 +121,25 @@ impl<P: Platform> Tracker<P> {
     pub(crate) fn restart(&mut self, first_valid: u64) {
         self.records.clear();
         self.first_valid = first_valid;
+        (self.resuming, self.flushing, self.listed) = (false, false, false);
+        if let Some(progress) = self.role.progress() {
+            progress.restart();
+        }
+    }
 
-        self.flushing = false;
-        self.listed = false;
+    /// Starts a requester's connection, whose first packet is `psn`.
+    pub(crate) fn start(&mut self, psn: u32) {
+        if let Some(progress) = self.role.progress() {
+            progress.start(psn);
+        }
+    }
+
+    /// The key that its crossed queue goes by, if it has one.
+    pub(crate) fn opposite(&self) -> Option<QueueKey> {
+        match self.role {
+            Role::Datagrams => None,
+            Role::Requester { opposite, .. } | Role::Responder { opposite } => Some(opposite),
+        }
     }
 
     #[inline]
@@ -128,84 +157,82 @@ impl<P: Platform> Tracker<P> {
         }
     }
 
-    /// Applies the CQE at `index`, which makes at most one completion. Returns whether it fitted.
+    /// Applies any CQE. It is at `index`, and names the queue of `subtype` on `side`.
     #[inline(always)]
     pub(crate) fn apply(
         &mut self,
         index: u64,
         slot: &impl CqeSlot,
+        (side, subtype): (Side, Subtype),
+        sink: &mut impl Sink<P::Owner>,
+    ) -> Applied {
+        // The crossed queue of this side works for the other.
+        let is_ours = side != self.key.side() || subtype != Subtype::CROSSED;
+        let fitted = index >= self.first_valid
+            && match (&self.role, self.key.side()) {
+                (Role::Requester { .. }, _) => {
+                    self.requested(slot, is_ours.then_some(subtype), sink)
+                }
+                (Role::Responder { .. }, _) => {
+                    self.responded(ReceiveCqe::read(slot), subtype, sink)
+                }
+                (Role::Datagrams, Side::Send) => self.datagram_sent(SendCqe::read(slot), sink),
+                (Role::Datagrams, Side::Receive) => {
+                    self.datagram_received(ReceiveCqe::read(slot), sink)
+                }
+            };
+        if self.resuming {
+            Applied::Partly
+        } else if fitted {
+            Applied::Fully
+        } else {
+            self.dropped = self.dropped.wrapping_add(1);
+            Applied::Not
+        }
+    }
+
+    /// Completes the oldest receive, if `cqe` names it and it has room for `used` bytes.
+    #[inline(always)]
+    fn received(
+        &mut self,
+        cqe: &ReceiveCqe,
+        used: u32,
+        outcome: Outcome,
         sink: &mut impl Sink<P::Owner>,
     ) -> bool {
-        let fitted = index >= self.first_valid
-            && match self.key.side() {
-                Side::Send => self.sent(SendCqe::read(slot), sink),
-                Side::Receive => self.received(ReceiveCqe::read(slot), sink),
-            };
-        if !fitted {
-            self.dropped = self.dropped.wrapping_add(1);
-        }
-        fitted
-    }
-
-    #[inline(always)]
-    fn sent(&mut self, cqe: SendCqe, sink: &mut impl Sink<P::Owner>) -> bool {
-        if cqe.header.kind() != kind::UD {
-            return self.failed(cqe.header, sink);
-        }
-        let mut pending = self.records.pending();
-        // Unsignalled sends before this one have succeeded without a CQE.
-        let record = loop {
-            match pending.next() {
-                Some(record) if record.starts_at(cqe.start) => break record,
-                Some(record) if !record.is_signalled() => {}
-                _ => return false,
-            }
-        };
-        pending.retire();
-        if cqe.header.send_code() != 0 {
-            self.fail(Some(record.id), None, cqe.header.send_code(), sink);
-        } else if record.is_signalled() {
-            sink.complete(&self.owner, record.id, Outcome::Sent);
-        }
-        true
-    }
-
-    #[inline(always)]
-    fn received(&mut self, cqe: ReceiveCqe, sink: &mut impl Sink<P::Owner>) -> bool {
-        let immediate = match cqe.header.kind() {
-            kind::UD => None,
-            kind::UD_WITH_IMMEDIATE => Some(cqe.immediate),
-            _ => return self.failed(cqe.header, sink),
-        };
-        let mut pending = self.records.pending();
-        let Some(record) = pending.next().filter(|record| record.starts_at(cqe.start)) else {
+        let Some(record) =
+            self.retire_if(|record| record.starts_at(cqe.start) && used <= record.length)
+        else {
             return false;
         };
-        pending.retire();
-        if cqe.length > record.length {
-            self.fail(Some(record.id), Some(Failure::LocalLength), 0, sink);
-        } else {
-            let outcome = Outcome::Received {
-                length: cqe.length,
-                source_qp: cqe.source_qp,
-                immediate,
-            };
-            sink.complete(&self.owner, record.id, outcome);
-        }
+        sink.complete(&self.owner, record.id, outcome);
         true
     }
 
-    /// Applies a CQE of another kind. An error CQE falls on the oldest request that the device has seen.
+    /// Fails the oldest receive for its length, if `cqe` names it.
     #[cold]
-    fn failed(&mut self, header: Header, sink: &mut impl Sink<P::Owner>) -> bool {
+    fn overflowed(&mut self, cqe: &ReceiveCqe, sink: &mut impl Sink<P::Owner>) -> bool {
+        self.retire_if(|record| record.starts_at(cqe.start))
+            .map(|record| self.fail(Some(record.id), Some(Failure::LocalLength), 0, sink))
+            .is_some()
+    }
+
+    #[inline(always)]
+    fn retire_if(&mut self, is_due: impl FnOnce(&Record) -> bool) -> Option<Record> {
+        let mut pending = self.records.pending();
+        let oldest = pending.next().filter(is_due)?;
+        pending.retire();
+        Some(oldest)
+    }
+
+    /// Applies a CQE of another kind. With `blame`, an error CQE falls on the oldest request that
+    /// the device has seen.
+    #[cold]
+    fn failed(&mut self, header: Header, blame: bool, sink: &mut impl Sink<P::Owner>) -> bool {
         if header.kind() != kind::ERROR {
             return false;
         }
-        let mut pending = self.records.pending();
-        let oldest = pending.next().filter(|record| !record.is_withheld());
-        if oldest.is_some() {
-            pending.retire();
-        }
+        let oldest = self.retire_if(|record| blame && !record.is_withheld());
         self.fail(
             oldest.map(|record| record.id),
             None,
@@ -227,30 +254,43 @@ impl<P: Platform> Tracker<P> {
     ) {
         self.first_valid = NEVER;
         if let Some(id) = culprit {
-            let outcome = Outcome::Failed {
-                side: self.key.side(),
-                failure: found.unwrap_or(Failure::from_vendor_code(vendor_code)),
-                vendor_code,
-            };
-            sink.complete(&self.owner, id, outcome);
+            sink.complete(
+                &self.owner,
+                id,
+                failure(self.key.side(), found, vendor_code),
+            );
         }
         sink.fault(&self.owner);
     }
 
     /// Completes pending requests as flushed, signalled or not, as far as `sink` has room.
+    ///
+    /// A requester's culprit can be among them, behind requests whose fate nobody knows.
     #[inline]
     pub(crate) fn flush_into(&mut self, sink: &mut impl Sink<P::Owner>) {
-        let outcome = Outcome::Failed {
-            side: self.key.side(),
-            failure: Failure::Flushed,
-            vendor_code: FLUSHED_BY_DRIVER,
-        };
+        let side = self.key.side();
         let mut pending = self.records.pending();
         while sink.has_room() {
             let Some(record) = pending.next() else { break };
+            let mut outcome = failure(side, None, FLUSHED_BY_DRIVER);
+            if let Some(progress) = self.role.progress() {
+                if let Fate::Failed(code) = progress.fate(&record) {
+                    outcome = failure(side, None, code);
+                }
+                progress.pass(&record);
+            }
             self.first_valid = NEVER;
             sink.complete(&self.owner, record.id, outcome);
         }
         pending.retire();
+    }
+}
+
+#[inline(always)]
+fn failure(side: Side, found: Option<Failure>, vendor_code: u32) -> Outcome {
+    Outcome::Failed {
+        side,
+        failure: found.unwrap_or(Failure::from_vendor_code(vendor_code)),
+        vendor_code,
     }
 }

@@ -5,11 +5,13 @@
 pub mod address;
 pub mod cqe;
 pub mod doorbell;
+pub mod page_list;
+pub mod rc;
 pub mod status;
 pub mod wqe;
 
 /// Queue ids, QP numbers and PSNs are 24 bits wide.
-const LOW_24_BITS: u32 = 0x00ff_ffff;
+pub(crate) const LOW_24_BITS: u32 = 0x00ff_ffff;
 
 /// The half of a QP that a work queue belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +40,31 @@ impl QueueId {
     #[inline]
     pub const fn get(self) -> u32 {
         self.0
+    }
+
+    /// The id of the queue of the same QP and side that has the given `subtype`.
+    pub const fn sibling(self, subtype: Subtype) -> Self {
+        Self(self.0 & QueueKey::ID | subtype.0)
+    }
+}
+
+/// Which of the queues on one side of an RC QP an id names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Subtype(u32);
+
+impl Subtype {
+    /// The requester's send queue, or the responder's receive queue.
+    pub const MAIN: Self = Self(0);
+    /// A queue that works for the other side: the responder's send queue, or the receive queue for
+    /// the data of the requester's reads.
+    pub const CROSSED: Self = Self(1);
+    /// The memory-management queue, which is on the send side.
+    pub const KEYS: Self = Self(2);
+
+    /// The subtype that a CQE's trailer names.
+    #[inline]
+    pub(crate) const fn from_trailer(trailer: u32) -> Self {
+        Self(trailer & LOW_24_BITS & !QueueKey::ID)
     }
 }
 

@@ -56,6 +56,7 @@ impl Platform for Loom {
     type Ring = NoDevice;
     type Doorbell = NoDevice;
     type Owner = ();
+    type Boxed<T> = Box<T>;
     type Shared<T> = Rc<T>;
     type Array<T> = Vec<T>;
 

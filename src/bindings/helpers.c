@@ -10,6 +10,11 @@ static int req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
 	return container_of(cq->device, struct rs_ib_device, ib)->req_notify_cq(cq, flags);
 }
 
+static struct ib_mr *alloc_mr(struct ib_pd *pd, enum ib_mr_type type, u32 pages)
+{
+	return container_of(pd->device, struct rs_ib_device, ib)->alloc_mr(pd, type, pages);
+}
+
 static enum rdma_link_layer get_link_layer(struct ib_device *device, u32 port)
 {
 	return IB_LINK_LAYER_ETHERNET;
@@ -19,6 +24,7 @@ void rs_ib_set_enum_ops(struct ib_device *device)
 {
 	static const struct ib_device_ops ops = {
 		.req_notify_cq = req_notify_cq,
+		.alloc_mr = alloc_mr,
 		.get_link_layer = get_link_layer,
 	};
 

@@ -26,12 +26,13 @@ static const u32 RS_NETDEV_MTU_OFFSET = offsetof(struct net_device, mtu);
 static const u64 RS_GDMA_CAP_LARGE_PAGES = GDMA_DRV_CAP_FLAG_1_GDMA_PAGES_4MB_1GB_2GB;
 
 /*
- * kCFI tells a C enum from the integer that Rust sees, so the two operations
- * that pass one go through C. This is how the first finds its way to Rust.
+ * kCFI tells a C enum from the integer that Rust sees, so the operations that
+ * pass one go through C. This is how they find their way to Rust.
  */
 struct rs_ib_device {
 	struct ib_device ib;
 	int (*req_notify_cq)(struct ib_cq *cq, u32 flags);
+	struct ib_mr *(*alloc_mr)(struct ib_pd *pd, u32 type, u32 pages);
 };
 
 void rs_ib_set_enum_ops(struct ib_device *device);

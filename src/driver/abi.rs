@@ -1,8 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The driver's part of the uverbs ABI, as `<rdma/mana-abi.h>` declares it.
+//!
+//! The extension of RC QPs is from the header of Linux 7.4.
 
-use gdma::command::ethernet::{HASH_KEY_SIZE, INDIRECTION_ENTRIES};
+use gdma::command::{
+    ethernet::{HASH_KEY_SIZE, INDIRECTION_ENTRIES},
+    rnic::Features,
+};
 use kernel::prelude::*;
 use zerocopy_derive::Immutable;
 
@@ -24,10 +29,10 @@ same_size! {
     NumberResponse = mana_ib_alloc_pd_resp,
     CqRequest = mana_ib_create_cq,
     NumberResponse = mana_ib_create_cq_resp,
-    RcQpRequest = mana_ib_create_rc_qp,
-    QueueIdsResponse = mana_ib_create_rc_qp_resp,
+    RcQueues = mana_ib_create_rc_qp,
+    [u32; 4] = mana_ib_create_rc_qp_resp,
     UcQpRequest = mana_ib_create_uc_qp,
-    QueueIdsResponse = mana_ib_create_uc_qp_resp,
+    [u32; 4] = mana_ib_create_uc_qp_resp,
     RawQpRequest = mana_ib_create_qp,
     RawQpResponse = mana_ib_create_qp_resp,
     WqRequest = mana_ib_create_wq,
@@ -62,10 +67,21 @@ pub(crate) struct ContextResponse {
 }
 
 impl ContextResponse {
-    /// Says that a PD can be asked for with a short number.
-    pub(super) const NEW: Self = Self {
-        supported: bindings::MANA_IB_UCNTX_ALLOC_PDN_SUPPORT as u64,
-    };
+    const SHORT_PD_NUMBERS: u64 = bindings::MANA_IB_UCNTX_ALLOC_PDN_SUPPORT as u64;
+    const RC_EXTENSION: u64 = 1 << 1;
+    const PLAIN_SEND_RING: u64 = 1 << 2;
+
+    /// Says what a process may ask of a function that has `features`.
+    pub(super) fn new(features: Features) -> Self {
+        let mut supported = Self::SHORT_PD_NUMBERS;
+        if RcExtension::is_offered(features) {
+            supported |= Self::RC_EXTENSION;
+        }
+        if features.has(Features::PLAIN_SEND_RING) {
+            supported |= Self::PLAIN_SEND_RING;
+        }
+        Self { supported }
+    }
 }
 
 #[derive(FromBytes, IntoBytes)]
@@ -124,11 +140,57 @@ impl Request for CqRequest {
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
 pub(super) struct RcQpRequest {
+    pub(super) queues: RcQueues,
+    pub(super) extension: RcExtension,
+}
+
+impl Request for RcQpRequest {
+    const REQUIRED: usize = size_of::<RcQueues>();
+
+    fn has_unknown_options(&self) -> bool {
+        self.extension.options & !(RcExtension::FIXED_SIZE | RcExtension::WITH_MMQ) != 0
+    }
+}
+
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+pub(super) struct RcQueues {
     pub(super) addresses: [u64; 4],
     pub(super) sizes: [u32; 4],
 }
 
-impl Request for RcQpRequest {}
+#[derive(Default, PartialEq, FromBytes, IntoBytes)]
+#[repr(C)]
+pub(super) struct RcExtension {
+    address: u64,
+    size: u32,
+    options: u32,
+}
+
+impl RcExtension {
+    const FIXED_SIZE: u32 = 1 << 0;
+    const WITH_MMQ: u32 = 1 << 1;
+
+    /// Only firmware with one of the features that came with the extension is known to take it.
+    pub(super) fn is_offered(features: Features) -> bool {
+        [
+            Features::MSN_IN_WQE,
+            Features::EXTENDED_WQES,
+            Features::PLAIN_SEND_RING,
+        ]
+        .into_iter()
+        .any(|feature| features.has(feature))
+    }
+
+    pub(super) fn wants_fixed_size(&self) -> bool {
+        self.options & Self::FIXED_SIZE != 0
+    }
+
+    /// The address and the size of the memory-management queue, if there is to be one.
+    pub(super) fn mmq(&self) -> Option<(u64, u32)> {
+        (self.options & Self::WITH_MMQ != 0).then_some((self.address, self.size))
+    }
+}
 
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
@@ -144,8 +206,8 @@ impl Request for UcQpRequest {
     }
 }
 
-/// The ids of a QP's queues, in the order of the request.
-pub(super) type QueueIdsResponse = [u32; 4];
+/// The ids of a QP's queues, in the order of the request, and then zeroes.
+pub(super) type QueueIdsResponse = [u32; 6];
 
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]

@@ -31,7 +31,7 @@ impl rdma::context::Context<Device> for Context {
             page: UserDoorbell::new(&firmware.gdma, doorbell)?,
             _object: object,
         };
-        Ok((context, ContextResponse::NEW))
+        Ok((context, ContextResponse::new(device.features())))
     }
 
     fn page(&self) -> IoPage<'_> {

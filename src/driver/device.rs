@@ -98,6 +98,16 @@ impl Device {
     pub(super) fn is_rnic(&self) -> bool {
         self.rnic.is_some()
     }
+
+    /// Whether the kernel gets RC QPs and fast registration.
+    pub(super) fn has_kernel_rc(&self) -> bool {
+        self.attributes.fast_pages != 0
+    }
+
+    /// The optional abilities of the RNIC. The Ethernet function has none.
+    pub(super) fn features(&self) -> Features {
+        self.rnic.as_ref().map_or(Features(0), |rnic| rnic.features)
+    }
 }
 
 /// The modified EUI-64 of `mac`. The two functions differ in the filler, because librdmacm may
@@ -130,13 +140,12 @@ impl Provider for Device {
     fn port_attributes(&self, number: u32) -> Result<PortAttributes> {
         let port = Port::new(&self.firmware.gdma, number)?;
         let netdev = port.netdev();
-        let (protocol, max_message) = if self.is_rnic() {
+        let (protocol, max_message) = if let Some(rnic) = &self.rnic {
             let roce = Protocol::Roce {
                 gids: limits::GIDS_PER_PORT,
-                // The firmware has a single GSI QP.
-                managed: number == 1,
+                managed: number == 1 || rnic.features.has(Features::GSI_ON_EACH_PORT),
             };
-            (roce, limits::MAX_MESSAGE)
+            (roce, gdma::wire::rc::MAX_MESSAGE)
         } else {
             (
                 Protocol::RawPacket,

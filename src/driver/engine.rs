@@ -3,8 +3,8 @@
 //! Fits the engine of the `gdma` crate to the kernel and to the verbs.
 
 use gdma::{
-    wire::{status::Failure, wqe, Side},
-    OutOfMemory, Outcome, Platform, Sink,
+    wire::{rc::Extra, status::Failure, wqe, Side},
+    Operation, OutOfMemory, Outcome, Platform, PostError, Sink,
 };
 use kernel::{prelude::*, sync::Arc};
 
@@ -25,6 +25,7 @@ impl Platform for Kernel {
     type Ring = Ring;
     type Doorbell = Doorbell;
     type Owner = Owner;
+    type Boxed<T> = KBox<T>;
     type Shared<T> = Arc<T>;
     type Array<T> = KVVec<T>;
 
@@ -46,6 +47,24 @@ impl Platform for Kernel {
 /// For `map_err`, as neither error type is ours to convert.
 pub(super) fn no_memory(_: OutOfMemory) -> Error {
     ENOMEM
+}
+
+/// What the caller of a post is told.
+#[inline]
+pub(super) fn errno(error: PostError) -> Error {
+    match error {
+        PostError::Full => ENOMEM,
+        PostError::TooManySges | PostError::TooLong => EINVAL,
+    }
+}
+
+/// The device's flags for a request with `flags`, on a QP that `always` adds some.
+#[inline(always)]
+pub(super) fn send_flags(flags: wr::SendFlags, always: wqe::SendFlags) -> Result<wqe::SendFlags> {
+    if flags.inline {
+        return Err(EINVAL);
+    }
+    Ok(wqe::SendFlags::new(flags.fence, flags.signalled, flags.solicited).union(always))
 }
 
 /// The QP of a work queue, as its CQ knows it.
@@ -79,33 +98,55 @@ impl Sink<Owner> for Completions<'_> {
 
     #[inline(always)]
     fn complete(&mut self, owner: &Owner, id: u64, outcome: Outcome) {
-        let completion = |side| {
-            let opcode = match side {
-                Side::Send => Opcode::Send,
-                Side::Receive => Opcode::Receive,
-            };
-            Completion::new(owner.handle, id, opcode)
-        };
+        let of = |opcode| Completion::new(owner.handle, id, opcode);
         self.push(match outcome {
-            Outcome::Sent => completion(Side::Send),
+            Outcome::Sent => of(Opcode::Send),
             Outcome::Received {
                 length,
                 source_qp,
                 immediate,
-            } => completion(Side::Receive)
-                .with_datagram(length, source_qp)
+            } => of(Opcode::Receive)
+                .with_length(length)
+                .with_datagram(source_qp)
                 .with_immediate(immediate),
+            Outcome::Done { operation, length } => of(opcode(operation)).with_length(length),
+            Outcome::Message { length, extra } => {
+                let completion = of(Opcode::Receive).with_length(length);
+                match extra {
+                    Extra::Nothing => completion,
+                    Extra::Immediate(data) => completion.with_immediate(Some(data)),
+                    Extra::Invalidate(key) => completion.with_invalidated(key),
+                }
+            }
+            Outcome::Written { length, immediate } => of(Opcode::ReceiveOfWrite)
+                .with_length(length)
+                .with_immediate(Some(immediate)),
             Outcome::Failed {
                 side,
                 failure,
                 vendor_code,
-            } => completion(side).failed(status(failure), vendor_code),
+            } => of(match side {
+                Side::Send => Opcode::Send,
+                Side::Receive => Opcode::Receive,
+            })
+            .failed(status(failure), vendor_code),
         });
     }
 
     #[inline]
     fn fault(&mut self, owner: &Owner) {
         owner.alarm.raise();
+    }
+}
+
+#[inline]
+fn opcode(operation: Operation) -> Opcode {
+    match operation {
+        Operation::Send => Opcode::Send,
+        Operation::Write => Opcode::Write,
+        Operation::Read => Opcode::Read,
+        Operation::Register => Opcode::Register,
+        Operation::Invalidate => Opcode::Invalidate,
     }
 }
 

@@ -3,13 +3,19 @@
 //! What each function can do, as the firmware tells it.
 
 use gdma::{
-    command::{ethernet::Resources, rnic::Capabilities},
+    command::{
+        ethernet::Resources,
+        rnic::{Capabilities, Features},
+    },
     page::{BASIC_PAGE_SIZES, LARGE_PAGE_SIZES},
-    wire::wqe::{MAX_RECEIVE_SGES, MAX_RECEIVE_SIZE, MAX_SEND_SIZE},
+    wire::{
+        page_list, rc,
+        wqe::{MAX_RECEIVE_SGES, MAX_RECEIVE_SIZE, MAX_SEND_SIZE},
+    },
 };
 use kernel::{
     prelude::*,
-    sizes::{SZ_128M, SZ_16M, SZ_1M},
+    sizes::{SZ_128M, SZ_1M},
 };
 
 use crate::{
@@ -17,11 +23,8 @@ use crate::{
     rdma::{qp_attr::Capacities, query::DeviceAttributes},
 };
 
-/// The largest queue that a process can have pinned, in bytes.
-pub(super) const MAX_USER_QUEUE_SIZE: u32 = SZ_128M as u32;
-
-/// The largest RDMA message in bytes.
-pub(super) const MAX_MESSAGE: u32 = SZ_16M as u32;
+/// The largest queue in bytes, whether a process has it pinned or the kernel allocates it.
+pub(super) const MAX_QUEUE_SIZE: u32 = SZ_128M as u32;
 
 /// The size of the GID table of an RNIC port.
 pub(super) const GIDS_PER_PORT: u16 = 16;
@@ -44,16 +47,32 @@ fn common(gdma: &Gdma, send_size: u32, receive_size: u32) -> Result<DeviceAttrib
     })
 }
 
+/// Whether the kernel gets RC QPs and fast registration from an RNIC that has `features`.
+///
+/// No driver that runs on hardware with this kernel has them, so they have to be asked for.
+pub(super) fn has_kernel_rc(features: Features) -> bool {
+    crate::module_parameters::kernel_rc.value()
+        && features.has(Features::EXTENDED_WQES)
+        && features.has(Features::PLAIN_SEND_RING)
+}
+
 pub(super) fn of_rnic(gdma: &Gdma, offered: &Capabilities) -> Result<DeviceAttributes> {
     let large_pages = if gdma.has_large_pages() {
         LARGE_PAGE_SIZES
     } else {
         0
     };
+    // The larger OOB of a kernel RC send takes the room of one SGE.
+    let (send_sges, fast_pages) = match offered.send_sges {
+        sges if !has_kernel_rc(offered.features) => (sges, 0),
+        0 | 1 => return Err(EPROTO),
+        sges => (sges.wrapping_sub(1).min(rc::MAX_SGES), page_list::MAX_PAGES),
+    };
     Ok(DeviceAttributes {
         page_sizes: BASIC_PAGE_SIZES | large_pages,
         qps: offered.qps,
-        send_sges: offered.send_sges,
+        send_sges,
+        fast_pages,
         receive_sges: offered.receive_sges,
         cqs: offered.cqs,
         memory_regions: offered.memory_regions,

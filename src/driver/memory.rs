@@ -9,12 +9,12 @@ use gdma::{
     },
     page::page_type,
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 
 use super::firmware::{Firmware, Object};
 use crate::{
     mana::{CommandError, Gdma, Ring},
-    rdma::umem::{Pages, Umem},
+    rdma::umem::Umem,
 };
 
 /// A share in some memory. The last one releases it.
@@ -51,16 +51,47 @@ impl Region {
         }
     }
 
-    /// Describes `umem` to the firmware, in as many commands as that takes.
+    /// Describes `umem` to the firmware.
     pub(super) fn create(firmware: &Arc<Firmware>, umem: &Arc<Umem>) -> Result<Self> {
-        let mut batches = Batches::new(&firmware.gdma, umem)?;
+        let span = (umem.offset(), umem.length());
+        Self::of_pages(
+            firmware,
+            Memory::User(umem.clone()),
+            umem.pages(),
+            umem.page_size(),
+            span,
+        )
+    }
+
+    /// Describes `ring`, whose host pages are at `addresses`, to the firmware.
+    pub(super) fn of_ring(
+        firmware: &Arc<Firmware>,
+        ring: &Ring,
+        addresses: &[u64],
+    ) -> Result<Self> {
+        let span = (0, gdma::Ring::size(ring).into());
+        Self::of_pages(
+            firmware,
+            Memory::Kernel(ring.clone()),
+            addresses.iter().copied(),
+            PAGE_SIZE as u64,
+            span,
+        )
+    }
+
+    /// Describes `length` bytes at `offset` in `pages`, in as many commands as that takes.
+    fn of_pages(
+        firmware: &Arc<Firmware>,
+        memory: Memory,
+        pages: impl ExactSizeIterator<Item = u64>,
+        page_size: u64,
+        (offset, length): (u64, u64),
+    ) -> Result<Self> {
+        let mut batches = Batches::new(&firmware.gdma, pages)?;
         let total_pages = batches.pages.len().try_into()?;
-        let (page_type, offset) = (
-            page_type(umem.page_size()).ok_or(EINVAL)?,
-            umem.offset().try_into()?,
-        );
+        let (page_type, offset) = (page_type(page_size).ok_or(EINVAL)?, offset.try_into()?);
         let handle = batches.send(|pages| CreateRegion {
-            length: umem.length(),
+            length,
             offset,
             page_type,
             total_pages,
@@ -71,7 +102,7 @@ impl Region {
             return Err(EPROTO);
         }
 
-        let region = Self::adopt(firmware, handle, Memory::User(umem.clone()));
+        let region = Self::adopt(firmware, handle, memory);
         while batches.pages.len() != 0 {
             batches.send(|pages| AddRegionPages::new(handle, pages))?;
         }
@@ -99,15 +130,14 @@ impl Region {
 }
 
 /// Sends a list of pages, as many at a time as fit in a command.
-struct Batches<'a> {
+struct Batches<'a, I> {
     gdma: &'a Gdma,
-    pages: Pages<'a>,
+    pages: I,
     addresses: KVec<u64>,
 }
 
-impl<'a> Batches<'a> {
-    fn new(gdma: &'a Gdma, umem: &'a Umem) -> Result<Self> {
-        let pages = umem.pages();
+impl<'a, I: ExactSizeIterator<Item = u64>> Batches<'a, I> {
+    fn new(gdma: &'a Gdma, pages: I) -> Result<Self> {
         let most = pages.len().min(gdma.pages_after::<AddRegionPages>());
         Ok(Self {
             gdma,

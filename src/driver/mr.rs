@@ -12,6 +12,7 @@ use super::{
     device::Device,
     firmware::Object,
     memory::{Memory, Region},
+    page_list::PageList,
     pd::Pd,
 };
 use crate::rdma::{
@@ -26,12 +27,26 @@ use crate::rdma::{
 pub(crate) enum Mr {
     /// One that keeps pages of a process pinned.
     Pinning(Object<1>),
+    /// One that the kernel registers with work requests.
+    Fast(Object, PageList),
     /// Any other.
     Plain(Object),
 }
 
+impl Mr {
+    /// The pages of a fast region.
+    #[inline]
+    pub(super) fn page_list(&self) -> Result<&PageList> {
+        match self {
+            Self::Fast(_, pages) => Ok(pages),
+            _ => Err(EINVAL),
+        }
+    }
+}
+
 impl rdma::mr::Mr<Device> for Mr {
     fn create(device: &Device, pd: &Pd, subject: Subject<'_, Device>) -> Result<(Self, Keys)> {
+        let mut page_list = None;
         let command = match subject {
             Subject::User {
                 memory,
@@ -51,12 +66,29 @@ impl rdma::mr::Mr<Device> for Mr {
                 let rights = rights(access).ok_or(EOPNOTSUPP)?;
                 CreateKey::on_device(pd.handle, memory.handle, offset, length, rights)
             }
+            Subject::Fast(pages) => {
+                page_list = Some(PageList::new(device, pages)?);
+                CreateKey::fast(pd.handle, pages)
+            }
             Subject::WindowType1 => CreateKey::window_type_1(pd.handle),
             Subject::WindowType2 => CreateKey::window_type_2(pd.handle),
         };
         let created = device.firmware.send(&command)?;
         let object = device.firmware.own(DestroyKey(created.handle), []);
-        Ok((Self::Plain(object), keys(&created)))
+        let mr = match page_list {
+            Some(pages) => Self::Fast(object, pages),
+            None => Self::Plain(object),
+        };
+        Ok((mr, keys(&created)))
+    }
+
+    fn clear_pages(&self, page_size: u64) -> Result {
+        self.page_list()?.clear(page_size)
+    }
+
+    #[inline]
+    fn add_page(&self, address: u64) -> Result {
+        self.page_list()?.add(address)
     }
 }
 
@@ -98,7 +130,8 @@ fn register(
 }
 
 /// The rights for `access`, unless it asks for something that the device lacks.
-fn rights(access: Access) -> Option<Rights> {
+#[inline]
+pub(super) fn rights(access: Access) -> Option<Rights> {
     let known = [
         Access::LOCAL_WRITE,
         Access::REMOTE_READ,

@@ -27,6 +27,7 @@ pub(crate) struct Pd {
 impl rdma::pd::Pd<Device> for Pd {
     fn create(device: &Device, udata: Option<Udata<'_, Device>>) -> Result<Self> {
         let command = match &udata {
+            None if device.has_kernel_rc() => CreatePd::KERNEL_FAST_KEYS,
             None => CreatePd::KERNEL,
             Some(udata) if !udata.is_empty() && PdRequest::read(udata)?.wants_short_number() => {
                 CreatePd::USER_SHORT_NUMBER

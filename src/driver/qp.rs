@@ -5,8 +5,11 @@
 mod connected;
 mod control;
 mod datagram;
+mod half;
+mod in_kernel;
 mod post;
 mod raw;
+mod reliable;
 mod table;
 
 use kernel::prelude::*;
@@ -21,8 +24,8 @@ use crate::rdma::{
     wr::{Receives, Sends},
 };
 use connected::ConnectedQp;
-pub(super) use datagram::Alarm;
-use datagram::DatagramQp;
+pub(super) use in_kernel::Alarm;
+use in_kernel::KernelQp;
 use raw::RawQp;
 pub(super) use table::QpTable;
 
@@ -30,8 +33,8 @@ pub(super) use table::QpTable;
 pub(crate) struct Qp(Kind);
 
 enum Kind {
-    /// UD or GSI, for the kernel.
-    Datagram(DatagramQp),
+    /// UD, GSI or RC, for the kernel.
+    Kernel(KernelQp),
     /// RC or UC, for a process.
     Connected(ConnectedQp),
     /// Raw packets, for a process.
@@ -41,9 +44,9 @@ enum Kind {
 impl Qp {
     /// The QP as the kernel posts to it.
     #[inline]
-    fn datagram(&self) -> Result<&DatagramQp> {
+    fn of_kernel(&self) -> Result<&KernelQp> {
         match &self.0 {
-            Kind::Datagram(qp) => Ok(qp),
+            Kind::Kernel(qp) => Ok(qp),
             _ => Err(EINVAL),
         }
     }
@@ -58,8 +61,9 @@ impl rdma::qp::Qp<Device> for Qp {
         limits::check_qp(&device.attributes, &init.capacities)?;
         // None of these is inlined, or their stack frames would add up.
         let (kind, number) = match (init.qp_type, udata) {
-            (QpType::Ud | QpType::Gsi, None) => DatagramQp::create(device.rnic()?, init)
-                .map(|(qp, number)| (Kind::Datagram(qp), number))?,
+            (QpType::Ud | QpType::Gsi | QpType::Rc, None) => {
+                KernelQp::create(device, init).map(|(qp, number)| (Kind::Kernel(qp), number))?
+            }
             (QpType::Rc | QpType::Uc, Some(udata)) => ConnectedQp::create(device, init, udata)
                 .map(|(qp, number)| (Kind::Connected(qp), number))?,
             (QpType::RawPacket, Some(udata)) if !device.is_rnic() => {
@@ -73,7 +77,7 @@ impl rdma::qp::Qp<Device> for Qp {
 
     fn modify(&self, change: &Change) -> Result {
         match &self.0 {
-            Kind::Datagram(qp) => qp.modify(change),
+            Kind::Kernel(qp) => qp.modify(change),
             Kind::Connected(qp) => qp.modify(change),
             Kind::Raw(_) => Err(EOPNOTSUPP),
         }
@@ -81,7 +85,7 @@ impl rdma::qp::Qp<Device> for Qp {
 
     fn query(&self) -> Attributes {
         match &self.0 {
-            Kind::Datagram(qp) => qp.query(),
+            Kind::Kernel(qp) => qp.query(),
             Kind::Connected(qp) => qp.query(),
             Kind::Raw(qp) => qp.query(),
         }
@@ -89,16 +93,16 @@ impl rdma::qp::Qp<Device> for Qp {
 
     #[inline]
     fn post_sends(&self, sends: &mut Sends<'_, Device>) -> Result {
-        self.datagram()?.queues().post_sends(sends)
+        self.of_kernel()?.queues().post_sends(sends)
     }
 
     #[inline]
     fn post_receives(&self, receives: &mut Receives<'_>) -> Result {
-        self.datagram()?.queues().post_receives(receives)
+        self.of_kernel()?.queues().post_receives(receives)
     }
 
     fn describe(&self, details: &mut Details) -> Result {
-        self.datagram()
+        self.of_kernel()
             .map_or(Ok(()), |qp| qp.queues().describe(details))
     }
 }

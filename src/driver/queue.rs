@@ -11,7 +11,7 @@ use kernel::{prelude::*, sync::Arc};
 use super::{
     device::Device,
     firmware::Firmware,
-    limits::MAX_USER_QUEUE_SIZE,
+    limits::MAX_QUEUE_SIZE,
     memory::{Memory, Region},
 };
 use crate::{
@@ -37,7 +37,7 @@ impl Queue {
         address: u64,
         size: u32,
     ) -> Result<Self> {
-        if size > MAX_USER_QUEUE_SIZE {
+        if size > MAX_QUEUE_SIZE {
             return Err(EINVAL);
         }
         // A queue has to start at the start of a page.
@@ -55,16 +55,27 @@ impl Queue {
 
     /// A queue of `size` bytes in the kernel, and the ring to reach them by.
     pub(super) fn in_kernel(firmware: &Arc<Firmware>, size: u32) -> Result<(Self, Ring)> {
-        Ring::allocate(&firmware.gdma, size, |ring, region| {
-            let memory = Memory::Kernel(ring.clone());
+        let (gdma, wrap) = (&firmware.gdma, |ring: Ring, region| {
             let queue = Self {
-                region: Some(Region::adopt(firmware, region, memory.clone())),
-                memory,
+                region: Some(region),
+                memory: Memory::Kernel(ring.clone()),
                 size,
                 id: None,
             };
             (queue, ring)
-        })
+        });
+        if size > MAX_QUEUE_SIZE {
+            Err(EINVAL)
+        } else if Ring::fits_one_command(gdma, size) {
+            Ring::allocate(gdma, size, |ring, region| {
+                let region = Region::adopt(firmware, region, Memory::Kernel(ring.clone()));
+                wrap(ring, region)
+            })
+        } else {
+            let (ring, addresses) = Ring::allocate_pages(gdma, size)?;
+            let region = Region::of_ring(firmware, &ring, &addresses)?;
+            Ok(wrap(ring, region))
+        }
     }
 
     /// The size in bytes.
@@ -108,10 +119,10 @@ impl Queue {
 }
 
 /// Sends a `command` that creates an object from the regions of `queues`.
-pub(super) fn create_on<C: Command, const N: usize>(
+pub(super) fn create_on<'a, C: Command>(
     firmware: &Firmware,
     command: &C,
-    queues: [&mut Queue; N],
+    queues: impl IntoIterator<Item = &'a mut Queue>,
 ) -> Result<C::Reply> {
     firmware.gdma.send(command).map_err(|error| {
         for queue in queues {

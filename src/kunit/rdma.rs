@@ -210,7 +210,7 @@ mod tests {
         assert!(to_rts.is_allowed(QpType::Ud, State::ReadyToReceive));
         assert!(!to_rts.is_allowed(QpType::Ud, State::Reset));
         assert!(!to_rts.is_allowed(QpType::Rc, State::ReadyToReceive));
-        assert!(Change::to_error().is_allowed(QpType::Ud, State::ReadyToSend));
+        assert!(Change::to(State::Error).is_allowed(QpType::Ud, State::ReadyToSend));
         Ok(())
     }
 }

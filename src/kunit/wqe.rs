@@ -11,7 +11,7 @@ use gdma::{
         wqe::{SendFlags, Sge, UdSend},
         QueueId, Side,
     },
-    Geometry, OutOfMemory, Platform, WorkQueue,
+    Geometry, OutOfMemory, Platform, WorkQueue, WorkRing,
 };
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
@@ -34,6 +34,7 @@ impl Platform for Offline {
     type Ring = Ring;
     type Doorbell = Bell;
     type Owner = ();
+    type Boxed<T> = KBox<T>;
     type Shared<T> = Arc<T>;
     type Array<T> = KVec<T>;
 
@@ -129,11 +130,14 @@ fn compare([ours, theirs]: [Ring; 2], side: Side, most: u32) -> Result<Compariso
     let rung = Arc::new(AtomicU64::new(0), GFP_KERNEL)?;
     let mut queue = WorkQueue::<Offline>::new(
         Geometry::new(side, 1, most).ok_or(EINVAL)?,
-        QueueId::new(4).ok_or(EINVAL)?,
-        ours.clone(),
-        Bell(rung.clone()),
+        WorkRing::new(
+            side,
+            QueueId::new(4).ok_or(EINVAL)?,
+            ours.clone(),
+            Bell(rung.clone()),
+            0,
+        ),
         producer,
-        0,
     );
 
     let (mut comparison, mut start, mut seed) = (Comparison::default(), 0, 0);

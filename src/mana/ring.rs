@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Rings in kernel memory. mana.ko allocates them, and this module reads and writes them.
+//! Rings in kernel memory. mana.ko allocates those that it can, and this module reads and writes them.
 
 use core::{
     marker::PhantomData,
@@ -27,25 +27,35 @@ use kernel::{
     },
 };
 
-use super::Gdma;
+use super::{CoherentPage, Gdma};
 use crate::bindings;
+
+enum Backing {
+    Queue(NonNull<bindings::gdma_queue>),
+    Pages(KVVec<CoherentPage>),
+}
 
 /// # Invariants
 ///
-/// This owns `queue`, which mana.ko made for `gdma` and which no longer names a DMA region.
+/// This owns `backing`. If that is a queue, mana.ko made it for `gdma`, and it no longer names a
+/// DMA region.
 struct Allocation {
-    queue: NonNull<bindings::gdma_queue>,
+    backing: Backing,
     /// The start of each host page, whether or not the ring is contiguous.
-    pages: KVec<*mut u8>,
+    pages: KVVec<*mut u8>,
     abandoned: AtomicBool,
     gdma: Arc<Gdma>,
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        if !*self.abandoned.get_mut() {
+        match (&mut self.backing, *self.abandoned.get_mut()) {
             // SAFETY: By the invariant, the queue is ours and its context is valid.
-            unsafe { bindings::mana_gd_destroy_queue(self.gdma.context, self.queue.as_ptr()) };
+            (Backing::Queue(queue), false) => unsafe {
+                bindings::mana_gd_destroy_queue(self.gdma.context, queue.as_ptr());
+            },
+            (Backing::Pages(pages), true) => pages.iter_mut().for_each(CoherentPage::abandon),
+            _ => {}
         }
     }
 }
@@ -71,20 +81,23 @@ unsafe impl Send for Ring {}
 unsafe impl Sync for Ring {}
 
 impl Ring {
+    /// Whether [`Self::allocate`] can serve `size`. mana.ko lists a ring's pages in a single command.
+    pub(crate) fn fits_one_command(gdma: &Gdma, size: u32) -> bool {
+        (size / DEVICE_PAGE_SIZE) as usize <= gdma.pages_after::<CreateRegion>()
+    }
+
     /// Allocates `size` zeroed bytes, and a DMA region for them that `adopt` is to take charge of.
     pub(crate) fn allocate<R>(
         gdma: &Arc<Gdma>,
         size: u32,
         adopt: impl FnOnce(Self, Handle) -> R,
     ) -> Result<R> {
-        // mana.ko lists the pages in a single command, and would allocate them before it finds out.
-        let fits = (size / DEVICE_PAGE_SIZE) as usize <= gdma.pages_after::<CreateRegion>();
-        if !size.is_power_of_two() || size < DEVICE_PAGE_SIZE || !fits {
+        // mana.ko would allocate the pages before it finds out.
+        if !Self::fits_one_command(gdma, size) {
             return Err(EINVAL);
         }
         // Once there is a region, nothing may fail before `adopt` has it.
-        let page_count = (size as usize).div_ceil(PAGE_SIZE);
-        let mut pages = KVec::from_elem(core::ptr::null_mut(), page_count, GFP_KERNEL)?;
+        let mut pages = KVVec::from_elem(core::ptr::null_mut(), page_count(size)?, GFP_KERNEL)?;
         let allocation = UniqueArc::new_uninit(GFP_KERNEL)?;
 
         // SAFETY: The spec holds only integers and nullable pointers, for which zero is valid.
@@ -114,21 +127,53 @@ impl Ring {
             };
         }
 
-        // INVARIANT: The size was checked, the pages are filled in, and the region was taken.
+        // INVARIANT: The pages are filled in, and the region was taken.
         let allocation: Arc<_> = allocation
             .write(Allocation {
-                queue,
+                backing: Backing::Queue(queue),
                 pages,
                 abandoned: AtomicBool::new(false),
                 gdma: gdma.clone(),
             })
             .into();
-        let ring = Self {
+        // SAFETY: The list was made for `size`.
+        Ok(adopt(unsafe { Self::over(allocation, size) }, region))
+    }
+
+    /// Allocates `size` zeroed bytes. Also returns the DMA address of each host page, for a region.
+    pub(crate) fn allocate_pages(gdma: &Arc<Gdma>, size: u32) -> Result<(Self, KVVec<u64>)> {
+        let count = page_count(size)?;
+        let mut owned = KVVec::with_capacity(count, GFP_KERNEL)?;
+        let mut pages = KVVec::with_capacity(count, GFP_KERNEL)?;
+        let mut addresses = KVVec::with_capacity(count, GFP_KERNEL)?;
+        for _ in 0..count {
+            let page = CoherentPage::new(gdma)?;
+            pages.push(page.start(), GFP_KERNEL)?;
+            addresses.push(page.address(), GFP_KERNEL)?;
+            owned.push(page, GFP_KERNEL)?;
+        }
+        // INVARIANT: The pages move into the allocation.
+        let allocation = Allocation {
+            backing: Backing::Pages(owned),
+            pages,
+            abandoned: AtomicBool::new(false),
+            gdma: gdma.clone(),
+        };
+        let allocation = Arc::new(allocation, GFP_KERNEL)?;
+        // SAFETY: The list was made for `size`.
+        Ok((unsafe { Self::over(allocation, size) }, addresses))
+    }
+
+    /// # Safety
+    ///
+    /// `allocation` must list as many pages as [`page_count`] gives for `size`.
+    unsafe fn over(allocation: Arc<Allocation>, size: u32) -> Self {
+        // INVARIANT: `page_count` has checked the size.
+        Self {
             pages: allocation.pages.as_ptr(),
             mask: size.wrapping_sub(1),
             allocation,
-        };
-        Ok(adopt(ring, region))
+        }
     }
 
     /// Keeps the memory for ever, because the device may still use it.
@@ -136,10 +181,13 @@ impl Ring {
         self.allocation.abandoned.store(true, Ordering::Relaxed);
     }
 
-    /// The queue that mana.ko made, which lasts as long as the ring.
+    /// The queue that mana.ko made, which lasts as long as the ring. Null if it made none.
     #[cfg(kunit)]
     pub(crate) fn queue(&self) -> *mut bindings::gdma_queue {
-        self.allocation.queue.as_ptr()
+        match self.allocation.backing {
+            Backing::Queue(queue) => queue.as_ptr(),
+            Backing::Pages(_) => core::ptr::null_mut(),
+        }
     }
 
     /// The block of `SIZE` bytes that holds `position`. It is aligned to its size.
@@ -156,6 +204,14 @@ impl Ring {
                 .add(offset % PAGE_SIZE)
         }
     }
+}
+
+/// The number of host pages in a ring of `size` bytes, if a ring can have that size.
+fn page_count(size: u32) -> Result<usize> {
+    if !size.is_power_of_two() || size < DEVICE_PAGE_SIZE {
+        return Err(EINVAL);
+    }
+    Ok((size as usize).div_ceil(PAGE_SIZE))
 }
 
 impl gdma::Ring for Ring {

@@ -7,8 +7,8 @@ use core::ptr::NonNull;
 use kernel::{device::Device, error::to_result, prelude::*};
 
 use super::{
-    ah, context, counters, cq, gid, mr, netdev::Follower, object::Object, pd, qp, query, wq,
-    Provider,
+    ah, context, counters, cq, fast_mr, gid, mr, netdev::Follower, object::Object, pd, qp, query,
+    wq, Provider,
 };
 use crate::bindings;
 
@@ -111,11 +111,12 @@ impl<P: Provider> Registration<P> {
             .cast_mut();
 
         // SAFETY: Nothing else knows of the device yet. It starts an `rs_ib_device`, as the
-        // trampoline for `req_notify_cq` expects. The core copies the table.
+        // trampolines expect. The core copies the table.
         unsafe {
             bindings::ib_set_device_ops(raw, &*ops);
             bindings::rs_ib_set_enum_ops(raw);
             (*raw.cast::<bindings::rs_ib_device>()).req_notify_cq = Some(cq::req_notify_cq::<P>);
+            (*raw.cast::<bindings::rs_ib_device>()).alloc_mr = Some(fast_mr::alloc_mr::<P>);
             (*raw).node_type = bindings::RDMA_NODE_IB_CA as u8;
             (*raw).node_guid = u64::from_ne_bytes(identity.guid);
             (*raw).phys_port_cnt = identity.ports;
@@ -181,6 +182,7 @@ fn operations<P: Provider>(
     context::install::<P>(&mut ops);
     counters::install(&mut ops, provider);
     cq::install::<P>(&mut ops);
+    fast_mr::install::<P>(&mut ops);
     gid::install::<P>(&mut ops);
     mr::install::<P>(&mut ops, identity.device_memory);
     pd::install::<P>(&mut ops);

@@ -20,6 +20,13 @@ use crate::bindings;
 pub(crate) trait Mr<P: Provider>: Sized + Send + Sync {
     /// Creates a key in `pd`.
     fn create(provider: &P, pd: &P::Pd, subject: Subject<'_, P>) -> Result<(Self, Keys)>;
+
+    /// Empties the page list of a [fast](Subject::Fast) region, which is to get pages of
+    /// `page_size` bytes. Runs in any context.
+    fn clear_pages(&self, page_size: u64) -> Result;
+
+    /// Appends the page at the DMA address `address` to that list. Runs in any context.
+    fn add_page(&self, address: u64) -> Result;
 }
 
 /// What a key is for.
@@ -39,6 +46,8 @@ pub(crate) enum Subject<'a, P: Provider> {
         length: u64,
         access: Access,
     },
+    /// Whatever the kernel registers later with a work request, of at most this many pages.
+    Fast(u32),
     /// A window that is bound by a verb.
     WindowType1,
     /// A window that is bound by a work request.
@@ -65,16 +74,19 @@ impl Access {
     pub(crate) const BIND: Self = Self(bindings::IB_ACCESS_MW_BIND);
     pub(crate) const ZERO_BASED: Self = Self(bindings::IB_ZERO_BASED);
 
-    fn from_raw(flags: u32) -> Self {
+    #[inline]
+    pub(super) fn from_raw(flags: u32) -> Self {
         Self(flags & !bindings::IB_ACCESS_OPTIONAL)
     }
 
     /// Whether `flag` is set.
+    #[inline]
     pub(crate) fn has(self, flag: Self) -> bool {
         self.0 & flag.0 != 0
     }
 
     /// Whether no flag is set but those in `allowed`.
+    #[inline]
     pub(crate) fn is_within(self, allowed: &[Self]) -> bool {
         allowed.iter().fold(self.0, |rest, flag| rest & !flag.0) == 0
     }
@@ -86,7 +98,7 @@ pub(crate) trait Dm<P>: Sized + Send + Sync {
     fn allocate(provider: &P, length: u64, alignment: u32, flags: u32) -> Result<Self>;
 }
 
-type MrObject<P> = Object<bindings::ib_mr, <P as Provider>::Mr>;
+pub(super) type MrObject<P> = Object<bindings::ib_mr, <P as Provider>::Mr>;
 type MwObject<P> = Object<bindings::ib_mw, <P as Provider>::Mr>;
 type DmObject<P> = Object<bindings::ib_dm, <P as Provider>::Dm>;
 
@@ -120,7 +132,7 @@ unsafe fn create_key<P: Provider>(
 /// # Safety
 ///
 /// `pd` must be a live PD of a device of `P`.
-unsafe fn create_region<P: Provider>(
+pub(super) unsafe fn create_region<P: Provider>(
     pd: *mut bindings::ib_pd,
     subject: Subject<'_, P>,
 ) -> Result<*mut bindings::ib_mr> {

@@ -125,11 +125,11 @@ pub(crate) struct Change {
 }
 
 impl Change {
-    /// A move to the error state, which every state allows.
-    pub(crate) fn to_error() -> Self {
+    /// A move to `state` and nothing else, which every state allows for RESET and ERR.
+    pub(crate) fn to(state: State) -> Self {
         Self {
             mask: bindings::IB_QP_STATE,
-            state: Some(State::Error),
+            state: Some(state),
             ..Self::default()
         }
     }
@@ -205,9 +205,33 @@ pub(crate) struct Attributes {
     pub(crate) remote_qp: u32,
     pub(crate) send_psn: u32,
     pub(crate) receive_psn: u32,
+    pub(crate) outbound_reads: u8,
+    pub(crate) inbound_reads: u8,
+    pub(crate) ack_timeout: u8,
+    pub(crate) retries: u8,
+    pub(crate) rnr_retries: u8,
+    pub(crate) min_rnr_timer: u8,
 }
 
 impl Attributes {
+    /// Those of a new QP.
+    pub(crate) fn new(capacities: Capacities, signal_all: bool, port: u32) -> Self {
+        Self {
+            capacities,
+            signal_all,
+            port,
+            ..Self::default()
+        }
+    }
+
+    /// The path MTU in bytes. The firmware takes none but those that InfiniBand has.
+    pub(crate) fn path_mtu_bytes(&self) -> u32 {
+        128u32.wrapping_shl(
+            self.path_mtu
+                .clamp(bindings::IB_MTU_256, bindings::IB_MTU_4096),
+        )
+    }
+
     /// Takes on what `change` sets.
     pub(crate) fn apply(&mut self, change: &Change) {
         self.state = change.state.unwrap_or(self.state);
@@ -218,6 +242,12 @@ impl Attributes {
         self.remote_qp = change.remote_qp.unwrap_or(self.remote_qp);
         self.send_psn = change.send_psn.unwrap_or(self.send_psn);
         self.receive_psn = change.receive_psn.unwrap_or(self.receive_psn);
+        self.outbound_reads = change.outbound_reads.unwrap_or(self.outbound_reads);
+        self.inbound_reads = change.inbound_reads.unwrap_or(self.inbound_reads);
+        self.ack_timeout = change.ack_timeout.unwrap_or(self.ack_timeout);
+        self.retries = change.retries.unwrap_or(self.retries);
+        self.rnr_retries = change.rnr_retries.unwrap_or(self.rnr_retries);
+        self.min_rnr_timer = change.min_rnr_timer.unwrap_or(self.min_rnr_timer);
     }
 
     pub(super) fn store(
@@ -234,6 +264,12 @@ impl Attributes {
         attr.dest_qp_num = self.remote_qp;
         attr.sq_psn = self.send_psn;
         attr.rq_psn = self.receive_psn;
+        attr.max_rd_atomic = self.outbound_reads;
+        attr.max_dest_rd_atomic = self.inbound_reads;
+        attr.timeout = self.ack_timeout;
+        attr.retry_cnt = self.retries;
+        attr.rnr_retry = self.rnr_retries;
+        attr.min_rnr_timer = self.min_rnr_timer;
         self.capacities.store(&mut attr.cap);
         self.capacities.store(&mut init.cap);
         init.port_num = self.port;

@@ -30,6 +30,8 @@ pub(crate) struct DeviceAttributes {
     pub(crate) pds: u32,
     pub(crate) inbound_reads_per_qp: u32,
     pub(crate) outbound_reads_per_qp: u32,
+    /// The most pages in a fast registration, or 0 if there is none.
+    pub(crate) fast_pages: u32,
     /// An acknowledgement takes at most 4.096 µs times two to this power.
     pub(crate) ack_delay: u8,
     /// Raw packet QPs can fill in IP checksums.
@@ -114,6 +116,10 @@ unsafe extern "C" fn query_device<P: Provider>(
         out.max_ah = unlimited;
         out.max_pkeys = 1;
         out.local_ca_ack_delay = attributes.ack_delay;
+        if attributes.fast_pages != 0 {
+            out.device_cap_flags |= bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64;
+            out.max_fast_reg_page_list_len = attributes.fast_pages;
+        }
         if attributes.raw_checksums {
             out.raw_packet_caps = bindings::IB_RAW_PACKET_CAP_IP_CSUM;
         }

@@ -32,7 +32,13 @@ pub(crate) enum Status {
 #[repr(u32)]
 pub(crate) enum Opcode {
     Send = bindings::IB_WC_SEND,
+    Write = bindings::IB_WC_RDMA_WRITE,
+    Read = bindings::IB_WC_RDMA_READ,
+    Register = bindings::IB_WC_REG_MR,
+    Invalidate = bindings::IB_WC_LOCAL_INV,
     Receive = bindings::IB_WC_RECV,
+    /// A receive that a write with immediate data used up.
+    ReceiveOfWrite = bindings::IB_WC_RECV_RDMA_WITH_IMM,
 }
 
 /// A work completion. Its P_Key index is 0, the only one that a port has.
@@ -59,10 +65,24 @@ impl Completion {
         self
     }
 
-    /// Says that `length` bytes came from `source_qp`, starting with the network header.
+    /// Says that `length` bytes were moved.
     #[inline]
-    pub(crate) fn with_datagram(mut self, length: u32, source_qp: u32) -> Self {
+    pub(crate) fn with_length(mut self, length: u32) -> Self {
         self.0.byte_len = length;
+        self
+    }
+
+    /// Says that the peer has invalidated `key`.
+    #[inline]
+    pub(crate) fn with_invalidated(mut self, key: u32) -> Self {
+        self.0.ex.invalidate_rkey = ManuallyDrop::new(key);
+        self.0.wc_flags |= bindings::IB_WC_WITH_INVALIDATE as c_int;
+        self
+    }
+
+    /// Says that the bytes came from `source_qp`, and start with the network header.
+    #[inline]
+    pub(crate) fn with_datagram(mut self, source_qp: u32) -> Self {
         self.0.src_qp = source_qp;
         self.0.wc_flags |= bindings::IB_WC_GRH as c_int;
         self

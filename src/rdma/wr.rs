@@ -6,7 +6,7 @@ use core::marker::PhantomData;
 
 use kernel::prelude::*;
 
-use super::{ah::AhObject, Provider};
+use super::{ah::AhObject, rc_wr::Request, Provider};
 use crate::bindings;
 
 /// One buffer of a request, laid out as `struct ib_sge`.
@@ -28,7 +28,7 @@ static_assert!(core::mem::offset_of!(Sge, key) == core::mem::offset_of!(bindings
 ///
 /// If `count` is positive, `list` must be null or hold that many SGEs throughout `'a`.
 #[inline]
-unsafe fn sges<'a>(list: *const bindings::ib_sge, count: c_int) -> Result<&'a [Sge]> {
+pub(super) unsafe fn sges<'a>(list: *const bindings::ib_sge, count: c_int) -> Result<&'a [Sge]> {
     match count {
         // The usual case has an arm of its own, which spares the provider a second test.
         1 if !list.is_null() => {
@@ -109,7 +109,8 @@ impl<'a> Receive<'a> {
 ///
 /// `next` is null or starts a list that is valid, with its SGEs, throughout `'a`. If `qp_type` is
 /// UD or GSI, each `IB_WR_SEND` in it is part of an `ib_ud_wr` whose address handle is null or a
-/// live one of `P`.
+/// live one of `P`. If it is RC, each request is part of the struct that its opcode calls for, and
+/// the region of an `ib_reg_wr` is null or a live one of `P`.
 pub(crate) struct Sends<'a, P> {
     next: *const bindings::ib_send_wr,
     qp_type: u32,
@@ -127,6 +128,18 @@ pub(crate) struct SendFlags {
     pub(crate) solicited: bool,
     /// The SGEs hold CPU addresses, and the data is to be copied.
     pub(crate) inline: bool,
+}
+
+impl SendFlags {
+    #[inline(always)]
+    pub(super) fn from_raw(flags: c_int) -> Self {
+        Self {
+            fence: flags & bindings::IB_SEND_FENCE != 0,
+            signalled: flags & bindings::IB_SEND_SIGNALED != 0,
+            solicited: flags & bindings::IB_SEND_SOLICITED != 0,
+            inline: flags & bindings::IB_SEND_INLINE != 0,
+        }
+    }
 }
 
 /// A send on a UD or GSI QP.
@@ -186,7 +199,21 @@ impl<P: Provider> Sends<'_, P> {
         self.post_each(|request| post(unsafe { Datagram::from_raw(request, gsi) }?))
     }
 
-    /// `post` gets valid requests. They stay raw, as a reference would not cover an `ib_ud_wr`.
+    /// Gives each request of an RC QP to `post`. Stops at the first that it refuses, or that is of
+    /// an unknown kind.
+    #[inline(always)]
+    pub(crate) fn post_requests(
+        &mut self,
+        mut post: impl FnMut(Request<'_, P>) -> Result,
+    ) -> Result {
+        if self.qp_type != bindings::IB_QPT_RC {
+            return Err(EINVAL);
+        }
+        // SAFETY: The request is from our list, whose QP is of that type.
+        self.post_each(|request| post(unsafe { Request::from_raw(request) }?))
+    }
+
+    /// `post` gets valid requests. They stay raw, as a reference would not cover the struct around one.
     #[inline(always)]
     fn post_each(&mut self, mut post: impl FnMut(*const bindings::ib_send_wr) -> Result) -> Result {
         while !self.next.is_null() {
@@ -223,12 +250,7 @@ impl<P: Provider> Datagram<'_, P> {
             Ok(Self {
                 id: *(*request).__bindgen_anon_1.wr_id,
                 sges: sges((*request).sg_list, (*request).num_sge)?,
-                flags: SendFlags {
-                    fence: flags & bindings::IB_SEND_FENCE != 0,
-                    signalled: flags & bindings::IB_SEND_SIGNALED != 0,
-                    solicited: flags & bindings::IB_SEND_SOLICITED != 0,
-                    inline: flags & bindings::IB_SEND_INLINE != 0,
-                },
+                flags: SendFlags::from_raw(flags),
                 ah: AhObject::<P>::optional((*ud).ah).ok_or(EINVAL)?,
                 remote_qp: (*ud).remote_qpn,
                 qkey,

@@ -110,6 +110,8 @@ command!(CreatePd = 0x1d to Gdma -> PdCreated, creates: true);
 impl CreatePd {
     /// A PD for the kernel, which may have a key for all of memory.
     pub const KERNEL: Self = Self::with_flags(1 << 0);
+    /// A PD for the kernel, which may have fast-registration keys too.
+    pub const KERNEL_FAST_KEYS: Self = Self::with_flags(1 << 0 | 1 << 1);
     /// A PD for a process.
     pub const USER: Self = Self::with_flags(0);
     /// A PD for a process, whose number fits 16 bits.
@@ -153,7 +155,8 @@ pub struct Rights {
 }
 
 impl Rights {
-    fn bits(self) -> u32 {
+    #[inline]
+    pub(crate) fn bits(self) -> u32 {
         1 | u32::from(self.local_write) << 1
             | u32::from(self.remote_read) << 2
             | u32::from(self.remote_write) << 3
@@ -199,6 +202,14 @@ impl CreateKey {
             first_argument: address,
             second_argument: rights.bits(),
             ..Self::of_kind(pd, 2)
+        }
+    }
+
+    /// A key for fast registrations of up to `pages` pages. It starts out unregistered.
+    pub fn fast(pd: Handle, pages: u32) -> Self {
+        Self {
+            backing: Handle(u64::from(pages) << u32::BITS),
+            ..Self::of_kind(pd, 3)
         }
     }
 

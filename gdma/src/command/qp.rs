@@ -6,8 +6,12 @@
 
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
-use super::Handle;
-use crate::wire::address::{reversed, Path};
+use super::{rnic::Features, Handle};
+use crate::wire::{
+    address::{reversed, Path},
+    rc,
+    wqe::UNIT_SIZE,
+};
 
 /// The objects that a QP is made from.
 #[derive(Clone, Copy, IntoBytes, Immutable)]
@@ -51,24 +55,41 @@ pub struct CreateRcQp {
     unused: [u64; 2],
     flags: u64,
     shape: Shape,
-    reserved: u32,
+    /// The size of a fixed-size WQE, in basic units.
+    wqe_units: u32,
 }
 command!(CreateRcQp = 0x3000a to Function -> RcQpCreated, creates: true);
 
 impl CreateRcQp {
     const NO_MEMORY_MANAGEMENT_QUEUE: u64 = 1 << 1;
+    const FIXED_SIZE: u64 = 1 << 3;
+    const MSN_IN_WQE: u64 = 1 << 4;
 
-    /// A QP for a process, which has all queues but the memory-management one.
-    pub fn for_user(parents: Parents, regions: [Handle; 4], shape: Shape) -> Self {
+    /// A QP with all queues but the memory-management one, unless `keys` is its region.
+    pub fn new(parents: Parents, regions: [Handle; 4], keys: Option<Handle>, shape: Shape) -> Self {
         let [send, responses, reads, receive] = regions;
         Self {
             parents,
-            regions: [send, responses, Handle::default(), reads, receive],
+            regions: [send, responses, keys.unwrap_or_default(), reads, receive],
             unused: [0; 2],
-            flags: Self::NO_MEMORY_MANAGEMENT_QUEUE,
+            flags: keys.map_or(Self::NO_MEMORY_MANAGEMENT_QUEUE, |_| 0),
             shape,
-            reserved: 0,
+            wqe_units: 0,
         }
+    }
+
+    /// Gives its sends WQEs of a fixed size, if there is one for their SGEs.
+    pub fn with_fixed_size(self, offered: Features) -> Option<Self> {
+        let msn = if offered.has(Features::MSN_IN_WQE) {
+            Self::MSN_IN_WQE
+        } else {
+            0
+        };
+        Some(Self {
+            flags: self.flags | Self::FIXED_SIZE | msn,
+            wqe_units: rc::fixed_size(self.shape.send_sges)? / UNIT_SIZE,
+            ..self
+        })
     }
 }
 
@@ -142,6 +163,29 @@ pub struct CreateUdQp {
     pub shape: Shape,
 }
 command!(CreateUdQp = 0x30006 to Function -> UdQpCreated, creates: true);
+
+/// Creates the GSI QP of one port, which starts out in INIT.
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+pub struct CreatePortGsiQp {
+    qp: CreateUdQp,
+    mac: [u8; 6],
+    flags: u16,
+}
+command!(CreatePortGsiQp = 0x30006 to Function -> UdQpCreated, version: 2, creates: true);
+
+impl CreatePortGsiQp {
+    const START_IN_INIT: u16 = 1;
+
+    /// The QP `qp`, on the port that has `mac`.
+    pub fn new(qp: CreateUdQp, mac: [u8; 6]) -> Self {
+        Self {
+            qp,
+            mac: reversed(mac),
+            flags: Self::START_IN_INIT,
+        }
+    }
+}
 
 /// The reply to [`CreateUdQp`].
 #[derive(FromBytes, IntoBytes)]

@@ -49,6 +49,16 @@ impl Features {
     pub const DEVICE_COUNTERS: Self = Self(1 << 5);
     /// It has a port for each Ethernet port, not only for the first.
     pub const ALL_PORTS: Self = Self(1 << 6);
+    /// An RC send queue of fixed-size WQEs can have the message sequence number in them.
+    pub const MSN_IN_WQE: Self = Self(1 << 7);
+    /// The page list of a fast registration is to be marked as out-of-band data.
+    pub const PAGE_LIST_IS_OOB: Self = Self(1 << 8);
+    /// It takes the extended WQE format, and with it fast registration.
+    pub const EXTENDED_WQES: Self = Self(1 << 9);
+    /// An RC send queue can be a power of two in size, with no trailer.
+    pub const PLAIN_SEND_RING: Self = Self(1 << 14);
+    /// It has a GSI QP on each port.
+    pub const GSI_ON_EACH_PORT: Self = Self(1 << 15);
 
     /// Whether all of `wanted` are there.
     pub const fn has(self, wanted: Self) -> bool {

@@ -2,7 +2,7 @@
 
 //! Doorbells: single 64-bit writes that tell the device how far a queue has come.
 
-use super::{QueueId, Side};
+use super::{QueueId, Side, LOW_24_BITS};
 
 /// The registers of a doorbell page. Each value is the register's offset in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,6 +12,8 @@ pub enum Register {
     Send = 0x000,
     /// Takes the producer position of a receive queue.
     Receive = 0x400,
+    /// Takes the PSN whose acknowledgement is to give a CQE.
+    Acknowledgement = 0x408,
     /// Takes the consumer index of a CQ, and may arm it.
     Completion = 0x800,
 }
@@ -30,6 +32,18 @@ impl From<Side> for Register {
 #[inline]
 pub(crate) const fn work_queue(id: QueueId, position: u32) -> u64 {
     (position as u64) << 32 | id.get() as u64
+}
+
+/// Adds to a doorbell that it brings `count` new WQEs.
+#[inline]
+pub(crate) const fn counting(value: u64, count: u8) -> u64 {
+    value | (count as u64) << 24
+}
+
+/// Asks the QP whose requester has the receive queue `id` for a CQE once `psn` is acknowledged.
+#[inline]
+pub(crate) const fn acknowledgement(id: QueueId, psn: u32) -> u64 {
+    counting(work_queue(id, psn & LOW_24_BITS), 1)
 }
 
 /// Reports `index` for CQ `id`. With `arm`, asks for an event once that entry is written.

@@ -5,6 +5,9 @@
 /// The vendor code of a request that the driver flushed. The device's own end at 0x3ff.
 pub const FLUSHED_BY_DRIVER: u32 = 0xfff;
 
+/// The vendor code of a queue that was not empty when its QP was stopped.
+pub(crate) const FLUSHED_BY_DEVICE: u32 = 0x1c7;
+
 /// Why a request failed, in the terms of the InfiniBand specification.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
@@ -53,7 +56,7 @@ impl Failure {
             0x108 | 0x10a | 0x10c | 0x111 | 0x145 | 0x185 | 0x1c5 | 0x212..=0x214 | 0x218 => {
                 Self::Fatal
             }
-            0x1c7 | FLUSHED_BY_DRIVER => Self::Flushed,
+            FLUSHED_BY_DEVICE | FLUSHED_BY_DRIVER => Self::Flushed,
             _ => Self::General,
         }
     }

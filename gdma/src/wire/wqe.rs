@@ -24,17 +24,23 @@ pub const MAX_UD_SEND_SGES: u32 = 2;
 pub const MAX_RECEIVE_SGES: u32 = 15;
 
 // The second word of the header.
-const OOB_8_BYTES: u32 = 2 << 8;
+pub(super) const OOB_8_BYTES: u32 = 2 << 8;
 const OOB_24_BYTES: u32 = 6 << 8;
-const FIRST_SGE_IS_OOB: u32 = 1 << 11;
+pub(super) const FIRST_SGE_IS_OOB: u32 = 1 << 11;
 const MTU_SHIFT: u32 = 16;
 const MTU_MASK: u32 = 0x3fff;
 
-const PSN_SHIFT: u32 = 8;
+pub(super) const PSN_SHIFT: u32 = 8;
+
+/// The field of the header's second word that has the MTU of a send queue.
+#[inline]
+pub(super) const fn mtu_field(mtu: u32) -> u32 {
+    (mtu & MTU_MASK) << MTU_SHIFT
+}
 
 /// Two 32-bit words in the order that the device reads them.
 #[inline]
-const fn pair(first: u32, second: u32) -> u64 {
+pub(super) const fn pair(first: u32, second: u32) -> u64 {
     (second as u64) << 32 | first as u64
 }
 
@@ -78,10 +84,11 @@ impl Sge {
 
 /// The flags of a send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SendFlags(u32);
+pub struct SendFlags(pub(super) u32);
 
 impl SendFlags {
     const SHIFT: u32 = 5;
+    pub(super) const FENCE: u32 = 1 << Self::SHIFT;
     const SIGNALLED: u32 = 2 << Self::SHIFT;
 
     /// Combines the flags. The device writes no CQE for a send that succeeds unsignalled.
@@ -94,6 +101,11 @@ impl SendFlags {
     #[inline]
     pub const fn union(self, other: Self) -> Self {
         Self(self.0 | other.0)
+    }
+
+    #[inline]
+    pub(crate) const fn fenced(self) -> bool {
+        self.0 & Self::FENCE != 0
     }
 
     #[inline]
@@ -123,10 +135,8 @@ impl UdSend {
     /// The header and OOB of a send with `data_sges` SGEs after the address vector.
     #[inline]
     pub(crate) const fn first_unit(&self, data_sges: u32) -> Unit {
-        let header = data_sges.wrapping_add(1)
-            | OOB_24_BYTES
-            | FIRST_SGE_IS_OOB
-            | (self.mtu & MTU_MASK) << MTU_SHIFT;
+        let header =
+            data_sges.wrapping_add(1) | OOB_24_BYTES | FIRST_SGE_IS_OOB | mtu_field(self.mtu);
         [
             pair(0, header),
             // The low five bits are the WQE's type, which is 0 for a UD send.

@@ -9,6 +9,7 @@ mod errors;
 mod lookout;
 mod posting;
 mod queues;
+mod reliable;
 
 use crate::rig::Queue;
 

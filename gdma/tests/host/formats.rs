@@ -6,5 +6,6 @@ mod address;
 mod commands;
 mod cqe;
 mod page;
+mod rc;
 mod status;
 mod wqe;

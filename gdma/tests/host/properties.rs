@@ -6,6 +6,7 @@
 
 mod history;
 mod reference;
+mod reliable;
 
 use proptest::{
     prelude::*,
@@ -112,8 +113,8 @@ fn origins() -> impl Strategy<Value = Origins> {
     })
 }
 
-/// Runs histories of `steps` on the first `qps` QPs, with CQs so small that they lap often.
-fn check(qps: usize, steps: BoxedStrategy<Step>) {
+/// Runs `test` on each of many `cases`, and shrinks the one that it panics on.
+fn for_all<S: Strategy>(cases: S, test: impl Fn(S::Value)) {
     let mut config = ProptestConfig {
         failure_persistence: None,
         ..ProptestConfig::default()
@@ -121,11 +122,22 @@ fn check(qps: usize, steps: BoxedStrategy<Step>) {
     if config.rng_seed == RngSeed::Random {
         config.rng_seed = RngSeed::Fixed(1);
     }
+    let result = TestRunner::new(config).run(&cases, |case| {
+        test(case);
+        Ok(())
+    });
+    if let Err(failure) = result {
+        panic!("{failure}");
+    }
+}
+
+/// Runs histories of `steps` on the first `qps` QPs, with CQs so small that they lap often.
+fn check(qps: usize, steps: BoxedStrategy<Step>) {
     let queues = Vec::from_iter(QPS[..qps].iter().flat_map(|&qp| Queue::both(qp)));
     let steps = prop::collection::vec((steps, select(queues)), 0..400);
     let histories = (select(&[1, 2, 4, 16]), origins(), steps);
 
-    let result = TestRunner::new(config).run(&histories, |(entries, origins, steps)| {
+    for_all(histories, |(entries, origins, steps)| {
         let mut history = History::new(entries, origins);
         for &qp in &QPS[..qps] {
             history.take(Step::Recreate { capacity: 5 }, Queue::send(qp));
@@ -134,11 +146,7 @@ fn check(qps: usize, steps: BoxedStrategy<Step>) {
             history.take(step, queue);
         }
         history.finish();
-        Ok(())
     });
-    if let Err(failure) = result {
-        panic!("{failure}");
-    }
 }
 
 #[test]

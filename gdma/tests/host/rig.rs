@@ -2,8 +2,10 @@
 
 //! The engine between a fake device and the least of a driver.
 
+pub mod connection;
 pub mod device;
 pub mod platform;
+pub mod requester;
 
 use std::{
     cell::{RefCell, RefMut},
@@ -18,8 +20,8 @@ use gdma::{
         wqe::{SendFlags, Sge, UdSend},
         QueueId, QueueKey, Side,
     },
-    CompletionQueue, CqRing, Geometry, Lookout, Outcome, PostError, QueueStats, Room, Sink,
-    Tracker, Wake, WorkQueue,
+    CompletionQueue, CqRing, Geometry, Lookout, Outcome, PostError, QueueStats, Role, Room, Sink,
+    Tracker, Wake, WorkQueue, WorkRing,
 };
 
 use device::{Device, PEER};
@@ -202,13 +204,17 @@ impl Rig {
         if let Some(queues) = self.cq.room_needed() {
             self.cq.grow(Room::new(queues).unwrap());
         }
-        let tracker = Tracker::new(queue.key(), consumer, queue.id);
+        let tracker = Tracker::new(queue.key(), consumer, queue.id, Role::Datagrams);
         assert!(self.cq.attach(tracker).is_ok());
 
         let (memory, origin) = (Memory::new(geometry.ring_size()), self.origins.ring);
         self.device().create(queue, memory.clone(), origin);
         let (id, bell) = (QueueId::new(queue.id).unwrap(), bell(&self.device));
-        let work_queue = WorkQueue::new(geometry, id, memory, bell, producer, origin);
+        let work_queue = WorkQueue::new(
+            geometry,
+            WorkRing::new(queue.side(), id, memory, bell, origin),
+            producer,
+        );
         self.queues.insert(queue, work_queue);
     }
 

@@ -120,6 +120,11 @@ impl PolledCq {
         self.shared.engine.with(|engine| engine.reset(key));
     }
 
+    /// Starts the connection of the RC requester `key`, whose first packet is `psn`.
+    pub(in crate::driver) fn start(&self, key: QueueKey, psn: u32) {
+        self.shared.engine.with(|engine| engine.start(key, psn));
+    }
+
     pub(in crate::driver) fn queue_stats(&self, key: QueueKey) -> Option<QueueStats> {
         self.shared.engine.with(|engine| engine.queue_stats(key))
     }

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     driver::{
-        abi::{QueueIdsResponse, RcQpRequest, Request, UcQpRequest},
+        abi::{QueueIdsResponse, RcExtension, RcQpRequest, Request, UcQpRequest},
         device::Device,
         firmware::Object,
         queue::{create_on, Queue},
@@ -36,6 +36,7 @@ use crate::{
 #[expect(dead_code, reason = "each is held only to be destroyed")]
 enum Hardware {
     Rc(Object<4>),
+    RcWithMmq(Object<5>),
     Uc(Object<3>),
 }
 
@@ -48,14 +49,21 @@ struct Created {
 }
 
 impl Created {
+    #[inline(never)]
     fn rc(
         device: &Device,
         udata: &Udata<'_, Device>,
         parents: Parents,
         shape: Shape,
     ) -> Result<Self> {
-        let request = RcQpRequest::read(udata)?;
-        let mut queues = queues(device, udata, &request.addresses, &request.sizes);
+        let RcQpRequest {
+            queues: listed,
+            extension,
+        } = RcQpRequest::read(udata)?;
+        if extension != RcExtension::default() && !RcExtension::is_offered(device.features()) {
+            return Err(EOPNOTSUPP);
+        }
+        let mut queues = queues(device, udata, &listed.addresses, &listed.sizes);
         let (mut send, mut responses, mut reads, mut receive) =
             (queues()?, queues()?, queues()?, queues()?);
         let regions = [
@@ -64,31 +72,52 @@ impl Created {
             reads.region()?,
             receive.region()?,
         ];
+        let mmq = extension
+            .mmq()
+            .map(|(address, size)| Queue::in_process(device, udata, address, size));
+        let mut mmq = mmq.transpose()?;
+        let mut command = CreateRcQp::new(
+            parents,
+            regions,
+            mmq.as_ref().map(Queue::region).transpose()?,
+            shape,
+        );
+        if extension.wants_fixed_size() {
+            command = command.with_fixed_size(device.features()).ok_or(EINVAL)?;
+        }
+        let required = [&mut send, &mut responses, &mut reads, &mut receive];
         let created = create_on(
             &device.firmware,
-            &CreateRcQp::for_user(parents, regions, shape),
-            [&mut send, &mut responses, &mut reads, &mut receive],
+            &command,
+            Iterator::chain(required.into_iter(), &mut mmq),
         )?;
 
-        let [a, b, _, c, d] = created.ids;
-        let memory = [
+        let [a, b, m, c, d] = created.ids;
+        let (a, b, c, d) = (
             send.created(a),
             responses.created(b),
             reads.created(c),
             receive.created(d),
-        ];
+        );
+        let destroy = DestroyConnectedQp(parents.adapter, created.handle);
+        let hardware = match &mut mmq {
+            Some(mmq) => {
+                Hardware::RcWithMmq(device.firmware.own(destroy, [a, b, c, d, mmq.created(m)]))
+            }
+            None => Hardware::Rc(device.firmware.own(destroy, [a, b, c, d])),
+        };
+        let [a, b, c, d] =
+            [send.id()?, responses.id()?, reads.id()?, receive.id()?].map(QueueId::get);
+        let m = mmq.as_ref().map(Queue::id).transpose()?;
         Ok(Self {
-            hardware: Hardware::Rc(
-                device
-                    .firmware
-                    .own(DestroyConnectedQp(parents.adapter, created.handle), memory),
-            ),
+            hardware,
             handle: created.handle,
             number: receive.id()?,
-            response: [send.id()?, responses.id()?, reads.id()?, receive.id()?].map(QueueId::get),
+            response: [a, b, c, d, m.map_or(0, QueueId::get), 0],
         })
     }
 
+    #[inline(never)]
     fn uc(
         device: &Device,
         udata: &Udata<'_, Device>,
@@ -115,7 +144,14 @@ impl Created {
             ),
             handle: created.handle,
             number: receive.id()?,
-            response: [send.id()?.get(), receive.id()?.get(), binds.id()?.get(), 0],
+            response: [
+                send.id()?.get(),
+                receive.id()?.get(),
+                binds.id()?.get(),
+                0,
+                0,
+                0,
+            ],
         })
     }
 }

@@ -60,12 +60,7 @@ impl Control {
         } else {
             1
         })?;
-        let attributes = Attributes {
-            capacities: init.capacities,
-            signal_all: init.signal_all,
-            port: port.number(),
-            ..Attributes::default()
-        };
+        let attributes = Attributes::new(init.capacities, init.signal_all, port.number());
         Ok(Self {
             rnic: rnic.clone(),
             handle,
@@ -78,6 +73,14 @@ impl Control {
 
     pub(super) fn port(&self) -> &Port {
         &self.port
+    }
+
+    pub(super) fn number(&self) -> u32 {
+        self.number
+    }
+
+    pub(super) fn qp_type(&self) -> QpType {
+        self.qp_type
     }
 
     /// Checks `change`, and has the firmware make it.

@@ -1,270 +1,157 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! UD and GSI QPs of the kernel: their life from creation through failure to destruction.
-
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+//! What is particular to the kernel's UD and GSI QPs.
 
 use gdma::{
-    command::qp::{CreateUdQp, DestroyUdQp},
-    shadow,
-    wire::{QueueKey, Side},
-    Geometry, Tracker, WorkQueue,
+    command::{
+        qp::{CreatePortGsiQp, CreateUdQp, DestroyUdQp},
+        rnic::Features,
+    },
+    wire::{
+        wqe::{SendFlags, UdSend},
+        Side,
+    },
+    Geometry, Role, WorkQueue,
 };
-use kernel::{
-    new_mutex,
-    prelude::*,
-    sync::{Arc, Mutex},
-};
+use kernel::{prelude::*, sync::Arc};
 
 use super::{
     control::{parents, shape, Control},
-    post::{Half, Queues, SendSettings},
-    table::{Listing, QpListener},
+    half::{geometries, Plan},
+    in_kernel::{Hardware, Parts},
+    post::Sender,
 };
 use crate::{
     driver::{
-        cq::{Attachment, Cq},
         device::Device,
-        engine::{no_memory, Kernel, Owner},
-        firmware::Object,
-        queue::{create_on, Queue},
+        engine::{errno, send_flags, Kernel},
+        queue::create_on,
         rnic::Rnic,
     },
-    mana::{Doorbell, Ring},
+    mana::Port,
     rdma::{
-        deferred::{Deferred, Job, Trigger},
-        qp::{EventHandler, QpInit},
-        qp_attr::{Attributes, Capacities, Change, QpType, State},
+        qp::QpInit,
+        qp_attr::{Change, QpType},
+        wr::Sends,
     },
 };
 
 /// The number of every GSI QP, whatever the id of its receive queue.
 const GSI_NUMBER: u32 = 1;
 
-#[pin_data]
-struct Shared {
-    #[pin]
-    queues: Queues,
-    #[pin]
-    control: Mutex<Control>,
-    /// The QP has failed, and is not yet in the error state. Locks and work items order this.
-    failing: AtomicBool,
+const MIN_MTU: u32 = 256;
+const MAX_MTU: u32 = 4096;
+
+/// Creates the QP in the firmware. Updates the capacities in `init` to what it really holds.
+#[inline(never)]
+pub(super) fn create(rnic: &Arc<Rnic>, init: &mut QpInit<'_, Device>) -> Result<Parts> {
+    let send = Geometry::new(Side::Send, init.capacities.sends, init.capacities.send_sges);
+    let (send, receive) = geometries(&mut init.capacities, send)?;
+    let parents = parents(rnic, init)?;
+    let (mut send, mut receive) = (Plan::new(rnic, send)?, Plan::new(rnic, receive)?);
+    let command = CreateUdQp {
+        parents,
+        regions: [send.queue.region()?, receive.queue.region()?],
+        qp_type: init.qp_type as u32,
+        shape: shape(rnic.firmware.gdma.doorbell_index(), &init.capacities),
+    };
+    let (queues, is_gsi) = (
+        [&mut send.queue, &mut receive.queue],
+        init.qp_type == QpType::Gsi,
+    );
+    let created = if is_gsi && rnic.features.has(Features::GSI_ON_EACH_PORT) {
+        let command = CreatePortGsiQp::new(command, rnic.port(init.port)?.mac());
+        create_on(&rnic.firmware, &command, queues)?
+    } else {
+        create_on(&rnic.firmware, &command, queues)?
+    };
+    let [send_id, receive_id] = created.ids;
+    let memory = [
+        send.queue.created(send_id),
+        receive.queue.created(receive_id),
+    ];
+    let object = rnic
+        .firmware
+        .own(DestroyUdQp(rnic.adapter, created.handle), memory);
+
+    let id = receive.id()?;
+    let number = if is_gsi { GSI_NUMBER } else { id.get() };
+    let control = Control::new(rnic, created.handle, number, init)?;
+    let (send, sends) = send.into_half(rnic, init.send_cq)?;
+    let (receive, receives) = receive.into_half(rnic, init.receive_cq)?;
+    let sender = DatagramSender {
+        port: control.port().clone(),
+        link_mtu: 0,
+        mtu: MIN_MTU,
+        next_psn: 0,
+        dma_key: init.dma_key,
+        always: SendFlags::new(false, init.signal_all, false),
+    };
+    Ok(Parts {
+        control,
+        sender: Sender::Datagram(sender),
+        halves: [
+            (send, sends, Role::Datagrams),
+            (receive, receives, Role::Datagrams),
+        ],
+        id,
+        hardware: Hardware::Datagram(object),
+    })
 }
 
-impl Shared {
-    /// Completes the move of a failing QP to the error state.
-    ///
-    /// Flushing starts only after the command, so that the device has let go of the buffers.
-    fn settle(&self, control: &mut Control) {
-        if self.failing.swap(false, Relaxed)
-            && !matches!(control.attributes.state, State::Reset | State::Error)
-        {
-            let change = Change::to_error();
-            // The requests must end even if the firmware refuses, which has been logged.
-            if control.modify(&change).is_err() {
-                control.attributes.apply(&change);
-            }
-            self.queues.follow(control, &change);
-        }
-    }
+/// What the QP adds to each send.
+pub(super) struct DatagramSender {
+    port: Port,
+    link_mtu: u32,
+    /// `link_mtu`, rounded down to an MTU that InfiniBand has.
+    mtu: u32,
+    next_psn: u32,
+    dma_key: u32,
+    /// The flags that every send gets.
+    always: SendFlags,
 }
 
-impl Job for Shared {
-    fn run(&self) {
-        self.settle(&mut self.control.lock());
-    }
-}
-
-/// Fails a QP, from any context.
-pub(in crate::driver) struct Alarm {
-    qp: Arc<Shared>,
-    settle: Trigger,
-    events: EventHandler,
-    is_gsi: bool,
-}
-
-impl Alarm {
-    /// Has the QP moved to the error state.
-    #[cold]
-    pub(in crate::driver) fn raise(&self) {
-        self.qp.failing.store(true, Relaxed);
-        self.settle.fire();
-    }
-}
-
-impl QpListener for Alarm {
-    fn failed(&self) {
-        self.raise();
-        self.events.fatal();
-    }
-
-    /// The MAD layer waits for its sends without draining its QP, and the device may be dead.
-    fn device_leaving(&self) {
-        if self.is_gsi {
-            self.qp.queues.flush_sends();
-        }
-    }
-}
-
-/// One side of a QP that is being created.
-struct Plan {
-    geometry: Geometry,
-    queue: Queue,
-    ring: Ring,
-}
-
-impl Plan {
-    fn new(rnic: &Rnic, geometry: Geometry) -> Result<Self> {
-        let (queue, ring) = Queue::in_kernel(&rnic.firmware, geometry.ring_size())?;
-        Ok(Self {
-            geometry,
-            queue,
-            ring,
-        })
+impl DatagramSender {
+    /// Catches up with `change`, which the firmware has made.
+    pub(super) fn follow(&mut self, control: &Control, change: &Change) {
+        self.port.clone_from(control.port());
+        self.next_psn = change.send_psn.unwrap_or(self.next_psn);
     }
 
-    /// Makes the posting end of the queue, and the records for the completing end.
-    fn build(self, rnic: &Rnic, cq: Option<&Cq>) -> Result<(Half, shadow::Consumer<Kernel>)> {
-        let id = self.queue.id()?;
-        // A CQE could not name it.
-        if id.get() == 0 {
-            return Err(EPROTO);
-        }
-        let (producer, consumer) =
-            shadow::channel(self.geometry.requests(), 0).map_err(no_memory)?;
-        let doorbell = Doorbell::new(&rnic.firmware.gdma)?;
-        let half = Half {
-            queue: WorkQueue::new(self.geometry, id, self.ring, doorbell, producer, 0),
-            cq: cq.ok_or(EINVAL)?.polled()?.clone(),
-            key: QueueKey::new(self.geometry.side(), id),
-        };
-        Ok((half, consumer))
-    }
-}
-
-/// A UD or GSI QP.
-pub(super) struct DatagramQp {
-    _listing: Listing,
-    _attachments: [Attachment; 2],
-    _settling: Deferred,
-    _object: Object<2>,
-    shared: Arc<Shared>,
-}
-
-impl DatagramQp {
-    #[inline(never)]
-    pub(super) fn create(rnic: &Arc<Rnic>, mut init: QpInit<'_, Device>) -> Result<(Self, u32)> {
-        let (send, receive) = geometries(&mut init.capacities)?;
-        let parents = parents(rnic, &init)?;
-        let (mut send, mut receive) = (Plan::new(rnic, send)?, Plan::new(rnic, receive)?);
-        let command = CreateUdQp {
-            parents,
-            regions: [send.queue.region()?, receive.queue.region()?],
-            qp_type: init.qp_type as u32,
-            shape: shape(rnic.firmware.gdma.doorbell_index(), &init.capacities),
-        };
-        let created = create_on(
-            &rnic.firmware,
-            &command,
-            [&mut send.queue, &mut receive.queue],
-        )?;
-        let [send_id, receive_id] = created.ids;
-        let memory = [
-            send.queue.created(send_id),
-            receive.queue.created(receive_id),
-        ];
-        let object = rnic
-            .firmware
-            .own(DestroyUdQp(rnic.adapter, created.handle), memory);
-
-        let (id, is_gsi) = (receive.queue.id()?, init.qp_type == QpType::Gsi);
-        let number = if is_gsi { GSI_NUMBER } else { id.get() };
-        let control = Control::new(rnic, created.handle, number, &init)?;
-        let settings = SendSettings::new(&init, control.port().clone());
-        let (send, sends) = send.build(rnic, init.send_cq)?;
-        let (receive, receives) = receive.build(rnic, init.receive_cq)?;
-        let shared = pin_init!(Shared {
-            queues <- Queues::new(send, receive, settings),
-            control <- new_mutex!(control, "DatagramQp::control"),
-            failing: AtomicBool::new(false),
-        });
-        let shared = Arc::pin_init(shared, GFP_KERNEL)?;
-
-        let settling = Deferred::new(shared.clone())?;
-        let alarm = Alarm {
-            qp: shared.clone(),
-            settle: settling.trigger(),
-            events: init.events,
-            is_gsi,
-        };
-        let alarm = Arc::new(alarm, GFP_KERNEL)?;
-        let attach = |side, records| {
-            let (cq, key) = shared.queues.completion(side);
-            let owner = Owner {
-                handle: init.handle,
-                alarm: alarm.clone(),
+    #[inline(always)]
+    pub(super) fn post(
+        &mut self,
+        queue: &mut WorkQueue<Kernel>,
+        sends: &mut Sends<'_, Device>,
+    ) -> Result {
+        self.refresh_mtu();
+        let result = sends.post_datagrams(|datagram| {
+            let send = UdSend {
+                flags: send_flags(datagram.flags, self.always)?,
+                address_vector: datagram.ah.sge(self.dma_key),
+                remote_qp: datagram.remote_qp,
+                qkey: datagram.qkey,
+                psn: self.next_psn,
+                mtu: self.mtu,
             };
-            cq.attach(key, Tracker::new(key, records, owner))
-        };
-        let attachments = [attach(Side::Send, sends)?, attach(Side::Receive, receives)?];
-        let listener: Arc<dyn QpListener> = alarm;
-        let qp = Self {
-            _listing: rnic.qps.add(id, &listener)?,
-            _attachments: attachments,
-            _settling: settling,
-            _object: object,
-            shared,
-        };
-        Ok((qp, number))
+            queue
+                .push_send(datagram.id, &send, datagram.sges)
+                .map_err(errno)?;
+            self.next_psn = self.next_psn.wrapping_add(1);
+            Ok(())
+        });
+        queue.commit();
+        result
     }
 
+    /// Follows the port's MTU, which can change at any time.
     #[inline]
-    pub(super) fn queues(&self) -> &Queues {
-        &self.shared.queues
-    }
-
-    pub(super) fn modify(&self, change: &Change) -> Result {
-        let shared = &self.shared;
-        let mut control = shared.control.lock();
-        let resets = change.state == Some(State::Reset);
-        if !resets {
-            shared.settle(&mut control);
+    fn refresh_mtu(&mut self) {
+        let link_mtu = self.port.netdev().mtu();
+        if link_mtu != self.link_mtu {
+            let log = link_mtu.clamp(MIN_MTU, MAX_MTU).checked_ilog2();
+            (self.link_mtu, self.mtu) =
+                (link_mtu, log.map_or(MIN_MTU, |log| 1u32.wrapping_shl(log)));
         }
-        // Every failure passes through the driver, so it knows the state better than the caller.
-        if change
-            .assumed_state
-            .is_some_and(|state| state != control.attributes.state)
-        {
-            return Err(EINVAL);
-        }
-        control.modify(change)?;
-        shared.queues.follow(&control, change);
-        if resets {
-            // No old CQE can raise the alarm from here on.
-            shared.failing.store(false, Relaxed);
-        }
-        Ok(())
     }
-
-    pub(super) fn query(&self) -> Attributes {
-        let control = self.shared.control.lock();
-        let mut attributes = control.attributes;
-        if self.shared.failing.load(Relaxed) && attributes.state != State::Reset {
-            attributes.state = State::Error;
-        }
-        attributes
-    }
-}
-
-/// The dimensions of both queues. Updates `capacities` to what they really hold.
-fn geometries(capacities: &mut Capacities) -> Result<(Geometry, Geometry)> {
-    let send = Geometry::new(Side::Send, capacities.sends, capacities.send_sges).ok_or(EINVAL)?;
-    let receive =
-        Geometry::new(Side::Receive, capacities.receives, capacities.receive_sges).ok_or(EINVAL)?;
-    if capacities.inline_bytes != 0 {
-        return Err(EINVAL);
-    }
-    (capacities.sends, capacities.send_sges) = (send.requests(), send.sges());
-    (capacities.receives, capacities.receive_sges) = (receive.requests(), receive.sges());
-    Ok((send, receive))
 }

@@ -1,35 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Posting to the two work queues of a UD or GSI QP.
+//! Posting to the two work queues of a kernel QP.
 //!
 //! Each queue has a lock of its own, which polling never takes. A post therefore does not learn of
 //! an error CQE at once. That is harmless: the move to the error state takes the lock, and flushes
 //! whatever was posted before it.
 
 use gdma::{
-    wire::{
-        wqe::{SendFlags, UdSend},
-        QueueKey, Side,
-    },
-    PostError, WorkQueue,
+    wire::{QueueKey, Side},
+    WorkQueue,
 };
 use kernel::prelude::*;
 
-use super::control::Control;
+use super::{control::Control, datagram::DatagramSender, half::Half, reliable::ReliableSender};
 use crate::{
-    driver::{cq::PolledCq, device::Device, engine::Kernel},
-    mana::Port,
+    driver::{
+        cq::PolledCq,
+        device::Device,
+        engine::{errno, Kernel},
+    },
     rdma::{
         details::Details,
         lock::{new_irq_lock, IrqLock},
-        qp::QpInit,
         qp_attr::{Change, State},
-        wr::{Datagram, Receives, Sends},
+        wr::{Receives, Sends},
     },
 };
-
-const MIN_MTU: u32 = 256;
-const MAX_MTU: u32 = 4096;
 
 /// What a post does.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,70 +38,24 @@ enum Mode {
     Flushing,
 }
 
-/// A work queue, and where it completes.
-pub(super) struct Half {
-    pub(super) queue: WorkQueue<Kernel>,
-    pub(super) cq: PolledCq,
-    pub(super) key: QueueKey,
+/// What turns the requests of the send side into WQEs.
+pub(super) enum Sender {
+    Datagram(DatagramSender),
+    Reliable(KBox<ReliableSender>),
 }
 
-/// What the QP adds to each send.
-pub(super) struct SendSettings {
-    port: Port,
-    link_mtu: u32,
-    /// `link_mtu`, rounded down to an MTU that InfiniBand has.
-    mtu: u32,
-    next_psn: u32,
-    dma_key: u32,
-    /// The flags that every send gets.
-    always: SendFlags,
-}
-
-impl SendSettings {
-    pub(super) fn new(init: &QpInit<'_, Device>, port: Port) -> Self {
-        Self {
-            port,
-            link_mtu: 0,
-            mtu: MIN_MTU,
-            next_psn: 0,
-            dma_key: init.dma_key,
-            always: SendFlags::new(false, init.signal_all, false),
-        }
-    }
-
-    /// Follows the port's MTU, which can change at any time.
-    #[inline]
-    fn refresh_mtu(&mut self) {
-        let link_mtu = self.port.netdev().mtu();
-        if link_mtu != self.link_mtu {
-            let log = link_mtu.clamp(MIN_MTU, MAX_MTU).checked_ilog2();
-            (self.link_mtu, self.mtu) =
-                (link_mtu, log.map_or(MIN_MTU, |log| 1u32.wrapping_shl(log)));
-        }
-    }
-
-    #[inline(always)]
-    fn describe(&self, datagram: &Datagram<'_, Device>) -> Result<UdSend> {
-        let flags = datagram.flags;
-        if flags.inline {
-            return Err(EINVAL);
-        }
-        Ok(UdSend {
-            address_vector: datagram.ah.sge(self.dma_key),
-            remote_qp: datagram.remote_qp,
-            qkey: datagram.qkey,
-            psn: self.next_psn,
-            mtu: self.mtu,
-            flags: SendFlags::new(flags.fence, flags.signalled, flags.solicited).union(self.always),
-        })
-    }
+/// How the device is told of receives.
+#[derive(Clone, Copy)]
+enum Receiver {
+    Plain,
+    Counting,
 }
 
 /// What the lock of a work queue protects.
 struct Poster<S> {
     mode: Mode,
     queue: WorkQueue<Kernel>,
-    settings: S,
+    kind: S,
 }
 
 /// The CQ of a work queue, and the key that it knows the queue by.
@@ -115,11 +65,11 @@ struct Completion {
 }
 
 impl<S> Poster<S> {
-    fn new(queue: WorkQueue<Kernel>, settings: S) -> Self {
+    fn new(queue: WorkQueue<Kernel>, kind: S) -> Self {
         Self {
             mode: Mode::Closed,
             queue,
-            settings,
+            kind,
         }
     }
 
@@ -156,33 +106,29 @@ impl<S> Poster<S> {
     }
 }
 
-#[inline]
-fn errno(error: PostError) -> Error {
-    match error {
-        PostError::Full => ENOMEM,
-        PostError::TooManySges => EINVAL,
-    }
-}
-
 /// The work queues of a QP.
 #[pin_data]
 pub(super) struct Queues {
     #[pin]
-    send: IrqLock<Poster<SendSettings>>,
+    send: IrqLock<Poster<Sender>>,
     #[pin]
-    receive: IrqLock<Poster<()>>,
+    receive: IrqLock<Poster<Receiver>>,
     send_completion: Completion,
     receive_completion: Completion,
 }
 
 impl Queues {
-    pub(super) fn new(send: Half, receive: Half, settings: SendSettings) -> impl PinInit<Self> {
+    pub(super) fn new(send: Half, receive: Half, sender: Sender) -> impl PinInit<Self> {
+        let receiver = match sender {
+            Sender::Datagram(_) => Receiver::Plain,
+            Sender::Reliable(_) => Receiver::Counting,
+        };
         let split = |Half { queue, cq, key }| (queue, Completion { cq, key });
         let ((send, send_completion), (receive, receive_completion)) =
             (split(send), split(receive));
         pin_init!(Self {
-            send <- new_irq_lock!(Poster::new(send, settings), c"Queues::send"),
-            receive <- new_irq_lock!(Poster::new(receive, ()), c"Queues::receive"),
+            send <- new_irq_lock!(Poster::new(send, sender), c"Queues::send"),
+            receive <- new_irq_lock!(Poster::new(receive, receiver), c"Queues::receive"),
             send_completion,
             receive_completion,
         })
@@ -200,25 +146,16 @@ impl Queues {
     pub(super) fn post_sends(&self, sends: &mut Sends<'_, Device>) -> Result {
         self.send.with(|poster| {
             if poster.mode != Mode::Open {
-                // Only the id is read here: the marker of `ib_drain_sq` is not a datagram.
+                // Only the id is read here: the marker of `ib_drain_sq` is a write, even on a UD QP.
                 return poster.divert(&self.send_completion, |queue| {
                     sends.post_ids(|id| queue.push_withheld(id).map_err(errno))
                 });
             }
 
-            let Poster {
-                queue, settings, ..
-            } = poster;
-            settings.refresh_mtu();
-            let result = sends.post_datagrams(|datagram| {
-                queue
-                    .push_send(datagram.id, &settings.describe(&datagram)?, datagram.sges)
-                    .map_err(errno)?;
-                settings.next_psn = settings.next_psn.wrapping_add(1);
-                Ok(())
-            });
-            queue.commit();
-            result
+            match &mut poster.kind {
+                Sender::Datagram(sender) => sender.post(&mut poster.queue, sends),
+                Sender::Reliable(sender) => sender.post(&mut poster.queue, sends),
+            }
         })
     }
 
@@ -232,12 +169,25 @@ impl Queues {
             }
 
             let queue = &mut poster.queue;
-            let result = receives.post_each(|receive| {
-                queue
-                    .push_receive(receive.id(), receive.sges()?)
-                    .map_err(errno)
-            });
-            queue.commit();
+            let result;
+            match poster.kind {
+                Receiver::Plain => {
+                    result = receives.post_each(|receive| {
+                        queue
+                            .push_receive(receive.id(), receive.sges()?)
+                            .map_err(errno)
+                    });
+                    queue.commit();
+                }
+                Receiver::Counting => {
+                    result = receives.post_each(|receive| {
+                        queue
+                            .push_counted(receive.id(), receive.sges()?)
+                            .map_err(errno)
+                    });
+                    queue.commit_counted();
+                }
+            }
             result
         })
     }
@@ -246,8 +196,14 @@ impl Queues {
     pub(super) fn follow(&self, control: &Control, change: &Change) {
         let state = control.attributes.state;
         self.send.with(|send| {
-            send.settings.port.clone_from(control.port());
-            send.settings.next_psn = change.send_psn.unwrap_or(send.settings.next_psn);
+            match (&mut send.kind, change.send_psn) {
+                (Sender::Datagram(sender), _) => sender.follow(control, change),
+                (Sender::Reliable(sender), Some(psn)) => {
+                    sender.start(&control.attributes);
+                    self.send_completion.cq.start(self.send_completion.key, psn);
+                }
+                (Sender::Reliable(_), None) => {}
+            }
             send.enter(state, state == State::ReadyToSend, &self.send_completion);
         });
         self.receive

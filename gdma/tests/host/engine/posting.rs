@@ -7,7 +7,7 @@ use std::{cell::Cell, rc::Rc};
 use gdma::{
     shadow,
     wire::{QueueId, Side},
-    Geometry, PostError, WorkQueue,
+    Geometry, PostError, WorkQueue, WorkRing,
 };
 
 use super::{A, RQ, SQ};
@@ -113,7 +113,11 @@ fn the_poller_knows_of_a_request_before_the_device_does() {
 
     let geometry = Geometry::new(Side::Receive, 1, 1).unwrap();
     let (id, memory) = (QueueId::new(A).unwrap(), Memory::new(4096));
-    let mut queue = WorkQueue::new(geometry, id, memory, bell, producer, 0);
+    let mut queue = WorkQueue::new(
+        geometry,
+        WorkRing::new(Side::Receive, id, memory, bell, 0),
+        producer,
+    );
     queue.push_receive(1, &[buffer(1)]).unwrap();
     queue.commit();
     assert_eq!(at_doorbell.get(), Some((1, 0)));

@@ -2,7 +2,7 @@
 
 //! Queues coming to a CQ and going.
 
-use gdma::{shadow, Arming, OutOfMemory, Room, Tracker, Wake};
+use gdma::{shadow, Arming, OutOfMemory, Role, Room, Tracker, Wake};
 
 use super::{A, B, C, RQ, SQ};
 use crate::rig::{
@@ -12,7 +12,12 @@ use crate::rig::{
 };
 
 fn tracker(queue: Queue) -> Tracker<Host> {
-    Tracker::new(queue.key(), shadow::channel(1, 0).unwrap().1, queue.id)
+    Tracker::new(
+        queue.key(),
+        shadow::channel(1, 0).unwrap().1,
+        queue.id,
+        Role::Datagrams,
+    )
 }
 
 #[test]
@@ -113,10 +118,13 @@ fn each_of_many_qps_is_found_while_the_others_go() {
 
 #[test]
 fn constructors_report_each_failed_allocation() {
-    for allowed in 0..2 {
+    for allowed in 0..3 {
         let room = with_allocations(allowed, || Room::<Host>::new(4));
+        assert_eq!(room.err(), Some(OutOfMemory));
+    }
+    for allowed in 0..2 {
         let channel = with_allocations(allowed, || shadow::channel::<Host>(4, 0));
-        assert_eq!([room.err(), channel.err()], [Some(OutOfMemory); 2]);
+        assert_eq!(channel.err(), Some(OutOfMemory));
     }
 }
 

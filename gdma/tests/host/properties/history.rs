@@ -186,6 +186,7 @@ impl History {
                 let mut queues = Queue::both(qp).into_iter();
                 (queues.find(|it| it.side() == side).unwrap(), false)
             }
+            _ => panic!("{outcome:?} on a UD QP"),
         };
         let open = self.open.get_mut(&queue).unwrap();
         loop {

@@ -33,6 +33,7 @@ impl Platform for Host {
     type Doorbell = Bell;
     /// The QP's number.
     type Owner = u32;
+    type Boxed<T> = Box<T>;
     type Shared<T> = Rc<T>;
     type Array<T> = Vec<T>;
 

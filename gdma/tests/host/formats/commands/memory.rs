@@ -41,6 +41,7 @@ fn protection_domains() {
     let create = |flags| Golden::request(29, GDMA, 48, 48).words(40, &[flags]);
     create(0).is_creation(CreatePd::USER);
     create(1).is_creation(CreatePd::KERNEL);
+    create(3).is_creation(CreatePd::KERNEL_FAST_KEYS);
     create(4).is_creation(CreatePd::USER_SHORT_NUMBER);
     let reply = numbered_reply::<CreatePd>();
     assert_eq!((reply.handle, reply.number), (Handle(wide(32)), 40));
@@ -54,6 +55,13 @@ fn create_key(kind: u32) -> Golden {
         .version(2)
         .handles(40, &[1])
         .words(48, &[kind])
+}
+
+#[test]
+fn a_fast_key_reserves_pages() {
+    create_key(3)
+        .words(60, &[504])
+        .is_creation(CreateKey::fast(handle(1), 504));
 }
 
 #[test]

@@ -2,7 +2,8 @@
 
 //! Against `drivers/infiniband/hw/mana/mana_ib.h`.
 
-use gdma::command::{qp::*, Handle};
+use gdma::command::{qp::*, rnic::Features, Handle};
+use zerocopy::FromBytes;
 
 use super::{handle, numbered_reply, wide, Golden, FUNCTION};
 use crate::formats::address::{ipv4_path, ipv6_path};
@@ -29,10 +30,48 @@ fn an_rc_qp_of_a_process_has_no_third_queue() {
         .handles(40, &[1, 2, 3, 4, 5, 6])
         .handles(96, &[7, 8])
         .words(128, &[2, 0, 11, 12, 13, 14, 15])
-        .is_creation(CreateRcQp::for_user(PARENTS, regions, SHAPE));
+        .is_creation(CreateRcQp::new(PARENTS, regions, None, SHAPE));
     let reply = numbered_reply::<CreateRcQp>();
     assert_eq!(reply.handle, Handle(wide(32)));
     assert_eq!(reply.ids, [40, 44, 48, 52, 56]);
+}
+
+#[test]
+fn an_rc_qp_with_fixed_size_wqes_has_the_msn_flag_where_it_is_offered() {
+    let create = |send_sges, offered: u64| {
+        let shape = Shape { send_sges, ..SHAPE };
+        let offered = Features::read_from_bytes(&offered.to_le_bytes()).unwrap();
+        CreateRcQp::new(PARENTS, [5, 6, 8, 9].map(handle), Some(handle(7)), shape)
+            .with_fixed_size(offered)
+    };
+    for (sges, units, offered, flags) in [
+        (0, 2, 0, 8),
+        (1, 2, !0x80, 8),
+        (2, 4, 0x80, 24),
+        (29, 16, 0, 8),
+    ] {
+        Golden::request(0x3000a, FUNCTION, 160, 64)
+            .handles(40, &[1, 2, 3, 4, 5, 6, 7, 8, 9])
+            .words(128, &[flags, 0, 11, 12, 13, sges, 15, units])
+            .is_creation(create(sges, offered).unwrap());
+    }
+    assert!([30, 1 << 28].iter().all(|&sges| create(sges, 0).is_none()));
+}
+
+#[test]
+fn the_gsi_qp_of_a_port() {
+    let qp = CreateUdQp {
+        parents: PARENTS,
+        regions: [5, 6].map(handle),
+        qp_type: 1,
+        shape: SHAPE,
+    };
+    Golden::request(0x30006, FUNCTION, 120, 48)
+        .version(2)
+        .handles(40, &[1, 2, 3, 4, 5, 6])
+        .words(88, &[1, 11, 12, 13, 14, 15])
+        .bytes(112, &[6, 5, 4, 3, 2, 1, 1, 0])
+        .is_creation(CreatePortGsiQp::new(qp, [1, 2, 3, 4, 5, 6]));
 }
 
 #[test]

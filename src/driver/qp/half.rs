@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The making of a kernel QP's work queues.
+
+use gdma::{
+    shadow,
+    wire::{QueueId, QueueKey, Side},
+    Geometry, WorkQueue, WorkRing,
+};
+use kernel::prelude::*;
+
+use crate::{
+    driver::{
+        cq::{Cq, PolledCq},
+        engine::{no_memory, Kernel},
+        queue::Queue,
+        rnic::Rnic,
+    },
+    mana::{Doorbell, Ring},
+    rdma::qp_attr::Capacities,
+};
+
+/// The completing end of a shadow queue.
+pub(super) type Records = shadow::Consumer<Kernel>;
+
+/// The posting end of one side of a QP, and where it completes.
+pub(super) struct Half {
+    pub(super) queue: WorkQueue<Kernel>,
+    pub(super) cq: PolledCq,
+    pub(super) key: QueueKey,
+}
+
+/// A work queue of a QP that is being created.
+pub(super) struct Plan {
+    geometry: Geometry,
+    pub(super) queue: Queue,
+    ring: Ring,
+}
+
+impl Plan {
+    pub(super) fn new(rnic: &Rnic, geometry: Geometry) -> Result<Self> {
+        let (queue, ring) = Queue::in_kernel(&rnic.firmware, geometry.ring_size())?;
+        Ok(Self {
+            geometry,
+            queue,
+            ring,
+        })
+    }
+
+    /// The id that the firmware has given, unless a CQE could not name it.
+    pub(super) fn id(&self) -> Result<QueueId> {
+        Some(self.queue.id()?)
+            .filter(|id| id.get() != 0)
+            .ok_or(EPROTO)
+    }
+
+    /// Makes a queue whose requests are recorded with those of another.
+    pub(super) fn into_ring(self, rnic: &Rnic) -> Result<WorkRing<Kernel>> {
+        let doorbell = Doorbell::new(&rnic.firmware.gdma)?;
+        Ok(WorkRing::new(
+            self.geometry.side(),
+            self.id()?,
+            self.ring,
+            doorbell,
+            0,
+        ))
+    }
+
+    /// Makes the main queue of a side, which completes on `cq`.
+    pub(super) fn into_half(self, rnic: &Rnic, cq: Option<&Cq>) -> Result<(Half, Records)> {
+        let (geometry, id) = (self.geometry, self.id()?);
+        let (producer, consumer) = shadow::channel(geometry.requests(), 0).map_err(no_memory)?;
+        let half = Half {
+            queue: WorkQueue::new(geometry, self.into_ring(rnic)?, producer),
+            cq: cq.ok_or(EINVAL)?.polled()?.clone(),
+            key: QueueKey::new(geometry.side(), id),
+        };
+        Ok((half, consumer))
+    }
+}
+
+/// The dimensions of both sides, given those for sending. Updates `capacities` to what they hold.
+pub(super) fn geometries(
+    capacities: &mut Capacities,
+    send: Option<Geometry>,
+) -> Result<(Geometry, Geometry)> {
+    let receive = Geometry::new(Side::Receive, capacities.receives, capacities.receive_sges);
+    let (Some(send), Some(receive), 0) = (send, receive, capacities.inline_bytes) else {
+        return Err(EINVAL);
+    };
+    (capacities.sends, capacities.send_sges) = (send.requests(), send.sges());
+    (capacities.receives, capacities.receive_sges) = (receive.requests(), receive.sges());
+    Ok((send, receive))
+}

@@ -1,0 +1,229 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What is particular to the kernel's RC QPs.
+
+use gdma::{
+    command::{
+        qp::{CreateRcQp, DestroyConnectedQp},
+        rnic::Features,
+        Handle,
+    },
+    page::DEVICE_PAGE_SIZE,
+    wire::{
+        rc::{Extra, KeyChange, Numbers, Remote, Transfer},
+        wqe::{SendFlags, MAX_RECEIVE_SGES},
+        QueueId, Side, Subtype,
+    },
+    Geometry, Progress, Requester, Role, WorkQueue,
+};
+use kernel::prelude::*;
+
+use super::{
+    control::{parents, shape, Control},
+    half::{geometries, Plan},
+    in_kernel::{Hardware, Parts},
+    post::Sender,
+};
+use crate::{
+    driver::{
+        device::Device,
+        engine::{errno, send_flags, Kernel},
+        firmware::Object,
+        queue::{create_on, Queue},
+        rnic::Rnic,
+    },
+    mana::Doorbell,
+    rdma::{
+        qp::QpInit,
+        qp_attr::Attributes,
+        rc_wr::{self, Action},
+        wr::Sends,
+    },
+};
+
+/// The queues of a QP that is being created.
+struct Plans {
+    send: Plan,
+    /// Only the device posts to this one.
+    responses: Queue,
+    keys: Plan,
+    reads: Plan,
+    receive: Plan,
+}
+
+impl Plans {
+    /// Creates the QP in the firmware.
+    #[inline(never)]
+    fn create(
+        &mut self,
+        rnic: &Rnic,
+        init: &QpInit<'_, Device>,
+    ) -> Result<(Handle, KBox<Object<5>>)> {
+        let object = KBox::new_uninit(GFP_KERNEL)?;
+        let (send, keys) = (&mut self.send.queue, &mut self.keys.queue);
+        let (reads, receive) = (&mut self.reads.queue, &mut self.receive.queue);
+        let responses = &mut self.responses;
+        let command = CreateRcQp::new(
+            parents(rnic, init)?,
+            [
+                send.region()?,
+                responses.region()?,
+                reads.region()?,
+                receive.region()?,
+            ],
+            Some(keys.region()?),
+            shape(rnic.firmware.gdma.doorbell_index(), &init.capacities),
+        );
+        let command = command.with_fixed_size(rnic.features).ok_or(EINVAL)?;
+        let queues = [&mut *send, responses, keys, reads, receive];
+        let created = create_on(&rnic.firmware, &command, queues)?;
+
+        let [a, b, c, d, e] = created.ids;
+        let memory = [
+            send.created(a),
+            responses.created(b),
+            keys.created(c),
+            reads.created(d),
+            receive.created(e),
+        ];
+        let destroy = DestroyConnectedQp(rnic.adapter, created.handle);
+        Ok((
+            created.handle,
+            KBox::write(object, rnic.firmware.own(destroy, memory)),
+        ))
+    }
+
+    /// The ids of both receive queues. CQEs are sorted by subtype, so each queue must have its own.
+    fn receive_ids(&self) -> Result<(QueueId, QueueId)> {
+        let (send, receive) = (self.send.id()?, self.receive.id()?);
+        let expected = [
+            (send, send.sibling(Subtype::MAIN)),
+            (self.responses.id()?, send.sibling(Subtype::CROSSED)),
+            (self.keys.id()?, send.sibling(Subtype::KEYS)),
+            (self.reads.id()?, receive.sibling(Subtype::CROSSED)),
+            (receive, receive.sibling(Subtype::MAIN)),
+        ];
+        if expected.iter().any(|(id, wanted)| id != wanted) {
+            return Err(EPROTO);
+        }
+        Ok((self.reads.id()?, receive))
+    }
+}
+
+/// Creates the QP in the firmware. Updates the capacities in `init` to what it really holds.
+#[inline(never)]
+pub(super) fn create(device: &Device, init: &mut QpInit<'_, Device>) -> Result<Parts> {
+    let rnic = device.rnic()?;
+    let send = Geometry::of_transfers(init.capacities.sends, init.capacities.send_sges);
+    let (send, receive) = geometries(&mut init.capacities, send)?;
+    let keys = Geometry::of_key_changes(send.requests()).ok_or(EINVAL)?;
+    let read_sges = send
+        .sges()
+        .min(device.attributes.receive_sges)
+        .min(MAX_RECEIVE_SGES);
+    let reads = Geometry::new(Side::Receive, send.requests(), read_sges).ok_or(EINVAL)?;
+    let mut plans = Plans {
+        send: Plan::new(rnic, send)?,
+        responses: Queue::in_kernel(&rnic.firmware, DEVICE_PAGE_SIZE)?.0,
+        keys: Plan::new(rnic, keys)?,
+        reads: Plan::new(rnic, reads)?,
+        receive: Plan::new(rnic, receive)?,
+    };
+    let (handle, object) = plans.create(rnic, init)?;
+
+    let (reads_id, id) = plans.receive_ids()?;
+    let sender = ReliableSender {
+        requester: Requester::new(
+            send,
+            plans.reads.into_ring(rnic)?,
+            reads.sges(),
+            plans.keys.into_ring(rnic)?,
+        ),
+        dma_key: init.dma_key,
+        always: SendFlags::new(false, init.signal_all, false),
+        pages_are_oob: rnic.features.has(Features::PAGE_LIST_IS_OOB),
+    };
+    let (send, sends) = plans.send.into_half(rnic, init.send_cq)?;
+    let (receive, receives) = plans.receive.into_half(rnic, init.receive_cq)?;
+    let progress = Progress::new(reads_id, Doorbell::new(&rnic.firmware.gdma)?);
+    let requester = Role::Requester {
+        progress: KBox::new(progress, GFP_KERNEL)?,
+        opposite: receive.key,
+    };
+    let responder = Role::Responder { opposite: send.key };
+    Ok(Parts {
+        control: Control::new(rnic, handle, id.get(), init)?,
+        sender: Sender::Reliable(KBox::new(sender, GFP_KERNEL)?),
+        halves: [(send, sends, requester), (receive, receives, responder)],
+        id,
+        hardware: Hardware::Reliable(object),
+    })
+}
+
+/// What the QP adds to each request of its send side.
+pub(super) struct ReliableSender {
+    requester: Requester<Kernel>,
+    dma_key: u32,
+    /// The flags that every request gets.
+    always: SendFlags,
+    pages_are_oob: bool,
+}
+
+impl ReliableSender {
+    /// Starts the connection that `attributes` describe.
+    pub(super) fn start(&mut self, attributes: &Attributes) {
+        self.requester.start(
+            Numbers::starting_at(attributes.send_psn),
+            attributes.path_mtu_bytes(),
+        );
+    }
+
+    #[inline(never)]
+    pub(super) fn post(
+        &mut self,
+        queue: &mut WorkQueue<Kernel>,
+        sends: &mut Sends<'_, Device>,
+    ) -> Result {
+        let requester = &mut self.requester;
+        let result = sends.post_requests(|request| {
+            let (id, flags) = (request.id, send_flags(request.flags, self.always)?);
+            let change = match request.action {
+                Action::Transfer(transfer, sges) => {
+                    return requester
+                        .push_transfer(queue, id, transfer.into(), flags, sges)
+                        .map_err(errno);
+                }
+                Action::Register(registration) => KeyChange::Register {
+                    key: registration.key,
+                    pages: registration
+                        .mr
+                        .page_list()?
+                        .seal(&registration, self.dma_key)?,
+                    pages_are_oob: self.pages_are_oob,
+                },
+                Action::Invalidate(key) => KeyChange::Invalidate(key),
+            };
+            requester
+                .push_key_change(queue, id, change, flags)
+                .map_err(errno)
+        });
+        requester.commit(queue);
+        result
+    }
+}
+
+impl From<rc_wr::Transfer> for Transfer {
+    #[inline(always)]
+    fn from(transfer: rc_wr::Transfer) -> Self {
+        use rc_wr::Transfer::*;
+        let remote = |rc_wr::Remote { address, key }| Remote { address, key };
+        match transfer {
+            Send => Self::Send(Extra::Nothing),
+            SendWithImmediate(data) => Self::Send(Extra::Immediate(data)),
+            SendWithInvalidate(key) => Self::Send(Extra::Invalidate(key)),
+            Write(to) => Self::Write(remote(to), None),
+            WriteWithImmediate(to, data) => Self::Write(remote(to), Some(data)),
+            Read(from) => Self::Read(remote(from)),
+        }
+    }
+}
