@@ -15,8 +15,10 @@ from .verbs import CQ_NEXT_COMP, Context, Peer, Recv, Send, State, Wc
 PATIENCE_MS = 60_000
 """How long the guest waits for something that should happen."""
 
+UP = (State.INIT, State.RTR, State.RTS)
+"""The way from RESET to a working QP."""
+
 _NO_SUCH_QPN = 0xFFFFF0
-_UP = (State.INIT, State.RTR, State.RTS)
 
 
 def eventually(condition: Callable[[], object]) -> None:
@@ -35,7 +37,7 @@ class Client:
         self.guest = guest
         self.ids = itertools.count(1)
         self._channel = Channel(guest)
-        self._ahs: dict[str, int] = {}
+        self._ahs: dict[tuple[int, int], int] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -83,7 +85,7 @@ class Client:
         """Creates a UD QP and takes it up to `state`."""
         id = next(self.ids)
         create = command("qp", qp=id, send_cq=cq.id, recv_cq=(recv_cq or cq).id, **more)
-        moves = [command("modify", qp=id, state=step) for step in _UP if step <= state]
+        moves = [command("modify", qp=id, state=step) for step in UP if step <= state]
         return Qp(self, id, self.run([create, *moves])[0])
 
     def gsi(self) -> "Qp":
@@ -95,25 +97,41 @@ class Client:
         """Returns the address of one of this guest's QPs."""
         return Peer(self.guest.index, self.guest.address, qpn)
 
-    def ah(self, to: Peer | None = None) -> int:
-        """Returns the id of an address handle for a peer's NIC, by default our own."""
-        to = to or self.peer(0)
-        if to.address not in self._ahs:
+    def route(self, to: Peer | None = None, source: Peer | None = None) -> dict[str, int]:
+        """Returns the arguments for the way between two ports. Each is by default our first."""
+        to, source = to or self.peer(0), source or self.peer(0)
+        return {
+            "port": source.port,
+            "from": int(IPv4Address(source.address)),
+            "to": int(IPv4Address(to.address)),
+            "mac": to.mac,
+        }
+
+    def ah(self, to: Peer | None = None, source: Peer | None = None) -> int:
+        """Returns the id of an address handle for a `route`."""
+        route = self.route(to, source)
+        ends = route["from"], route["to"]
+        if ends not in self._ahs:
             id = next(self.ids)
-            ends = {"from": self.guest.address, "to": to.address}
-            numbers = {key: int(IPv4Address(address)) for key, address in ends.items()}
-            self.call("ah", ah=id, mac=0x02_00_00_00_00_01 | (to.nic + 1) << 8, **numbers)
-            self._ahs[to.address] = id
-        return self._ahs[to.address]
+            self.call("ah", ah=id, **route)
+            self._ahs[ends] = id
+        return self._ahs[ends]
 
     def completions(self, count: int = 0) -> list[Wc]:
         """Waits for `count` completions of the CQs that the core polls, and returns all so far."""
         reply = self.call("completions", count=count, timeout=PATIENCE_MS)
         return [Wc.parse(fields) for fields in reply["wcs"]]
 
-    def send_mads(self, id: int, count: int = 1, to: Peer | None = None, **more: int) -> None:
+    def send_mads(
+        self,
+        id: int,
+        count: int = 1,
+        to: Peer | None = None,
+        source: Peer | None = None,
+        **more: int,
+    ) -> None:
         """Sends MADs through the MAD layer. They end, and arrive, in `completions`."""
-        self.call("mad", ah=self.ah(to), id=id, count=count, **more)
+        self.call("mad", ah=self.ah(to, source), id=id, count=count, **more)
 
     def job(self, kind: str, **arguments: int) -> "Job":
         """Prepares a job."""
@@ -144,6 +162,13 @@ class Cq:
         if reply["ret"] > budget:
             raise AssertionError(f"a poll for {budget} completions returned {reply['ret']}")
         return [Wc.parse(fields) for fields in reply["wcs"]]
+
+    def poll_all(self, budget: int = 256) -> list[Wc]:
+        """Returns all that the device has to tell. On RC, a poll may only ask for the next CQE."""
+        wcs: list[Wc] = []
+        while polled := self.poll(budget) or self.poll(budget):
+            wcs += polled
+        return wcs
 
     def collect(self, count: int, budget: int = 256) -> list[Wc]:
         """Polls until `count` completions have come and the CQ is empty, and returns all."""
@@ -201,26 +226,32 @@ class Qp:
     def _request(self, request: Send | Recv, **more: int | None) -> Command:
         more |= {"qp": self.id, "id": request.id, "count": request.count}
         more |= {"len": request.length, "sges": request.sges}
+        sge = request.sge
+        more |= {"sge_address": sge.address, "sge_len": sge.length, "sge_key": sge.key}
         if isinstance(request, Recv):
             return command("recv", **more)
-        return command(
-            "send",
-            ah=self.client.ah(request.to),
-            qpn=request.to.qpn if request.to else _NO_SUCH_QPN,
-            flags=request.flags,
-            opcode=request.opcode,
-            qkey=request.qkey,
-            pkey_index=request.pkey_index,
-            **more,
-        )
+        more |= {"flags": request.flags, "opcode": request.opcode}
+        return command("send", **self._destination(request), **more)
 
-    def modify(self, *states: State, psn: int = 0) -> None:
+    def _destination(self, send: Send) -> dict[str, int | None]:
+        return {
+            "ah": self.client.ah(send.to),
+            "qpn": send.to.qpn if send.to else _NO_SUCH_QPN,
+            "qkey": send.qkey,
+            "pkey_index": send.pkey_index,
+        }
+
+    def modify(self, *states: State, psn: int | None = None) -> None:
         """Moves it to each state in turn."""
-        self.client.run([command("modify", qp=self.id, state=to, psn=psn) for to in states])
+        self.client.run(self.moving(*states, psn=psn))
+
+    def moving(self, *states: State, psn: int | None = None) -> list[Command]:
+        """Returns the commands that `modify` runs."""
+        return [command("modify", qp=self.id, state=to, psn=psn) for to in states]
 
     def restart(self) -> None:
         """Moves it to RESET, and up to RTS again."""
-        self.modify(State.RESET, *_UP)
+        self.modify(State.RESET, *UP)
 
     def query(self) -> Reply:
         """Returns `state`, the keys of `cap`, and the count of `fatal_events`."""

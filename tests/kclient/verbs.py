@@ -2,21 +2,31 @@
 """Work requests, completions and the constants of rdma/ib_verbs.h."""
 
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from typing import Self
 
 GRH = 40
 """The bytes that come before a datagram in its receive buffer."""
 
+QPT_RC = 2
+
 WR_RDMA_WRITE = 0
+WR_RDMA_WRITE_WITH_IMM = 1
 WR_SEND = 2
 WR_SEND_WITH_IMM = 3
+WR_RDMA_READ = 4
+WR_LOCAL_INV = 7
+WR_SEND_WITH_INV = 9
+WR_REG_MR = 0x20
 
 SEND_FENCE = 1
 SEND_SIGNALED = 2
 SEND_SOLICITED = 4
+SEND_INLINE = 8
 
 WC_GRH = 1
+WC_WITH_IMM = 2
+WC_WITH_INVALIDATE = 4
 
 CQ_SOLICITED = 1
 CQ_NEXT_COMP = 2
@@ -46,10 +56,24 @@ class State(IntEnum):
 
 
 class Opcode(IntEnum):
-    """The members of `enum ib_wc_opcode` that a datagram can have."""
+    """The members of `enum ib_wc_opcode` that the device has."""
 
     SEND = 0
+    RDMA_WRITE = 1
+    RDMA_READ = 2
+    LOCAL_INV = 6
+    REG_MR = 10
     RECV = 128
+    RECV_RDMA_WITH_IMM = 129
+
+
+class Access(IntFlag):
+    """`enum ib_access_flags`."""
+
+    LOCAL_WRITE = 1
+    REMOTE_WRITE = 2
+    REMOTE_READ = 4
+    ALL = LOCAL_WRITE | REMOTE_WRITE | REMOTE_READ
 
 
 class Status(IntEnum):
@@ -86,6 +110,21 @@ class Peer:
     nic: int
     address: str
     qpn: int
+    port: int = 1
+
+    @property
+    def mac(self) -> int:
+        """The address that the model gives its port."""
+        return 0x02_00_00_00_00_00 | (self.nic + 1) << 8 | self.port
+
+
+@dataclass(frozen=True)
+class Sge:
+    """What each SGE of a request says, in place of the truth about the request's own buffer."""
+
+    address: int | None = None
+    length: int | None = None
+    key: int | None = None
 
 
 @dataclass(frozen=True)
@@ -102,16 +141,30 @@ class Send:
     opcode: int = WR_SEND
     qkey: int | None = None
     pkey_index: int = 0
+    sge: Sge = Sge()
+
+
+@dataclass(frozen=True)
+class RcSend(Send):
+    """Requests of any opcode for an RC QP. Those of a READ check their payload like a receive."""
+
+    address: int | None = None
+    key: int | None = None
+    """The remote key, or the one to register or invalidate."""
+    immediate: int | None = None
+    mr: int | None = None
+    access: int | None = None
 
 
 @dataclass(frozen=True)
 class Recv:
-    """`count` receives with ids from `id` up. `length` includes the room for the GRH."""
+    """`count` receives with ids from `id` up. On UD, `length` includes the room for the GRH."""
 
     id: int
     count: int = 1
     length: int = 128
     sges: int = 1
+    sge: Sge = Sge()
 
 
 @dataclass(frozen=True)
@@ -130,6 +183,8 @@ class Wc:
     pkey_index: int
     tag: int
     """The id of the send whose payload arrived intact, or -1."""
+    extra: int
+    """The immediate, or the key that was invalidated."""
 
     @classmethod
     def parse(cls, fields: list[int]) -> Self:

@@ -61,13 +61,18 @@ static u32 piece_start(const struct buffer *buffer, u32 piece)
 	return (buffer->pieces - 1 - piece) * buffer->piece_len;
 }
 
+dma_addr_t buffer_piece_dma(const struct buffer *buffer, u32 piece)
+{
+	return buffer->dma + piece_start(buffer, piece);
+}
+
 /* Describes the first @len bytes, and returns how many SGEs that took. */
 int buffer_sges(const struct buffer *buffer, u32 len, struct ib_sge *sges)
 {
 	u32 piece;
 
 	for (piece = 0; len && piece < buffer->pieces; piece++) {
-		sges[piece].addr = buffer->dma + piece_start(buffer, piece);
+		sges[piece].addr = buffer_piece_dma(buffer, piece);
 		sges[piece].length = min(len, buffer->piece_len);
 		sges[piece].lkey = client.pd->local_dma_lkey;
 		len -= sges[piece].length;
@@ -81,15 +86,25 @@ static u8 *buffer_byte(const struct buffer *buffer, u32 offset)
 	       offset % buffer->piece_len;
 }
 
+bool buffer_is_blank(const struct buffer *buffer, u32 start, u32 end)
+{
+	for (u32 len; start < end; start += len) {
+		len = min(end - start, buffer->piece_len - start % buffer->piece_len);
+		if (!mem_is_zero(buffer_byte(buffer, start), len))
+			return false;
+	}
+	return true;
+}
+
 static u8 payload_byte(u32 tag, u32 offset)
 {
 	return offset < TAG_BYTES ? tag >> (8 * offset) : hash_32(tag * 4099 + offset, 8);
 }
 
-void payload_write(const struct buffer *buffer, u32 len, u32 tag)
+void payload_write(const struct buffer *buffer, u32 start, u32 end, u32 tag)
 {
-	for (u32 offset = 0; offset < len; offset++)
-		*buffer_byte(buffer, offset) = payload_byte(tag, offset);
+	for (u32 offset = 0; start + offset < end; offset++)
+		*buffer_byte(buffer, start + offset) = payload_byte(tag, offset);
 }
 
 /* Returns the tag of the payload from @start to @end, or -1 if it is not intact. */

@@ -23,7 +23,9 @@ enum ending { END_AT_ONCE, END_IN_ERROR, END_AFTER_REUSE, NR_ENDINGS };
 
 struct churn {
 	struct job job;
+	/* UD QPs send through @ah. Without one, the QPs are RC and have @connection. */
 	struct ib_ah *ah;
+	struct ib_qp_attr connection;
 	struct ib_cq *shared[2];
 	struct ib_sge send_sge, recv_sge;
 	u32 rounds;
@@ -104,16 +106,27 @@ static int exchange(struct churn *churn, struct ib_qp *qp, u64 first)
 	return err;
 }
 
+static int move(struct churn *churn, struct ib_qp *qp, enum ib_qp_state state)
+{
+	return churn->ah ? datagram_move(qp, state, 0) : rc_move(qp, &churn->connection, state);
+}
+
+static int make_ready(struct churn *churn, struct ib_qp *qp)
+{
+	return move(churn, qp, IB_QPS_INIT) ?: move(churn, qp, IB_QPS_RTR) ?:
+	       move(churn, qp, IB_QPS_RTS);
+}
+
 static int use_qp(struct churn *churn, struct ib_qp *qp, u64 first, enum ending ending)
 {
 	u64 second = first + 2 * BURST;
-	int err = qp_make_ready(qp);
+	int err = make_ready(churn, qp);
 
 	if (err)
 		return err;
 	if (ending == END_AFTER_REUSE)
-		return post_burst(churn, qp, first) ?: qp_move(qp, IB_QPS_RESET, 0) ?:
-		       qp_make_ready(qp) ?: exchange(churn, qp, second);
+		return post_burst(churn, qp, first) ?: move(churn, qp, IB_QPS_RESET) ?:
+		       make_ready(churn, qp) ?: exchange(churn, qp, second);
 
 	err = exchange(churn, qp, first);
 	if (err)
@@ -121,7 +134,7 @@ static int use_qp(struct churn *churn, struct ib_qp *qp, u64 first, enum ending 
 	if (!churn->shared[0])
 		ib_req_notify_cq(qp->send_cq, IB_CQ_NEXT_COMP);
 	if (ending == END_IN_ERROR)
-		err = qp_move(qp, IB_QPS_ERR, 0);
+		err = move(churn, qp, IB_QPS_ERR);
 	return err ?: post_burst(churn, qp, second);
 }
 
@@ -133,7 +146,7 @@ static int qp_round(struct churn *churn, struct ib_cq *send_cq, struct ib_cq *re
 		.cap = { .max_send_wr = 2 * BURST, .max_send_sge = 1,
 			 .max_recv_wr = 2 * BURST, .max_recv_sge = 1 },
 		.sq_sig_type = IB_SIGNAL_REQ_WR,
-		.qp_type = IB_QPT_UD,
+		.qp_type = churn->ah ? IB_QPT_UD : IB_QPT_RC,
 		.port_num = CLIENT_PORT,
 	};
 	struct ib_qp *qp = ib_create_qp(client.pd, &attr);
@@ -260,11 +273,12 @@ static int churn_init(struct churn *churn, bool share_cqs)
 int cmd_churn(struct command *cmd)
 {
 	struct ib_ah *ah = arg_object(cmd, "ah", &client.ahs);
+	struct qp *like = arg_object(cmd, "like", &client.qps);
 	u32 nr_threads = arg(cmd, "threads", 2), rounds = arg(cmd, "rounds", 1);
 	struct churn *churn;
 	int err;
 
-	if (!ah)
+	if (!ah == !like)
 		return -ENOENT;
 	if (!in_range(nr_threads, 1, JOB_MAX_THREADS) || !in_range(rounds, 1, MAX_ROUNDS))
 		return -EDOM;
@@ -274,6 +288,8 @@ int cmd_churn(struct command *cmd)
 		return -ENOMEM;
 	churn->job.nr_threads = nr_threads;
 	churn->ah = ah;
+	if (like)
+		churn->connection = like->connection;
 	churn->rounds = rounds;
 
 	err = churn_init(churn, arg(cmd, "share_cqs", 0));

@@ -6,6 +6,7 @@
 #define VERBS_CLIENT_H
 
 #include <linux/mutex.h>
+#include <linux/scatterlist.h>
 #include <linux/wait.h>
 #include <linux/xarray.h>
 #include <rdma/ib_verbs.h>
@@ -13,6 +14,7 @@
 #define CLIENT_PORT	1
 #define CLIENT_QKEY	0x11223344
 #define GRH_BYTES	sizeof(struct ib_grh)
+#define REMOTE_ACCESS	(IB_ACCESS_REMOTE_READ | IB_ACCESS_REMOTE_WRITE)
 
 /**
  * struct client - the one device that the client is bound to
@@ -25,6 +27,8 @@
  * @cqs: &struct cq by the id that the script chose
  * @qps: &struct qp, likewise
  * @ahs: &struct ib_ah, likewise
+ * @mrs: &struct ib_mr, likewise
+ * @regions: &struct region, likewise
  * @jobs: &struct job, likewise
  */
 struct client {
@@ -37,6 +41,8 @@ struct client {
 	struct xarray cqs;
 	struct xarray qps;
 	struct xarray ahs;
+	struct xarray mrs;
+	struct xarray regions;
 	struct xarray jobs;
 };
 
@@ -100,7 +106,9 @@ void arena_rewind(void);
 void arena_destroy(void);
 int buffer_alloc(struct buffer *buffer, u32 len, u32 pieces);
 int buffer_sges(const struct buffer *buffer, u32 len, struct ib_sge *sges);
-void payload_write(const struct buffer *buffer, u32 len, u32 tag);
+dma_addr_t buffer_piece_dma(const struct buffer *buffer, u32 piece);
+bool buffer_is_blank(const struct buffer *buffer, u32 start, u32 end);
+void payload_write(const struct buffer *buffer, u32 start, u32 end, u32 tag);
 s64 payload_tag(const struct buffer *buffer, u32 start, u32 end);
 
 /* cq.c */
@@ -112,6 +120,7 @@ struct cq {
 	struct ib_cq *ib;
 	int context;
 	unsigned int linger_us;
+	bool has_job;
 	atomic_t events;
 	atomic_t handlers_running;
 	atomic_t overlaps;
@@ -140,12 +149,13 @@ int cmd_completions(struct command *cmd);
 /* qp.c */
 
 /**
- * struct qp - a UD QP, or the MAD layer's GSI QP
+ * struct qp - a UD or RC QP, or the MAD layer's GSI QP
  * @ib: the QP
  * @id: its name in scripts
  * @send_cq: NULL for the GSI QP, whose CQ is the MAD layer's
  * @recv_cq: likewise
  * @cap: the capacities that creation reported
+ * @connection: the attributes that an RC QP gets on its way to RTS
  * @has_job: a job posts to it, so it lives until the next "clear"
  * @fatal_events: how often IB_EVENT_QP_FATAL came
  */
@@ -155,12 +165,19 @@ struct qp {
 	struct cq *send_cq;
 	struct cq *recv_cq;
 	struct ib_qp_cap cap;
+	struct ib_qp_attr connection;
 	bool has_job;
 	atomic_t fatal_events;
 };
 
-int qp_move(struct ib_qp *qp, enum ib_qp_state state, u32 psn);
-int qp_make_ready(struct ib_qp *qp);
+/* What comes before the payload in a receive buffer. */
+static inline u32 header_bytes(const struct ib_qp *qp)
+{
+	return qp->qp_type == IB_QPT_RC ? 0 : GRH_BYTES;
+}
+
+int datagram_move(struct ib_qp *qp, enum ib_qp_state state, u32 psn);
+int arg_route(struct command *cmd, struct rdma_ah_attr *attr);
 void qps_destroy(void);
 void ahs_destroy(void);
 int cmd_qp(struct command *cmd);
@@ -170,6 +187,33 @@ int cmd_modify(struct command *cmd);
 int cmd_query(struct command *cmd);
 int cmd_drain(struct command *cmd);
 int cmd_ah(struct command *cmd);
+
+/* rc.c */
+
+int rc_move(struct ib_qp *qp, const struct ib_qp_attr *connection, enum ib_qp_state state);
+void reply_connection(struct command *cmd, const struct ib_qp_attr *attr);
+int cmd_connection(struct command *cmd);
+
+/* mr.c */
+
+/* Bytes @start to @end of some pages, with a scatterlist that has an entry for each page. */
+struct region {
+	struct buffer pages;
+	u32 start;
+	u32 end;
+	struct scatterlist list[];
+};
+
+struct region *region_create(u32 offset, u32 len, u32 page_size);
+void region_free(struct region *region);
+int region_map(struct region *region, struct ib_mr *mr);
+void mrs_destroy(void);
+int cmd_region(struct command *cmd);
+int cmd_fill(struct command *cmd);
+int cmd_check(struct command *cmd);
+int cmd_mr(struct command *cmd);
+int cmd_map(struct command *cmd);
+int cmd_destroy_mr(struct command *cmd);
 
 /* post.c */
 
@@ -220,7 +264,9 @@ int cmd_start(struct command *cmd);
 int cmd_stop(struct command *cmd);
 int cmd_join(struct command *cmd);
 int cmd_traffic(struct command *cmd);
+int cmd_transfers(struct command *cmd);
 int cmd_churn(struct command *cmd);
+int cmd_poller(struct command *cmd);
 int cmd_rcu_reader(struct command *cmd);
 
 /* busy_clock.c */

@@ -25,13 +25,24 @@ void outcomes_clear(void)
 	WRITE_ONCE(outcomes_lost, false);
 }
 
+/* The immediate, or the key that was invalidated. */
+static u32 wc_extra(const struct ib_wc *wc)
+{
+	if (wc->status != IB_WC_SUCCESS)
+		return 0;
+	if (wc->wc_flags & IB_WC_WITH_IMM)
+		return be32_to_cpu(wc->ex.imm_data);
+	return wc->wc_flags & IB_WC_WITH_INVALIDATE ? wc->ex.invalidate_rkey : 0;
+}
+
 static void reply_outcome(struct command *cmd, const struct outcome *outcome, bool first)
 {
 	const struct ib_wc *wc = &outcome->wc;
 
-	reply_printf(cmd, "%s[%u,%lld,%u,%u,%u,%u,%u,%u,%u,%lld]", first ? "" : ",",
+	reply_printf(cmd, "%s[%u,%lld,%u,%u,%u,%u,%u,%u,%u,%lld,%u]", first ? "" : ",",
 		     outcome->id, outcome->qp, wc->status, wc->vendor_err, wc->opcode,
-		     wc->byte_len, wc->src_qp, wc->wc_flags, wc->pkey_index, outcome->tag);
+		     wc->byte_len, wc->src_qp, wc->wc_flags, wc->pkey_index, outcome->tag,
+		     wc_extra(wc));
 }
 
 /* Counts events, and breaches of Documentation/infiniband/core_locking.rst. */
@@ -118,7 +129,7 @@ int cmd_destroy_cq(struct command *cmd)
 
 	if (!cq)
 		return -ENOENT;
-	if (atomic_read(&cq->ib->usecnt))
+	if (atomic_read(&cq->ib->usecnt) || cq->has_job)
 		return -EBUSY;
 
 	err = meter_call(cmd, call_destroy, cq);

@@ -10,7 +10,8 @@
 #define CLASS_VERSION	1
 #define GSI_QPN		1
 
-static struct ib_mad_agent *agent;
+/* One for each port that has a GSI QP, by its number. */
+static DEFINE_XARRAY(agents);
 
 static struct buffer mad_data(struct ib_mad *mad)
 {
@@ -47,42 +48,61 @@ static void mad_received(struct ib_mad_agent *agent, struct ib_mad_send_buf *req
 	outcome_log(&outcome);
 }
 
-static int mad_open(void)
+static int agent_open(u32 port)
 {
 	struct ib_mad_reg_req wanted = {
 		.mgmt_class = VENDOR_CLASS,
 		.mgmt_class_version = CLASS_VERSION,
 	};
-	struct ib_mad_agent *opened;
-
-	if (agent)
-		return 0;
+	struct ib_mad_agent *agent;
+	int err;
 
 	set_bit(IB_MGMT_METHOD_SEND, wanted.method_mask);
-	opened = ib_register_mad_agent(client.device, CLIENT_PORT, IB_QPT_GSI, &wanted, 0,
-				       mad_sent, mad_received, NULL, 0);
-	if (IS_ERR(opened))
-		return PTR_ERR(opened);
-	agent = opened;
-	return 0;
+	agent = ib_register_mad_agent(client.device, port, IB_QPT_GSI, &wanted, 0, mad_sent,
+				      mad_received, NULL, 0);
+	if (IS_ERR(agent))
+		return PTR_ERR(agent);
+	err = xa_insert(&agents, port, agent, GFP_KERNEL);
+	if (err)
+		ib_unregister_mad_agent(agent);
+	return err;
+}
+
+/* Starts to listen on all ports, and returns the agent of one. */
+static struct ib_mad_agent *mad_open(u32 wanted)
+{
+	u32 port;
+	int err;
+
+	rdma_for_each_port(client.device, port) {
+		if (!rdma_cap_ib_cm(client.device, port) || xa_load(&agents, port))
+			continue;
+		err = agent_open(port);
+		if (err)
+			return ERR_PTR(err);
+	}
+	return xa_load(&agents, wanted) ?: ERR_PTR(-EPROTONOSUPPORT);
 }
 
 struct ib_qp *mad_gsi_qp(void)
 {
-	int err = mad_open();
+	struct ib_mad_agent *agent = mad_open(CLIENT_PORT);
 
-	return err ? ERR_PTR(err) : agent->qp;
+	return IS_ERR(agent) ? ERR_CAST(agent) : agent->qp;
 }
 
 /* Waits for every MAD that was sent, as the connection manager does at removal. */
 void mad_close(void)
 {
-	if (agent)
+	struct ib_mad_agent *agent;
+	unsigned long port;
+
+	xa_for_each(&agents, port, agent)
 		ib_unregister_mad_agent(agent);
-	agent = NULL;
+	xa_destroy(&agents);
 }
 
-static int mad_send(struct ib_ah *ah, u16 pkey_index, u32 id)
+static int mad_send(struct ib_mad_agent *agent, struct ib_ah *ah, u16 pkey_index, u32 id)
 {
 	struct ib_mad_send_buf *send;
 	struct buffer data;
@@ -104,7 +124,7 @@ static int mad_send(struct ib_ah *ah, u16 pkey_index, u32 id)
 		.attr_mod = cpu_to_be32(id),
 	};
 	data = mad_data(mad);
-	payload_write(&data, data.piece_len, id);
+	payload_write(&data, 0, data.piece_len, id);
 	send->ah = ah;
 
 	err = ib_post_send_mad(send, NULL);
@@ -118,9 +138,10 @@ int cmd_mad(struct command *cmd)
 	struct ib_ah *ah = arg_object(cmd, "ah", &client.ahs);
 	u32 id = arg(cmd, "id", 0), count = arg(cmd, "count", 1);
 	u16 pkey_index = arg(cmd, "pkey_index", 0);
-	int err = ah ? mad_open() : -ENOENT;
+	struct ib_mad_agent *agent = ah ? mad_open(ah->sgid_attr->port_num) : ERR_PTR(-ENOENT);
+	int err = PTR_ERR_OR_ZERO(agent);
 
 	for (u32 i = 0; i < count && !err; i++)
-		err = mad_send(ah, pkey_index, id + i);
+		err = mad_send(agent, ah, pkey_index, id + i);
 	return err;
 }

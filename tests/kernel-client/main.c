@@ -14,6 +14,8 @@ struct client client = {
 	.cqs = XARRAY_INIT(client.cqs, 0),
 	.qps = XARRAY_INIT(client.qps, 0),
 	.ahs = XARRAY_INIT(client.ahs, 0),
+	.mrs = XARRAY_INIT(client.mrs, 0),
+	.regions = XARRAY_INIT(client.regions, 0),
 	.jobs = XARRAY_INIT(client.jobs, 0),
 };
 
@@ -25,6 +27,7 @@ static void destroy_objects(void)
 	mad_close();
 	cqs_destroy();
 	ahs_destroy();
+	mrs_destroy();
 	jobs_free();
 	requests_free();
 	arena_rewind();
@@ -44,6 +47,11 @@ static int cmd_device(struct command *cmd)
 	reply_printf(cmd, "\"name\":\"%s\",", dev_name(&client.device->dev));
 	reply(cmd, "max_qp_wr", attr->max_qp_wr);
 	reply(cmd, "max_cqe", attr->max_cqe);
+	reply(cmd, "max_send_sge", attr->max_send_sge);
+	reply(cmd, "max_recv_sge", attr->max_recv_sge);
+	reply(cmd, "max_sge_rd", attr->max_sge_rd);
+	reply(cmd, "fast_registration", !!(attr->device_cap_flags & IB_DEVICE_MEM_MGT_EXTENSIONS));
+	reply(cmd, "max_mr_pages", attr->max_fast_reg_page_list_len);
 	return 0;
 }
 
@@ -76,15 +84,24 @@ static const struct {
 	{ "qp", cmd_qp },
 	{ "gsi", cmd_gsi },
 	{ "destroy_qp", cmd_destroy_qp },
+	{ "connection", cmd_connection },
 	{ "modify", cmd_modify },
 	{ "query", cmd_query },
 	{ "drain", cmd_drain },
 	{ "ah", cmd_ah },
+	{ "region", cmd_region },
+	{ "fill", cmd_fill },
+	{ "check", cmd_check },
+	{ "mr", cmd_mr },
+	{ "map", cmd_map },
+	{ "destroy_mr", cmd_destroy_mr },
 	{ "send", cmd_send },
 	{ "recv", cmd_recv },
 	{ "mad", cmd_mad },
 	{ "traffic", cmd_traffic },
+	{ "transfers", cmd_transfers },
 	{ "churn", cmd_churn },
+	{ "poller", cmd_poller },
 	{ "rcu_reader", cmd_rcu_reader },
 	{ "start", cmd_start },
 	{ "stop", cmd_stop },

@@ -17,10 +17,16 @@ struct request {
 	u32 qp_id;
 	struct ib_qp *qp;
 	bool is_recv;
+	/* The length of a READ, whose payload is checked like that of a receive. */
+	u32 read_len;
+	u32 header;
 	bool on_gsi;
 	struct buffer buffer;
 	union {
-		struct ib_ud_wr send;
+		struct ib_send_wr send;
+		struct ib_ud_wr datagram;
+		struct ib_rdma_wr rdma;
+		struct ib_reg_wr reg;
 		struct ib_recv_wr recv;
 	};
 	struct ib_sge sges[];
@@ -42,8 +48,9 @@ void request_outcome(const struct ib_wc *wc, struct outcome *outcome)
 	outcome->qp = wc->qp == request->qp ? (s64)request->qp_id : -1;
 	outcome->tag = -1;
 	outcome->wc = *wc;
-	if (request->is_recv && wc->status == IB_WC_SUCCESS)
-		outcome->tag = payload_tag(&request->buffer, GRH_BYTES, wc->byte_len);
+	if (wc->status == IB_WC_SUCCESS)
+		outcome->tag = payload_tag(&request->buffer, request->header,
+					   request->is_recv ? wc->byte_len : request->read_len);
 }
 
 static void request_done(struct ib_cq *cq, struct ib_wc *wc)
@@ -89,6 +96,7 @@ static struct request *request_create(struct qp *qp, u32 id, u32 len, int nr_sge
 	request->id = id;
 	request->qp_id = qp->id;
 	request->qp = qp->ib;
+	request->header = header_bytes(qp->ib);
 	request->on_gsi = qp->ib->qp_type == IB_QPT_GSI;
 
 	err = buffer_alloc(&request->buffer, len, pieces);
@@ -126,6 +134,54 @@ static void reply_bad(struct command *cmd, struct ib_cqe *cqe)
 	reply(cmd, "bad", container_of(cqe, struct request, cqe)->id);
 }
 
+/* Makes the SGEs name other memory than the request's buffer, or lie about that. */
+static void override_sges(struct command *cmd, struct request *request)
+{
+	for (u32 i = 0; i < request->buffer.pieces; i++) {
+		struct ib_sge *sge = &request->sges[i];
+
+		sge->addr = arg(cmd, "sge_address", sge->addr);
+		sge->length = arg(cmd, "sge_len", sge->length);
+		sge->lkey = arg(cmd, "sge_key", sge->lkey);
+	}
+}
+
+static void address_datagram(struct command *cmd, struct request *request)
+{
+	struct ib_ud_wr *wr = &request->datagram;
+
+	wr->ah = arg_object(cmd, "ah", &client.ahs);
+	wr->remote_qpn = arg(cmd, "qpn", request->qp->qp_num);
+	wr->remote_qkey = arg(cmd, "qkey", CLIENT_QKEY);
+	wr->pkey_index = arg(cmd, "pkey_index", 0);
+	wr->port_num = CLIENT_PORT;
+}
+
+static int describe_rc_operation(struct command *cmd, struct request *request)
+{
+	u32 key = arg(cmd, "key", 0);
+
+	switch (request->send.opcode) {
+	case IB_WR_REG_MR:
+		request->reg.mr = arg_object(cmd, "mr", &client.mrs);
+		if (!request->reg.mr)
+			return -ENOENT;
+		ib_update_fast_reg_key(request->reg.mr, key);
+		request->reg.key = key;
+		request->reg.access = arg(cmd, "access", 0);
+		break;
+	case IB_WR_LOCAL_INV:
+	case IB_WR_SEND_WITH_INV:
+		request->send.ex.invalidate_rkey = key;
+		break;
+	default:
+		request->send.ex.imm_data = cpu_to_be32(arg(cmd, "immediate", 0));
+		request->rdma.remote_addr = arg(cmd, "address", 0);
+		request->rdma.rkey = key;
+	}
+	return 0;
+}
+
 static int stage_send(struct command *cmd, struct qp *qp, u32 id)
 {
 	int nr_sges = arg(cmd, "sges", 1);
@@ -134,27 +190,34 @@ static int stage_send(struct command *cmd, struct qp *qp, u32 id)
 
 	if (IS_ERR(request))
 		return PTR_ERR(request);
-	if (nr_sges > 0)
-		payload_write(&request->buffer, len, id);
 
-	request->send = (struct ib_ud_wr){
-		.wr.wr_cqe = &request->cqe,
-		.wr.sg_list = request->sges,
-		.wr.num_sge = min(nr_sges, MAX_SGES),
-		.wr.opcode = arg(cmd, "opcode", IB_WR_SEND),
-		.wr.send_flags = arg(cmd, "flags", IB_SEND_SIGNALED),
-		.ah = arg_object(cmd, "ah", &client.ahs),
-		.remote_qpn = arg(cmd, "qpn", qp->ib->qp_num),
-		.remote_qkey = arg(cmd, "qkey", CLIENT_QKEY),
-		.pkey_index = arg(cmd, "pkey_index", 0),
-		.port_num = CLIENT_PORT,
+	request->send = (struct ib_send_wr){
+		.wr_cqe = &request->cqe,
+		.sg_list = request->sges,
+		.num_sge = min(nr_sges, MAX_SGES),
+		.opcode = arg(cmd, "opcode", IB_WR_SEND),
+		.send_flags = arg(cmd, "flags", IB_SEND_SIGNALED),
 	};
+	override_sges(cmd, request);
+	if (request->send.opcode == IB_WR_RDMA_READ)
+		request->read_len = len;
+	else if (nr_sges > 0)
+		payload_write(&request->buffer, 0, len, id);
+
+	if (qp->ib->qp_type == IB_QPT_RC) {
+		int err = describe_rc_operation(cmd, request);
+
+		if (err)
+			return err;
+	} else {
+		address_datagram(cmd, request);
+	}
 	/* requests_end_gsi() counts on a completion for each. */
 	if (request->on_gsi)
-		request->send.wr.send_flags |= IB_SEND_SIGNALED;
+		request->send.send_flags |= IB_SEND_SIGNALED;
 
 	if (first_send)
-		last_send->send.wr.next = &request->send.wr;
+		last_send->send.next = &request->send;
 	else
 		first_send = request;
 	last_send = request;
@@ -169,6 +232,7 @@ static int stage_recv(struct command *cmd, struct qp *qp, u32 id)
 	if (IS_ERR(request))
 		return PTR_ERR(request);
 
+	override_sges(cmd, request);
 	request->is_recv = true;
 	request->recv = (struct ib_recv_wr){
 		.wr_cqe = &request->cqe,
@@ -210,7 +274,7 @@ int cmd_send(struct command *cmd)
 		return 0;
 	if (!err) {
 		call.qp = qp->ib;
-		call.send = &first_send->send.wr;
+		call.send = &first_send->send;
 		err = meter_call(cmd, call_post_send, &call);
 	}
 	first_send = NULL;

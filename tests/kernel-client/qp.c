@@ -10,7 +10,7 @@
 #include "client.h"
 
 /* Makes one transition, with the attributes that it requires on the way up. */
-int qp_move(struct ib_qp *qp, enum ib_qp_state state, u32 psn)
+int datagram_move(struct ib_qp *qp, enum ib_qp_state state, u32 psn)
 {
 	struct ib_qp_attr attr = {
 		.qp_state = state,
@@ -25,12 +25,6 @@ int qp_move(struct ib_qp *qp, enum ib_qp_state state, u32 psn)
 	if (state == IB_QPS_RTS)
 		mask |= IB_QP_SQ_PSN;
 	return ib_modify_qp(qp, &attr, mask);
-}
-
-int qp_make_ready(struct ib_qp *qp)
-{
-	return qp_move(qp, IB_QPS_INIT, 0) ?: qp_move(qp, IB_QPS_RTR, 0) ?:
-	       qp_move(qp, IB_QPS_RTS, 0);
 }
 
 static void qp_event(struct ib_event *event, void *context)
@@ -95,8 +89,9 @@ int cmd_qp(struct command *cmd)
 		.cap.max_recv_wr = arg(cmd, "recv_wr", 16),
 		.cap.max_send_sge = arg(cmd, "send_sge", 1),
 		.cap.max_recv_sge = arg(cmd, "recv_sge", 1),
+		.cap.max_inline_data = arg(cmd, "inline", 0),
 		.sq_sig_type = arg(cmd, "signal_all", 0) ? IB_SIGNAL_ALL_WR : IB_SIGNAL_REQ_WR,
-		.qp_type = IB_QPT_UD,
+		.qp_type = arg(cmd, "type", IB_QPT_UD),
 		.port_num = CLIENT_PORT,
 	};
 	int err;
@@ -165,7 +160,11 @@ int cmd_modify(struct command *cmd)
 {
 	struct qp *qp = arg_object(cmd, "qp", &client.qps);
 
-	return qp ? qp_move(qp->ib, arg(cmd, "state", 0), arg(cmd, "psn", 0)) : -ENOENT;
+	if (!qp)
+		return -ENOENT;
+	if (qp->ib->qp_type == IB_QPT_RC)
+		return rc_move(qp->ib, &qp->connection, arg(cmd, "state", 0));
+	return datagram_move(qp->ib, arg(cmd, "state", 0), arg(cmd, "psn", 0));
 }
 
 int cmd_query(struct command *cmd)
@@ -177,13 +176,17 @@ int cmd_query(struct command *cmd)
 
 	if (!qp)
 		return -ENOENT;
-	err = ib_query_qp(qp->ib, &attr, IB_QP_STATE | IB_QP_CAP, &init_attr);
+	err = ib_query_qp(qp->ib, &attr, ~0, &init_attr);
 	if (err)
 		return err;
 
 	reply(cmd, "state", attr.qp_state);
 	reply_cap(cmd, &attr.cap);
 	reply(cmd, "fatal_events", atomic_read(&qp->fatal_events));
+	if (qp->ib->qp_type == IB_QPT_RC) {
+		reply(cmd, "signal_all", init_attr.sq_sig_type == IB_SIGNAL_ALL_WR);
+		reply_connection(cmd, &attr);
+	}
 	return 0;
 }
 
@@ -205,27 +208,36 @@ int cmd_drain(struct command *cmd)
 	return 0;
 }
 
-int cmd_ah(struct command *cmd)
+/* The way "from" an IPv4 address of "port" "to" one that has "mac". It holds no reference. */
+int arg_route(struct command *cmd, struct rdma_ah_attr *attr)
 {
-	struct rdma_ah_attr attr = { .type = RDMA_AH_ATTR_TYPE_ROCE };
+	u32 port = arg(cmd, "port", CLIENT_PORT);
 	const struct ib_gid_attr *source;
 	union ib_gid gid;
-	struct ib_ah *ah;
-	int err;
 
 	ipv6_addr_set_v4mapped(htonl(arg(cmd, "from", 0)), (struct in6_addr *)&gid);
-	source = rdma_find_gid_by_port(client.device, &gid, IB_GID_TYPE_ROCE_UDP_ENCAP,
-				       CLIENT_PORT, NULL);
+	source = rdma_find_gid_by_port(client.device, &gid, IB_GID_TYPE_ROCE_UDP_ENCAP, port, NULL);
 	if (IS_ERR(source))
 		return -EADDRNOTAVAIL;
 
 	ipv6_addr_set_v4mapped(htonl(arg(cmd, "to", 0)), (struct in6_addr *)&gid);
-	rdma_ah_set_port_num(&attr, CLIENT_PORT);
-	rdma_move_grh_sgid_attr(&attr, &gid, 0, IPV6_DEFAULT_HOPLIMIT, 0, source);
-	u64_to_ether_addr(arg(cmd, "mac", 0), attr.roce.dmac);
+	*attr = (struct rdma_ah_attr){ .type = RDMA_AH_ATTR_TYPE_ROCE };
+	rdma_ah_set_port_num(attr, port);
+	rdma_ah_set_grh(attr, &gid, 0, source->index, IPV6_DEFAULT_HOPLIMIT, 0);
+	u64_to_ether_addr(arg(cmd, "mac", 0), attr->roce.dmac);
+	rdma_put_gid_attr(source);
+	return 0;
+}
 
+int cmd_ah(struct command *cmd)
+{
+	struct rdma_ah_attr attr;
+	struct ib_ah *ah;
+	int err = arg_route(cmd, &attr);
+
+	if (err)
+		return err;
 	ah = rdma_create_ah(client.pd, &attr, RDMA_CREATE_AH_SLEEPABLE);
-	rdma_destroy_ah_attr(&attr);
 	if (IS_ERR(ah))
 		return PTR_ERR(ah);
 

@@ -38,7 +38,7 @@ struct sender {
 	struct slot *slots;
 	u32 posted;
 	u32 ended;
-	/* The next datagram expected from the peer's sender of the same number. */
+	/* The next message expected from the peer's sender of the same number. */
 	u32 expected;
 };
 
@@ -155,15 +155,16 @@ static void post_receive(struct traffic *traffic, struct slot *slot)
 		traffic->receives_posted++;
 }
 
-static void check_datagram(struct traffic *traffic, struct slot *slot, const struct ib_wc *wc)
+static void check_message(struct traffic *traffic, struct slot *slot, const struct ib_wc *wc)
 {
-	s64 tag = payload_tag(&slot->buffer, GRH_BYTES, wc->byte_len);
+	const struct ib_qp *qp = traffic->qp->ib;
+	s64 tag = payload_tag(&slot->buffer, header_bytes(qp), wc->byte_len);
 	struct sender *sender;
 
 	traffic->received++;
 	if (tag < 0 || tag_sender(tag) >= traffic->nr_senders ||
-	    wc->byte_len != GRH_BYTES + tag_len(tag) || wc->src_qp != traffic->peer_qpn ||
-	    wc->opcode != IB_WC_RECV || wc->qp != traffic->qp->ib) {
+	    wc->byte_len != header_bytes(qp) + tag_len(tag) || wc->opcode != IB_WC_RECV ||
+	    wc->qp != qp || (qp->qp_type != IB_QPT_RC && wc->src_qp != traffic->peer_qpn)) {
 		traffic->corrupt++;
 		return;
 	}
@@ -186,7 +187,7 @@ static void receive_done(struct ib_cq *cq, struct ib_wc *wc)
 		if (slot != &traffic->receives[traffic->receives_ended++ % traffic->recv_slots])
 			traffic->misordered++;
 		if (wc->status == IB_WC_SUCCESS)
-			check_datagram(traffic, slot, wc);
+			check_message(traffic, slot, wc);
 		if (!broken(traffic))
 			post_receive(traffic, slot);
 	}
@@ -219,7 +220,7 @@ static void post_sends(struct traffic *traffic, u32 number, u32 first, u32 len)
 		u32 tag = number << SEQUENCE_BITS | (first + i);
 
 		slot->tag = tag;
-		payload_write(&slot->buffer, tag_len(tag), tag);
+		payload_write(&slot->buffer, 0, tag_len(tag), tag);
 		slot->send.wr.num_sge = buffer_sges(&slot->buffer, tag_len(tag), slot->sges);
 		slot->send.wr.send_flags = !next || traffic->signal_each ? IB_SEND_SIGNALED : 0;
 		slot->send.wr.next = next;
@@ -423,7 +424,7 @@ int cmd_traffic(struct command *cmd)
 	struct traffic *traffic;
 	int err;
 
-	if (!qp || !ah)
+	if (!qp || (!ah && qp->ib->qp_type != IB_QPT_RC))
 		return -ENOENT;
 	if (qp->has_job || !qp->send_cq || qp->send_cq != qp->recv_cq ||
 	    !in_range(nr_senders, 1, MAX_SENDERS) || per_sender >= BIT(SEQUENCE_BITS) ||
