@@ -68,7 +68,8 @@ def measure(client: Client, trial: Trial, units: int = 1) -> Cost:
     )
 
 
-def _check(wcs: Sequence[Wc], ids: Iterable[int], status: Status = Status.SUCCESS) -> None:
+def check(wcs: Sequence[Wc], ids: Iterable[int], status: Status = Status.SUCCESS) -> None:
+    """Requires that exactly these requests have ended, and in this way."""
     if [(wc.id, wc.status) for wc in wcs] != [(id, status) for id in ids]:
         raise WrongCompletions(f"got {[(wc.id, wc.status.name) for wc in wcs]}")
     if any(wc.qp < 0 for wc in wcs):
@@ -76,12 +77,13 @@ def _check(wcs: Sequence[Wc], ids: Iterable[int], status: Status = Status.SUCCES
 
 
 def _check_datagrams(wcs: Sequence[Wc]) -> None:
-    _check(wcs, range(LIST))
+    check(wcs, range(LIST))
     if any((wc.tag, wc.byte_len) != (wc.id, GRH + PAYLOAD) for wc in wcs):
         raise WrongCompletions("a datagram is damaged")
 
 
-def _poll(cq: Cq, before: list[Command], meter: int) -> tuple[Reply, list[Wc]]:
+def metered_poll(cq: Cq, before: list[Command], meter: int) -> tuple[Reply, list[Wc]]:
+    """Runs commands, and polls once the device has acted on them."""
     poll = command("poll", cq=cq.id, budget=LIST, meter=meter)
     reply = cq.client.run([*before, command("sync"), poll])[-1]
     return reply, [Wc.parse(fields) for fields in reply["wcs"]]
@@ -98,7 +100,7 @@ def post_sends(client: Client, count: int) -> Cost:
 
     def trial(meter: int) -> Reply:
         (reply,) = client.run(qp.posting(Send(0, count, length=PAYLOAD), meter=meter))
-        _check(cq.poll(), range(count))
+        check(cq.poll(), range(count))
         return reply
 
     return measure(client, trial, count)
@@ -112,7 +114,7 @@ def post_receives(client: Client) -> Cost:
         (reply,) = client.run(qp.posting(Recv(0, LIST), meter=meter))
         sender.post(Send(0, LIST, to=qp.peer, length=PAYLOAD))
         _check_datagrams(cq.poll())
-        _check(sender_cq.poll(), range(LIST))
+        check(sender_cq.poll(), range(LIST))
         return reply
 
     return measure(client, trial, LIST)
@@ -125,8 +127,8 @@ def poll_sends(client: Client, *, signal_each: bool = True) -> Cost:
     sends = [Send(0, LIST)] if signal_each else [Send(0, last, flags=0), Send(last)]
 
     def trial(meter: int) -> Reply:
-        reply, wcs = _poll(cq, qp.posting(*sends), meter)
-        _check(wcs, range(LIST) if signal_each else [last])
+        reply, wcs = metered_poll(cq, qp.posting(*sends), meter)
+        check(wcs, range(LIST) if signal_each else [last])
         return reply
 
     return measure(client, trial, LIST)
@@ -138,9 +140,9 @@ def poll_receives(client: Client) -> Cost:
     posts = qp.posting(Recv(0, LIST)) + sender.posting(Send(0, LIST, to=qp.peer, length=PAYLOAD))
 
     def trial(meter: int) -> Reply:
-        reply, wcs = _poll(cq, posts, meter)
+        reply, wcs = metered_poll(cq, posts, meter)
         _check_datagrams(wcs)
-        _check(sender_cq.poll(), range(LIST))
+        check(sender_cq.poll(), range(LIST))
         return reply
 
     return measure(client, trial, LIST)
@@ -152,8 +154,8 @@ def poll_interleaved(client: Client) -> Cost:
     posts = [post for id in range(LIST) for post in client.qp(cq).posting(Send(id))]
 
     def trial(meter: int) -> Reply:
-        reply, wcs = _poll(cq, posts, meter)
-        _check(wcs, range(LIST))
+        reply, wcs = metered_poll(cq, posts, meter)
+        check(wcs, range(LIST))
         return reply
 
     return measure(client, trial, LIST)
@@ -165,8 +167,8 @@ def poll_flushes(client: Client) -> Cost:
     posts = [*qp.posting(Recv(0, LIST)), command("modify", qp=qp.id, state=State.ERR)]
 
     def trial(meter: int) -> Reply:
-        reply, wcs = _poll(cq, posts, meter)
-        _check(wcs, range(LIST), Status.WR_FLUSH_ERR)
+        reply, wcs = metered_poll(cq, posts, meter)
+        check(wcs, range(LIST), Status.WR_FLUSH_ERR)
         qp.restart()
         return reply
 
@@ -182,13 +184,13 @@ def sweep(client: Client) -> dict[int, tuple[Cost, Cost]]:
 
     def one(meter: int) -> Reply:
         turn = next(turns)
-        reply, wcs = _poll(cq, qps[turn % len(qps)].posting(Send(turn)), meter)
-        _check(wcs, [turn])
+        reply, wcs = metered_poll(cq, qps[turn % len(qps)].posting(Send(turn)), meter)
+        check(wcs, [turn])
         return reply
 
     def none(meter: int) -> Reply:
         reply = client.call("poll", cq=cq.id, budget=LIST, meter=meter)
-        _check([Wc.parse(fields) for fields in reply["wcs"]], [])
+        check([Wc.parse(fields) for fields in reply["wcs"]], [])
         return reply
 
     costs = {}

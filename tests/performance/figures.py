@@ -9,10 +9,10 @@ from typing import TypeVar
 from harness.bench import boot
 from harness.model import Model
 from harness.settings import Driver
-from tests.kclient import Client, Device, State
+from tests.kclient import Client, Device, Feature, State
 
-from . import control_path, data_path
-from .data_path import Cost, WrongCompletions
+from . import control_path, data_path, rc_path
+from .data_path import LIST, Cost, WrongCompletions
 
 _T = TypeVar("_T")
 
@@ -39,7 +39,7 @@ OPERATIONS = [
     Operation(
         "Post a list of 32 sends, per send",
         Fraction(1, 4),
-        lambda client: data_path.post_sends(client, data_path.LIST),
+        lambda client: data_path.post_sends(client, LIST),
     ),
     Operation("Post a list of 32 receives, per receive", Fraction(1, 4), data_path.post_receives),
     Operation("Poll 32 completions, per completion", Fraction(1, 4), data_path.poll_sends),
@@ -59,6 +59,22 @@ OPERATIONS = [
         "Poll 32 flushed requests, per request", run=data_path.poll_flushes, c_flaw="no flush"
     ),
 ]
+
+RC_OPERATIONS: dict[str, Callable[[Client], Cost]] = {
+    "Post a list of 32 RC sends, per send": lambda client: rc_path.post_sends(client, LIST),
+    "Post a list of 32 RC reads, per read": rc_path.post_reads,
+    "Post a list of 32 RC receives, per receive": rc_path.post_receives,
+    "Post one RC send": lambda client: rc_path.post_sends(client, 1),
+    "Post a registration and an RC send": rc_path.post_io,
+    "Map 32 pages for a registration, per page": rc_path.map_pages,
+    "Poll 32 RC sends, per completion": lambda client: rc_path.poll_sends(client, LIST),
+    "Poll 31 unsignalled RC sends and one signalled, per send": lambda client: rc_path.poll_sends(
+        client, LIST, signal_each=False
+    ),
+    "Poll one RC send": lambda client: rc_path.poll_sends(client, 1),
+    "Poll 32 RC receives, per completion": rc_path.poll_receives,
+}
+"""How to measure each row of the table for kernel RC, which the C driver does not have."""
 
 Scaled = dict[str, float]
 """One cost at several sizes, smallest first. The last is ten times the one before it."""
@@ -93,6 +109,11 @@ def collect(driver: Driver, *, quick: bool) -> Figures:
                 figures.resources["KiB for a QP of 128 sends and 128 receives"] = memory[0]
                 figures.resources["KiB for a CQ of 256 entries"] = memory[1]
                 _control_path(figures, client, bench.model)
+            if driver == "rust":
+                # Last, so that all else is measured on the firmware that the C driver had.
+                Device(bench.model).offer(guest, Feature.ALL)
+                for name, run in RC_OPERATIONS.items():
+                    figures.operations[name] = _alone(client, run)
         bench.check()
     return figures
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from .data_path import QP_COUNTS, Cost
-from .figures import FLAT, OPERATIONS, Figures
+from .figures import FLAT, OPERATIONS, RC_OPERATIONS, Figures
 
 _Row = Sequence[str]
 
@@ -35,6 +35,11 @@ def _data_path(c: Figures, rust: Figures) -> Iterator[_Row]:
         target = operation.target
         judged = (str(target), _verdict(ours <= theirs * target)) if target else ("", "")
         yield operation.name, f"{theirs:,.0f}", f"{ours:,.0f}", f"1/{theirs / ours:.1f}", *judged
+
+
+def _kernel_rc(_: Figures, rust: Figures) -> Iterator[_Row]:
+    for name in RC_OPERATIONS:
+        yield name, f"{rust.operations[name].instructions:,.0f}"
 
 
 def _synchronisation(c: Figures, rust: Figures) -> Iterator[_Row]:
@@ -79,6 +84,7 @@ def tables(c: Figures, rust: Figures) -> str:
     """Returns every table that has rows."""
     sections = [
         (("Data path, in instructions", "C", "Rust", "Share", "Target", "Result"), _data_path),
+        (("Kernel RC, in instructions", "Rust"), _kernel_rc),
         (("In one call", "C locks", "C atomics", "Rust locks", "Rust atomics"), _synchronisation),
         (("Doorbells and memory", "C", "Rust"), _resources),
         (("Control path, in instructions", "C", "Rust", "Rust / C", "At most C"), _control_path),
