@@ -104,7 +104,7 @@ impl<P: Platform> CqRing<P> {
     }
 
     /// The next entry and its trailer, if the device has written it. It stays the next until
-    /// [`Self::advance`]. The ring must not be overrun already.
+    /// [`Self::advance`].
     #[inline(always)]
     pub(crate) fn peek(&mut self) -> Option<(impl CqeSlot + '_, u32)> {
         let (lap, slot) = (self.lap(self.head), slot(&self.ring, self.head));
@@ -112,23 +112,27 @@ impl<P: Platform> CqRing<P> {
         if lap.wrote(trailer) {
             return Some((slot, trailer));
         }
-        self.overrun = !lap.previous().wrote(trailer);
+        if !lap.previous().wrote(trailer) {
+            self.overrun = true;
+        }
         None
     }
 
-    /// Moves past the entry from [`Self::peek`].
+    /// Moves past the entry from [`Self::peek`]. Returns whether there is credit for another.
     #[inline(always)]
-    pub(crate) fn advance(&mut self) {
+    #[must_use = "without credit, `renew_credit` must come next"]
+    pub(crate) fn advance(&mut self) -> bool {
         self.head = self.head.wrapping_add(1);
-        if self.head == self.credit_ends {
-            self.report_progress();
-        }
+        self.head != self.credit_ends
     }
 
-    /// Whether [`Self::advance`] would ring the doorbell.
-    #[inline(always)]
-    pub(crate) fn is_out_of_credit(&self) -> bool {
-        self.head.wrapping_add(1) == self.credit_ends
+    /// Tells the device how far polling has come, if the credit is used up.
+    #[inline]
+    pub(crate) fn renew_credit(&mut self) {
+        if self.head == self.credit_ends {
+            // Reporting the head itself would make the next arming a repeat.
+            self.report(self.head.wrapping_sub(1), false);
+        }
     }
 
     /// Where the next entry will be, and the lap that wrote there before.
@@ -170,12 +174,6 @@ impl<P: Platform> CqRing<P> {
             .lap(index)
             .previous()
             .wrote(slot(&self.ring, index).trailer())
-    }
-
-    #[cold]
-    fn report_progress(&mut self) {
-        // Reporting the head itself would make the next arming a repeat.
-        self.report(self.head.wrapping_sub(1), false);
     }
 
     fn report(&mut self, index: u64, arm: bool) {

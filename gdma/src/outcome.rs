@@ -67,4 +67,11 @@ pub trait Sink<O> {
     /// [`flush`](crate::CompletionQueue::flush) both of its sides. Until then the device may still
     /// use the buffers of its requests.
     fn fault(&mut self, owner: &O);
+
+    /// Runs `work`, which is not inlined, on the sink. A small sink can move itself aside for
+    /// that, and so stay in registers on the other paths.
+    #[inline(always)]
+    fn lend(&mut self, work: impl FnOnce(&mut Self)) {
+        work(self);
+    }
 }

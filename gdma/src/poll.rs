@@ -121,7 +121,7 @@ impl<P: Platform> CompletionQueue<P> {
     #[inline(always)]
     pub fn poll(&mut self, sink: &mut impl Sink<P::Owner>) {
         if !self.read_usual(sink) {
-            self.poll_rest(sink);
+            sink.lend(|sink| self.poll_rest(sink));
         }
     }
 
@@ -134,25 +134,24 @@ impl<P: Platform> CompletionQueue<P> {
             return false;
         }
         while sink.has_room() {
-            let (index, must_ring) = (self.ring.head(), self.ring.is_out_of_credit());
+            let index = self.ring.head();
             let Some((slot, trailer)) = self.ring.peek() else {
                 return self.room.flush_list.is_empty();
             };
-            let table = &mut self.room.table;
-            let applied = QueueKey::from_trailer(trailer)
-                .filter(|_| !must_ring)
-                .and_then(|key| table.with(key, |tracker| tracker.apply_usual(index, &slot, sink)));
-            if applied != Some(true) {
+            let apply = |tracker: &mut Tracker<P>| tracker.apply_usual(index, &slot, sink);
+            let applied =
+                QueueKey::from_trailer(trailer).and_then(|key| self.room.table.with(key, apply));
+            drop(slot);
+            if applied != Some(true) || !self.ring.advance() {
                 return false;
             }
-            drop(slot);
-            self.ring.advance();
         }
         true
     }
 
     #[inline(never)]
     fn poll_rest(&mut self, sink: &mut impl Sink<P::Owner>) {
+        self.ring.renew_credit();
         if self.ring.is_overrun() || self.read_any(sink) {
             self.flush_into(sink);
         }
@@ -176,7 +175,9 @@ impl<P: Platform> CompletionQueue<P> {
             if applied == Some(Applied::Partly) {
                 break;
             }
-            self.ring.advance();
+            if !self.ring.advance() {
+                self.ring.renew_credit();
+            }
             if applied != Some(Applied::Fully) {
                 self.dropped = self.dropped.wrapping_add(1);
                 dropped = dropped.wrapping_add(1);

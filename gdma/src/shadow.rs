@@ -20,8 +20,8 @@ use crate::{OutOfMemory, Platform};
 #[derive(Default)]
 struct Slot {
     id: AtomicU64,
-    tag: AtomicU32,
-    length: AtomicU32,
+    /// The tag, below the length.
+    rest: AtomicU64,
 }
 
 struct Shadow<P: Platform> {
@@ -47,10 +47,11 @@ impl<P: Platform> Shadow<P> {
     #[inline]
     fn record(&self, index: u32) -> Option<Record> {
         let slot = self.slot(index)?;
+        let (id, rest) = (slot.id.load(Relaxed), slot.rest.load(Relaxed));
         Some(Record {
-            id: slot.id.load(Relaxed),
-            tag: slot.tag.load(Relaxed),
-            length: slot.length.load(Relaxed),
+            id,
+            tag: rest as u32,
+            length: (rest >> u32::BITS) as u32,
         })
     }
 }
@@ -103,8 +104,8 @@ impl<P: Platform> Producer<P> {
         };
         self.next = self.next.wrapping_add(1);
         slot.id.store(record.id, Relaxed);
-        slot.tag.store(record.tag, Relaxed);
-        slot.length.store(record.length, Relaxed);
+        let rest = u64::from(record.length) << u32::BITS | u64::from(record.tag);
+        slot.rest.store(rest, Relaxed);
         true
     }
 

@@ -42,17 +42,15 @@ impl<P: Platform, T: Keyed> Table<P, T> {
         self.slots.get_mut(index)?.as_mut()
     }
 
-    /// Runs `action` on queue `key`. This is [`Self::get`] without the second look at the slot.
+    /// Runs `action` on queue `key`. This is [`Self::get`] with a short cut for the home slot.
     #[inline(always)]
     pub(crate) fn with<R>(&mut self, key: QueueKey, action: impl FnOnce(&mut T) -> R) -> Option<R> {
-        let mut index = self.home(key);
-        loop {
-            let entry = self.slots.get_mut(index)?.as_mut()?;
-            if entry.key() == key {
-                return Some(action(entry));
-            }
-            index = self.after(index);
-        }
+        let home = self.home(key);
+        let entry = match self.slots.get_mut(home)? {
+            Some(entry) if entry.key() == key => entry,
+            _ => self.get(key)?,
+        };
+        Some(action(entry))
     }
 
     /// Adds `entry`, or gives it back if its key is taken or the table is full.

@@ -4,7 +4,7 @@
 
 use crate::{
     shadow::{Producer, Record},
-    wire::wqe::{self, Sge, UdSend},
+    wire::wqe::{self, Sge, UdSend, UdSource},
     Geometry, Platform, WorkRing,
 };
 
@@ -40,15 +40,21 @@ impl<P: Platform> WorkQueue<P> {
 
     /// Writes a UD send of the data in `sges`.
     #[inline(always)]
-    pub fn push_send<S>(&mut self, id: u64, send: &UdSend, sges: &[S]) -> Result<(), PostError>
+    pub fn push_send<S>(
+        &mut self,
+        id: u64,
+        source: &mut UdSource,
+        send: &UdSend,
+        sges: &[S],
+    ) -> Result<(), PostError>
     where
         S: Copy + Into<Sge>,
     {
         // The usual case has an arm of its own, which compiles to straight-line code.
         match sges {
-            [only] => self.write_send::<S>(id, send, || (*only).into(), &[]),
+            [only] => self.write_send::<S>(id, source, send, || (*only).into(), &[]),
             _ => split(sges, self.sges)
-                .and_then(|(first, rest)| self.write_send(id, send, || first, rest)),
+                .and_then(|(first, rest)| self.write_send(id, source, send, || first, rest)),
         }
     }
 
@@ -104,16 +110,17 @@ impl<P: Platform> WorkQueue<P> {
     fn write_send<S: Copy + Into<Sge>>(
         &mut self,
         id: u64,
+        source: &mut UdSource,
         send: &UdSend,
         first: impl FnOnce() -> Sge,
         rest: &[S],
     ) -> Result<(), PostError> {
         let start = self.ring.position;
-        self.record(Record::send(id, start, send.flags.signalled()))?;
-        let next = self.ring.write(start, send.first_unit(count(rest)));
+        self.record(Record::send(id, start, source.signals(send)))?;
         let next = self
             .ring
-            .write(next, send.address_vector.followed_by(first()));
+            .write(start, source.first_unit(send, rest.len() as u32));
+        let next = self.ring.write(next, source.second_unit(send, first()));
         self.ring.finish(next, rest);
         Ok(())
     }

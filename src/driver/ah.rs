@@ -2,10 +2,7 @@
 
 //! Address handles. Each is an address vector that the device reads with every send.
 
-use gdma::wire::{
-    address::{AddressVector, IpVersion, Path},
-    wqe::Sge,
-};
+use gdma::wire::address::{AddressVector, IpVersion, Path};
 use kernel::prelude::*;
 
 use super::device::Device;
@@ -25,14 +22,10 @@ impl rdma::ah::Ah<Device> for Ah {
 }
 
 impl Ah {
-    /// The address vector as an SGE, under the PD's key for all memory.
+    /// The DMA address of the address vector.
     #[inline]
-    pub(super) fn sge(&self, dma_key: u32) -> Sge {
-        Sge {
-            address: self.0.address(),
-            key: dma_key,
-            length: AddressVector::SIZE,
-        }
+    pub(super) fn address(&self) -> u64 {
+        self.0.address()
     }
 }
 

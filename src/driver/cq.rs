@@ -30,7 +30,6 @@ use crate::{
         deferred::Deferred,
         details::Details,
         udata::Udata,
-        wc::Completions,
     },
 };
 pub(super) use polled::{Attachment, PolledCq};
@@ -150,15 +149,6 @@ impl Cq {
         }
     }
 
-    /// The CQ as the kernel polls it.
-    #[inline]
-    pub(super) fn polled(&self) -> Result<&PolledCq> {
-        match &self.0 {
-            Kind::Kernel { polled, .. } => Ok(polled),
-            _ => Err(EINVAL),
-        }
-    }
-
     /// The CQ as the Ethernet function uses it.
     pub(super) fn ethernet(&self) -> Option<&EthernetCq> {
         match &self.0 {
@@ -169,6 +159,8 @@ impl Cq {
 }
 
 impl rdma::cq::Cq<Device> for Cq {
+    type Polled = PolledCq;
+
     fn create(
         device: &Device,
         init: CqInit,
@@ -181,18 +173,11 @@ impl rdma::cq::Cq<Device> for Cq {
     }
 
     #[inline]
-    fn is_idle(&self) -> bool {
-        self.polled().is_ok_and(PolledCq::is_idle)
-    }
-
-    #[inline(always)]
-    fn poll(&self, completions: &mut Completions<'_>) -> Result {
-        self.polled()?.poll(completions)
-    }
-
-    #[inline]
-    fn arm(&self, report_missed: bool) -> Result<bool> {
-        Ok(self.polled()?.arm(report_missed))
+    fn polled(&self) -> Result<&PolledCq> {
+        match &self.0 {
+            Kind::Kernel { polled, .. } => Ok(polled),
+            _ => Err(EINVAL),
+        }
     }
 
     fn describe(&self, details: &mut Details) -> Result {

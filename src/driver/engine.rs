@@ -58,13 +58,17 @@ pub(super) fn errno(error: PostError) -> Error {
     }
 }
 
-/// The device's flags for a request with `flags`, on a QP that `always` adds some.
+/// The device's flags for a request with `flags`.
 #[inline(always)]
-pub(super) fn send_flags(flags: wr::SendFlags, always: wqe::SendFlags) -> Result<wqe::SendFlags> {
+pub(super) fn send_flags(flags: wr::SendFlags) -> Result<wqe::SendFlags> {
     if flags.inline {
         return Err(EINVAL);
     }
-    Ok(wqe::SendFlags::new(flags.fence, flags.signalled, flags.solicited).union(always))
+    Ok(wqe::SendFlags::new(
+        flags.fence,
+        flags.signalled,
+        flags.solicited,
+    ))
 }
 
 /// The QP of a work queue, as its CQ knows it.
@@ -136,6 +140,11 @@ impl Sink<Owner> for Completions<'_> {
     #[inline]
     fn fault(&mut self, owner: &Owner) {
         owner.alarm.raise();
+    }
+
+    #[inline(always)]
+    fn lend(&mut self, work: impl FnOnce(&mut Self)) {
+        Completions::lend(self, work);
     }
 }
 

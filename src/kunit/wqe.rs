@@ -8,7 +8,7 @@ use gdma::{
     shadow,
     wire::{
         doorbell::Register,
-        wqe::{SendFlags, Sge, UdSend},
+        wqe::{SendFlags, Sge, UdSend, UdSource},
         QueueId, Side,
     },
     Geometry, OutOfMemory, Platform, WorkQueue, WorkRing,
@@ -61,21 +61,41 @@ fn sge(seed: u32) -> Sge {
     }
 }
 
+fn address_vector(seed: u32) -> Sge {
+    Sge {
+        length: 48,
+        ..sge(!0 - 1 - seed)
+    }
+}
+
+fn psn(seed: u32) -> u32 {
+    0xff_ff00 + seed
+}
+
+fn mtu(seed: u32) -> u32 {
+    256 << (seed % 5)
+}
+
+fn source(seed: u32) -> UdSource {
+    let flags = SendFlags::new(false, false, false);
+    let mut source = UdSource::new(address_vector(seed).key, flags, mtu(seed));
+    source.set_psn(psn(seed));
+    source
+}
+
 fn datagram(seed: u32) -> UdSend {
     UdSend {
-        address_vector: sge(!0 - 1 - seed),
+        address_vector: address_vector(seed).address,
         remote_qp: 0x80_0000 + seed,
         qkey: !seed,
-        psn: 0xff_ff00 + seed,
-        mtu: 256 << (seed % 5),
         flags: SendFlags::new(seed & 1 != 0, seed & 2 != 0, seed & 4 != 0),
     }
 }
 
 /// Has mana.ko post request `seed` to `ring`. Returns its new position in bytes.
 fn post_in_c(ring: &Ring, side: Side, seed: u32, data: &[Sge]) -> Result<u32> {
-    let send = datagram(seed);
-    let vector = (side == Side::Send).then_some(&send.address_vector);
+    let (send, vector) = (datagram(seed), address_vector(seed));
+    let vector = (side == Side::Send).then_some(&vector);
     let mut list = KVec::new();
     for sge in Iterator::chain(vector.into_iter(), data) {
         let sge = bindings::gdma_sge {
@@ -88,7 +108,7 @@ fn post_in_c(ring: &Ring, side: Side, seed: u32, data: &[Sge]) -> Result<u32> {
 
     // The OOB is the RDMA driver's to fill, and mana.ko only places it.
     let flags = (seed & 7) << 5;
-    let oob = [flags | send.psn << 8, send.remote_qp, send.qkey, 0, 0, 0];
+    let oob = [flags | psn(seed) << 8, send.remote_qp, send.qkey, 0, 0, 0];
     let (queue_type, oob, flags) = match side {
         Side::Send => (bindings::GDMA_SQ, &oob[..], bindings::GDMA_WR_OOB_IN_SGL),
         Side::Receive => (bindings::GDMA_RQ, &[][..], 0),
@@ -99,7 +119,7 @@ fn post_in_c(ring: &Ring, side: Side, seed: u32, data: &[Sge]) -> Result<u32> {
         inline_oob_size: size_of_val(oob).try_into()?,
         inline_oob_data: oob.as_ptr().cast(),
         flags,
-        client_data_unit: send.mtu,
+        client_data_unit: mtu(seed),
     };
     let queue = ring.queue();
     // SAFETY: Nothing else uses the queue, and all that the request points to is alive.
@@ -152,7 +172,7 @@ fn compare([ours, theirs]: [Ring; 2], side: Side, most: u32) -> Result<Compariso
 
         let end = post_in_c(&theirs, side, seed, data)?;
         match side {
-            Side::Send => queue.push_send(0, &datagram(seed), data),
+            Side::Send => queue.push_send(0, &mut source(seed), &datagram(seed), data),
             Side::Receive => queue.push_receive(0, data),
         }
         .map_err(|_| EINVAL)?;

@@ -17,10 +17,22 @@ use crate::bindings;
 
 /// A completion queue.
 pub(crate) trait Cq<P>: Sized + Send + Sync {
+    /// What a CQ of the kernel is polled through.
+    type Polled: Polled;
+
     /// Creates a CQ for the process behind `udata`, or else for the kernel. Returns it with the
     /// number of entries that it really has.
     fn create(provider: &P, init: CqInit, udata: Option<Udata<'_, P>>) -> Result<(Self, u32)>;
 
+    /// Fails unless it is a CQ of the kernel. Runs in any context.
+    fn polled(&self) -> Result<&Self::Polled>;
+
+    /// Gives the driver's details.
+    fn describe(&self, details: &mut Details) -> Result;
+}
+
+/// A CQ that the kernel polls.
+pub(crate) trait Polled {
     /// Whether [`Self::poll`] can be skipped, as it would find nothing. Runs in any context.
     fn is_idle(&self) -> bool;
 
@@ -31,10 +43,7 @@ pub(crate) trait Cq<P>: Sized + Send + Sync {
     ///
     /// With `report_missed`, returns whether completions are waiting already. A request for
     /// solicited completions only is served as one for all.
-    fn arm(&self, report_missed: bool) -> Result<bool>;
-
-    /// Gives the driver's details.
-    fn describe(&self, details: &mut Details) -> Result;
+    fn arm(&self, report_missed: bool) -> bool;
 }
 
 /// What a CQ is asked to be.
@@ -132,12 +141,12 @@ unsafe extern "C" fn poll_cq<P: Provider>(
     array: *mut bindings::ib_wc,
 ) -> c_int {
     // SAFETY: The caller passes a live CQ.
-    let cq = &unsafe { CqObject::<P>::data(cq) }.data;
-    if cq.is_idle() {
-        return 0;
+    match unsafe { CqObject::<P>::data(cq) }.data.polled() {
+        Ok(cq) if cq.is_idle() => 0,
+        // SAFETY: The caller passes room for `budget` completions.
+        Ok(cq) => unsafe { fill(cq, budget, array) },
+        Err(error) => error.to_errno(),
     }
-    // SAFETY: The caller passes room for `budget` completions.
-    unsafe { fill::<P>(cq, budget, array) }
 }
 
 /// The rest of [`poll_cq`]. It stands apart so that an idle poll needs no stack frame.
@@ -146,7 +155,7 @@ unsafe extern "C" fn poll_cq<P: Provider>(
 ///
 /// `array` must have room for `budget` completions.
 #[inline(never)]
-unsafe fn fill<P: Provider>(cq: &P::Cq, budget: c_int, array: *mut bindings::ib_wc) -> c_int {
+unsafe fn fill(cq: &impl Polled, budget: c_int, array: *mut bindings::ib_wc) -> c_int {
     // SAFETY: The caller vouches for the array.
     let mut completions = unsafe { Completions::new(array, budget) };
     match cq.poll(&mut completions) {
@@ -164,11 +173,8 @@ pub(super) unsafe extern "C" fn req_notify_cq<P: Provider>(
 ) -> c_int {
     // SAFETY: The caller passes a live CQ.
     let cq = unsafe { CqObject::<P>::data(cq) };
-    from_result(|| {
-        cq.data
-            .arm(flags & bindings::IB_CQ_REPORT_MISSED_EVENTS != 0)
-            .map(c_int::from)
-    })
+    let report_missed = flags & bindings::IB_CQ_REPORT_MISSED_EVENTS != 0;
+    from_result(|| Ok(cq.data.polled()?.arm(report_missed).into()))
 }
 
 /// # Safety

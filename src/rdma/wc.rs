@@ -103,11 +103,11 @@ impl Completion {
 ///
 /// # Invariants
 ///
-/// `next` is valid for writing `room` completions throughout `'a`, and `room` is at most `budget`.
+/// If `room` is positive, `next` is valid for writing that many completions throughout `'a`.
 pub(crate) struct Completions<'a> {
     next: *mut bindings::ib_wc,
-    room: u32,
-    budget: u32,
+    room: c_int,
+    budget: c_int,
     _array: PhantomData<&'a mut [bindings::ib_wc]>,
 }
 
@@ -118,7 +118,6 @@ impl Completions<'_> {
     /// long as the result lives.
     #[inline]
     pub(crate) unsafe fn new(array: *mut bindings::ib_wc, budget: c_int) -> Self {
-        let budget = budget.try_into().unwrap_or(0);
         Self {
             next: array,
             room: budget,
@@ -130,24 +129,32 @@ impl Completions<'_> {
     /// Whether another completion fits.
     #[inline]
     pub(crate) fn has_room(&self) -> bool {
-        self.room != 0
+        self.room > 0
     }
 
     /// Adds `completion`, if there is room.
     #[inline]
     pub(crate) fn push(&mut self, completion: Completion) {
-        if let Some(room) = self.room.checked_sub(1) {
+        if self.has_room() {
             // SAFETY: By the invariant, there is room at `next`.
             unsafe { self.next.write(completion.0) };
             // INVARIANT: The pointer and the count move together.
             self.next = self.next.wrapping_add(1);
-            self.room = room;
+            self.room = self.room.wrapping_sub(1);
         }
+    }
+
+    /// Runs `work` on a copy that takes over the array meanwhile. This one's address is not taken.
+    #[inline(always)]
+    pub(crate) fn lend(&mut self, work: impl FnOnce(&mut Self)) {
+        let mut copy = Self { ..*self };
+        work(&mut copy);
+        *self = copy;
     }
 
     /// The number of completions so far.
     #[inline]
     pub(crate) fn count(&self) -> c_int {
-        self.budget.wrapping_sub(self.room) as c_int
+        self.budget.wrapping_sub(self.room)
     }
 }

@@ -177,6 +177,15 @@ impl<P: Provider> Sends<'_, P> {
         self.next
     }
 
+    /// Runs `work`, which is not inlined, on a copy. So this one can stay in registers.
+    #[inline(always)]
+    pub(crate) fn lend(&mut self, work: impl FnOnce(&mut Self) -> Result) -> Result {
+        let mut copy = Self { ..*self };
+        let result = work(&mut copy);
+        self.next = copy.next;
+        result
+    }
+
     /// Gives the id of each request, whatever its kind, to `post`. Stops at the first refusal.
     #[inline]
     pub(crate) fn post_ids(&mut self, mut post: impl FnMut(u64) -> Result) -> Result {

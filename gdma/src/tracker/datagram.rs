@@ -66,11 +66,15 @@ impl<P: Platform> Tracker<P> {
     #[inline(always)]
     fn retire_sends(&mut self, start: u32) -> Option<Record> {
         let mut pending = self.records.pending();
-        let record = pending.find(|record| record.starts_at(start) || record.is_signalled())?;
-        record.starts_at(start).then(|| {
-            pending.retire();
-            record
-        })
+        loop {
+            let record = pending.next()?;
+            if record.starts_at(start) {
+                pending.retire();
+                return Some(record);
+            } else if record.is_signalled() {
+                return None;
+            }
+        }
     }
 
     #[inline(always)]

@@ -50,6 +50,7 @@ pub const fn fixed_size(sges: u32) -> Option<u32> {
 }
 
 /// How many SGEs a WQE of `size` bytes has room for.
+#[inline]
 pub(crate) const fn slots(size: u32) -> u32 {
     size.saturating_sub(FIRST_SGE) / SGE_SIZE
 }

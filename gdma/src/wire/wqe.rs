@@ -5,7 +5,7 @@
 //! A WQE is an 8-byte header, an out-of-band block (OOB) and a list of SGEs, padded to a whole
 //! number of basic units. It may wrap around the end of its ring between any two units.
 
-use super::{Side, LOW_24_BITS};
+use super::{address::AddressVector, Side, LOW_24_BITS};
 
 /// A basic unit, as four 64-bit words.
 pub type Unit = [u64; 4];
@@ -114,38 +114,81 @@ impl SendFlags {
     }
 }
 
-/// All of a UD send but its data.
+/// What a UD send says besides its data.
 #[derive(Clone, Copy, Debug)]
 pub struct UdSend {
-    /// The buffer that holds the [`AddressVector`](super::address::AddressVector).
-    pub address_vector: Sge,
+    /// The address of the [`AddressVector`].
+    pub address_vector: u64,
     /// The destination QP.
     pub remote_qp: u32,
     /// The destination's Q_Key.
     pub qkey: u32,
-    /// The packet sequence number.
-    pub psn: u32,
-    /// The path MTU in bytes.
-    pub mtu: u32,
     /// The flags.
     pub flags: SendFlags,
 }
 
-impl UdSend {
-    /// The header and OOB of a send with `data_sges` SGEs after the address vector.
+/// What a UD QP adds to each send. It is kept in the form that the WQE has it.
+#[derive(Clone, Copy, Debug)]
+pub struct UdSource {
+    /// The header of a send with one data SGE.
+    header: u64,
+    /// The key and the length of an address vector.
+    vector: u64,
+    /// The OOB's first word. Its low five bits are the WQE's type, which is 0 for a UD send.
+    psn_and_flags: u32,
+}
+
+impl UdSource {
+    /// A QP that has its address vectors under `key`, and adds `flags` to every send.
+    pub const fn new(key: u32, flags: SendFlags, mtu: u32) -> Self {
+        Self {
+            header: Self::header(mtu),
+            vector: pair(key, AddressVector::SIZE),
+            psn_and_flags: flags.0,
+        }
+    }
+
+    const fn header(mtu: u32) -> u64 {
+        pair(0, 2 | OOB_24_BYTES | FIRST_SGE_IS_OOB | mtu_field(mtu))
+    }
+
+    /// Sets the path MTU in bytes.
     #[inline]
-    pub(crate) const fn first_unit(&self, data_sges: u32) -> Unit {
-        let header =
-            data_sges.wrapping_add(1) | OOB_24_BYTES | FIRST_SGE_IS_OOB | mtu_field(self.mtu);
+    pub fn set_mtu(&mut self, mtu: u32) {
+        self.header = Self::header(mtu);
+    }
+
+    /// Sets the packet sequence number of the next send.
+    pub fn set_psn(&mut self, psn: u32) {
+        self.psn_and_flags = psn << PSN_SHIFT | self.psn_and_flags & !(u32::MAX << PSN_SHIFT);
+    }
+
+    #[inline(always)]
+    pub(crate) const fn signals(&self, send: &UdSend) -> bool {
+        SendFlags(self.psn_and_flags).union(send.flags).signalled()
+    }
+
+    /// The header and OOB of the next send, which has `further_sges` after its first data SGE.
+    #[inline(always)]
+    pub(crate) fn first_unit(&mut self, send: &UdSend, further_sges: u32) -> Unit {
+        let first = self.psn_and_flags | send.flags.0;
+        self.psn_and_flags = self.psn_and_flags.wrapping_add(1 << PSN_SHIFT);
         [
-            pair(0, header),
-            // The low five bits are the WQE's type, which is 0 for a UD send.
-            pair(
-                self.flags.0 | self.psn << PSN_SHIFT,
-                self.remote_qp & LOW_24_BITS,
-            ),
-            pair(self.qkey, 0),
+            self.header.wrapping_add(pair(0, further_sges)),
+            pair(first, send.remote_qp & LOW_24_BITS),
+            pair(send.qkey, 0),
             0,
+        ]
+    }
+
+    /// The address vector of `send`, and its `first` data SGE.
+    #[inline(always)]
+    pub(crate) const fn second_unit(&self, send: &UdSend, first: Sge) -> Unit {
+        [
+            send.address_vector,
+            self.vector,
+            first.address,
+            pair(first.key, first.length),
         ]
     }
 }

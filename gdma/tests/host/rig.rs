@@ -17,7 +17,7 @@ use gdma::{
     shadow,
     wire::{
         status::Failure,
-        wqe::{SendFlags, Sge, UdSend},
+        wqe::{SendFlags, Sge, UdSend, UdSource},
         QueueId, QueueKey, Side,
     },
     CompletionQueue, CqRing, Geometry, Lookout, Outcome, PostError, QueueStats, Role, Room, Sink,
@@ -239,7 +239,7 @@ impl Rig {
         let work_queue = self.queue(queue);
         let result = match queue.side() {
             _ if in_error => work_queue.push_withheld(id),
-            Side::Send => work_queue.push_send(id, &datagram(signalled), &sges),
+            Side::Send => work_queue.push_send(id, &mut source(), &datagram(signalled), &sges),
             Side::Receive => work_queue.push_receive(id, &sges),
         };
         work_queue.commit();
@@ -332,13 +332,15 @@ pub fn buffer(address: u64) -> Sge {
     }
 }
 
+pub fn source() -> UdSource {
+    UdSource::new(0x77, SendFlags::new(false, false, false), 1024)
+}
+
 pub fn datagram(signalled: bool) -> UdSend {
     UdSend {
-        address_vector: buffer(0xa0a0),
+        address_vector: 0xa0a0,
         remote_qp: PEER,
         qkey: 0x8001_0000,
-        psn: 0,
-        mtu: 1024,
         flags: SendFlags::new(false, signalled, false),
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     driver::engine::{no_memory, Kernel},
     mana::{CqListener, Doorbell, Gdma, Ring},
     rdma::{
-        cq::CompletionHandler,
+        cq::{CompletionHandler, Polled},
         deferred::{Deferred, Job, Trigger},
         details::Details,
         lock::{new_irq_lock, IrqLock},
@@ -45,7 +45,7 @@ impl Job for Shared {
 
 /// A CQ of the kernel.
 #[derive(Clone)]
-pub(in crate::driver) struct PolledCq {
+pub(crate) struct PolledCq {
     shared: Arc<Shared>,
     wake_up: Trigger,
 }
@@ -72,39 +72,6 @@ impl PolledCq {
 
     pub(super) fn listener(&self) -> Arc<dyn CqListener> {
         self.shared.clone()
-    }
-
-    #[inline]
-    pub(super) fn is_idle(&self) -> bool {
-        self.shared.lookout.is_idle()
-    }
-
-    #[inline(always)]
-    pub(super) fn poll(&self, completions: &mut Completions<'_>) -> Result {
-        let shared = &*self.shared;
-        shared.engine.with(|engine| {
-            engine.poll(completions);
-            if completions.count() != 0 {
-                shared.lookout.dismiss();
-                return Ok(());
-            }
-            shared.lookout.update(engine);
-            if engine.is_overrun() {
-                return Err(EOVERFLOW);
-            }
-            Ok(())
-        })
-    }
-
-    #[inline]
-    pub(super) fn arm(&self, report_missed: bool) -> bool {
-        self.shared.engine.with(|engine| {
-            let waiting = engine.arm();
-            if waiting == Arming::FlushWork && !report_missed {
-                self.wake(engine.disarm());
-            }
-            report_missed && waiting != Arming::Idle
-        })
     }
 
     /// Has polls flush what is pending on queue `key`, and wakes the consumer for it.
@@ -164,6 +131,41 @@ impl PolledCq {
         if wake == Wake::Yes {
             self.wake_up.fire();
         }
+    }
+}
+
+impl Polled for PolledCq {
+    #[inline]
+    fn is_idle(&self) -> bool {
+        self.shared.lookout.is_idle()
+    }
+
+    #[inline(always)]
+    fn poll(&self, completions: &mut Completions<'_>) -> Result {
+        let shared = &*self.shared;
+        shared.engine.with(|engine| {
+            engine.poll(completions);
+            if completions.count() != 0 {
+                shared.lookout.dismiss();
+                return Ok(());
+            }
+            shared.lookout.update(engine);
+            if engine.is_overrun() {
+                return Err(EOVERFLOW);
+            }
+            Ok(())
+        })
+    }
+
+    #[inline]
+    fn arm(&self, report_missed: bool) -> bool {
+        self.shared.engine.with(|engine| {
+            let waiting = engine.arm();
+            if waiting == Arming::FlushWork && !report_missed {
+                self.wake(engine.disarm());
+            }
+            report_missed && waiting != Arming::Idle
+        })
     }
 }
 

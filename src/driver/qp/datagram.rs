@@ -8,7 +8,7 @@ use gdma::{
         rnic::Features,
     },
     wire::{
-        wqe::{SendFlags, UdSend},
+        wqe::{SendFlags, UdSend, UdSource},
         Side,
     },
     Geometry, Role, WorkQueue,
@@ -82,10 +82,11 @@ pub(super) fn create(rnic: &Arc<Rnic>, init: &mut QpInit<'_, Device>) -> Result<
     let sender = DatagramSender {
         port: control.port().clone(),
         link_mtu: 0,
-        mtu: MIN_MTU,
-        next_psn: 0,
-        dma_key: init.dma_key,
-        always: SendFlags::new(false, init.signal_all, false),
+        source: UdSource::new(
+            init.dma_key,
+            SendFlags::new(false, init.signal_all, false),
+            MIN_MTU,
+        ),
     };
     Ok(Parts {
         control,
@@ -103,19 +104,16 @@ pub(super) fn create(rnic: &Arc<Rnic>, init: &mut QpInit<'_, Device>) -> Result<
 pub(super) struct DatagramSender {
     port: Port,
     link_mtu: u32,
-    /// `link_mtu`, rounded down to an MTU that InfiniBand has.
-    mtu: u32,
-    next_psn: u32,
-    dma_key: u32,
-    /// The flags that every send gets.
-    always: SendFlags,
+    source: UdSource,
 }
 
 impl DatagramSender {
     /// Catches up with `change`, which the firmware has made.
     pub(super) fn follow(&mut self, control: &Control, change: &Change) {
         self.port.clone_from(control.port());
-        self.next_psn = change.send_psn.unwrap_or(self.next_psn);
+        if let Some(psn) = change.send_psn {
+            self.source.set_psn(psn);
+        }
     }
 
     #[inline(always)]
@@ -127,31 +125,28 @@ impl DatagramSender {
         self.refresh_mtu();
         let result = sends.post_datagrams(|datagram| {
             let send = UdSend {
-                flags: send_flags(datagram.flags, self.always)?,
-                address_vector: datagram.ah.sge(self.dma_key),
+                flags: send_flags(datagram.flags)?,
+                address_vector: datagram.ah.address(),
                 remote_qp: datagram.remote_qp,
                 qkey: datagram.qkey,
-                psn: self.next_psn,
-                mtu: self.mtu,
             };
             queue
-                .push_send(datagram.id, &send, datagram.sges)
-                .map_err(errno)?;
-            self.next_psn = self.next_psn.wrapping_add(1);
-            Ok(())
+                .push_send(datagram.id, &mut self.source, &send, datagram.sges)
+                .map_err(errno)
         });
         queue.commit();
         result
     }
 
-    /// Follows the port's MTU, which can change at any time.
+    /// Follows the port's MTU, which can change at any time, down to one that InfiniBand has.
     #[inline]
     fn refresh_mtu(&mut self) {
         let link_mtu = self.port.netdev().mtu();
         if link_mtu != self.link_mtu {
+            self.link_mtu = link_mtu;
             let log = link_mtu.clamp(MIN_MTU, MAX_MTU).checked_ilog2();
-            (self.link_mtu, self.mtu) =
-                (link_mtu, log.map_or(MIN_MTU, |log| 1u32.wrapping_shl(log)));
+            self.source
+                .set_mtu(log.map_or(MIN_MTU, |log| 1u32.wrapping_shl(log)));
         }
     }
 }

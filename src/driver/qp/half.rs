@@ -17,7 +17,7 @@ use crate::{
         rnic::Rnic,
     },
     mana::{Doorbell, Ring},
-    rdma::qp_attr::Capacities,
+    rdma::{cq::Cq as _, qp_attr::Capacities},
 };
 
 /// The completing end of a shadow queue.

@@ -154,7 +154,9 @@ impl Queues {
 
             match &mut poster.kind {
                 Sender::Datagram(sender) => sender.post(&mut poster.queue, sends),
-                Sender::Reliable(sender) => sender.post(&mut poster.queue, sends),
+                Sender::Reliable(sender) => {
+                    sends.lend(|sends| sender.post(&mut poster.queue, sends))
+                }
             }
         })
     }

@@ -186,7 +186,7 @@ impl ReliableSender {
     ) -> Result {
         let requester = &mut self.requester;
         let result = sends.post_requests(|request| {
-            let (id, flags) = (request.id, send_flags(request.flags, self.always)?);
+            let (id, flags) = (request.id, send_flags(request.flags)?.union(self.always));
             let change = match request.action {
                 Action::Transfer(transfer, sges) => {
                     return requester

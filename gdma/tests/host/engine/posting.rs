@@ -14,7 +14,7 @@ use super::{A, RQ, SQ};
 use crate::rig::{
     buffer, datagram,
     platform::{Bell, Host, Memory},
-    received, sent, Origins, Rig,
+    received, sent, source, Origins, Rig,
 };
 
 #[test]
@@ -93,7 +93,7 @@ fn a_list_is_rung_once_for_what_came_before_a_bad_request() {
     let mut rig = Rig::with_qps(&[A]);
     let results = [(1, 1), (2, 1), (3, 3)].map(|(id, sges)| {
         rig.queue(SQ)
-            .push_send(id, &datagram(true), &vec![buffer(id); sges])
+            .push_send(id, &mut source(), &datagram(true), &vec![buffer(id); sges])
     });
     assert_eq!(results, [Ok(()), Ok(()), Err(PostError::TooManySges)]);
     assert_eq!(rig.stats(SQ).producer, 0);

@@ -4,7 +4,7 @@
 
 use gdma::{
     wire::{
-        wqe::{self, SendFlags, Sge, UdSend},
+        wqe::{self, SendFlags, Sge, UdSend, UdSource},
         QueueId, Side,
     },
     Geometry,
@@ -15,19 +15,19 @@ use crate::rig::{Origins, Queue, Rig};
 const QP: u32 = 0xfe_dcb8;
 
 const SEND: UdSend = UdSend {
-    address_vector: Sge {
-        address: 0xa1a2_a3a4_a5a6_a7a8,
-        key: 0xb1b2_b3b4,
-        length: 48,
-    },
+    address_vector: 0xa1a2_a3a4_a5a6_a7a8,
     remote_qp: 0xc1_c2c3,
     qkey: 0xd1d2_d3d4,
-    psn: 0xe1_e2e3,
-    mtu: 4096,
     flags: SendFlags::new(false, true, false),
 };
 const VECTOR: [u32; 4] = [0xa5a6_a7a8, 0xa1a2_a3a4, 0xb1b2_b3b4, 48];
 const OOB: [u32; 6] = [0xe1e2_e340, 0x00c1_c2c3, 0xd1d2_d3d4, 0, 0, 0];
+
+fn source() -> UdSource {
+    let mut source = UdSource::new(0xb1b2_b3b4, SendFlags::new(false, false, false), 4096);
+    source.set_psn(0xe1_e2e3);
+    source
+}
 
 fn sge(n: u32) -> Sge {
     Sge {
@@ -43,7 +43,12 @@ fn sge_words(n: u32) -> [u32; 4] {
 }
 
 /// Posts at `origin` of a dirty ring. Returns the words up to where the doorbell points.
-fn posted(queue: Queue, origin: u32, send: &UdSend, sges: &[Sge]) -> Vec<u32> {
+fn posted(
+    queue: Queue,
+    origin: u32,
+    (source, send): (&mut UdSource, &UdSend),
+    sges: &[Sge],
+) -> Vec<u32> {
     let origins = Origins {
         ring: origin,
         ..Origins::default()
@@ -54,7 +59,7 @@ fn posted(queue: Queue, origin: u32, send: &UdSend, sges: &[Sge]) -> Vec<u32> {
     (0..1024).for_each(|index| memory.word(0, index).set(!0));
 
     match queue.side() {
-        Side::Send => rig.queue(queue).push_send(0, send, sges).unwrap(),
+        Side::Send => rig.queue(queue).push_send(0, source, send, sges).unwrap(),
         Side::Receive => rig.queue(queue).push_receive(0, sges).unwrap(),
     }
     rig.queue(queue).commit();
@@ -66,11 +71,11 @@ fn posted(queue: Queue, origin: u32, send: &UdSend, sges: &[Sge]) -> Vec<u32> {
 }
 
 fn send_words(send: &UdSend, sges: &[Sge]) -> Vec<u32> {
-    posted(Queue::send(QP), 0, send, sges)
+    posted(Queue::send(QP), 0, (&mut source(), send), sges)
 }
 
 fn receive_words(sges: &[Sge]) -> Vec<u32> {
-    posted(Queue::receive(QP), 0, &SEND, sges)
+    posted(Queue::receive(QP), 0, (&mut source(), &SEND), sges)
 }
 
 #[test]
@@ -109,14 +114,25 @@ fn each_send_flag_has_its_bit() {
 
 #[test]
 fn wide_values_stay_in_their_fields() {
-    let send = UdSend {
-        remote_qp: !0,
-        psn: !0,
-        mtu: !0,
-        ..SEND
-    };
-    let words = send_words(&send, &[sge(1)]);
+    let (mut source, send) = (
+        source(),
+        UdSend {
+            remote_qp: !0,
+            ..SEND
+        },
+    );
+    source.set_psn(!0);
+    source.set_mtu(!0);
+    let words = posted(Queue::send(QP), 0, (&mut source, &send), &[sge(1)]);
     assert_eq!(words[..4], [0, 0x3fff_0e02, 0xffff_ff40, 0x00ff_ffff]);
+}
+
+#[test]
+fn each_send_takes_the_next_psn_and_the_flags_of_its_qp() {
+    let mut source = UdSource::new(0, SendFlags::new(false, false, true), 256);
+    source.set_psn(0xff_ffff);
+    let mut next = || posted(Queue::send(QP), 0, (&mut source, &SEND), &[sge(1)])[2];
+    assert_eq!([next(), next(), next()], [0xffff_ffc0, 0xc0, 0x1c0]);
 }
 
 #[test]
@@ -134,9 +150,12 @@ fn a_receive_is_header_empty_oob_and_up_to_15_buffers() {
 fn a_wqe_wraps_around_its_ring_and_its_counter() {
     let sges = [sge(1), sge(2)];
     for queue in Queue::both(QP) {
-        let straight = posted(queue, 0, &SEND, &sges);
+        let straight = posted(queue, 0, (&mut source(), &SEND), &sges);
         for origin in [4096 - 64, 4096 - 32, u32::MAX - 31] {
-            assert_eq!(posted(queue, origin, &SEND, &sges), straight);
+            assert_eq!(
+                posted(queue, origin, (&mut source(), &SEND), &sges),
+                straight
+            );
         }
     }
 }
