@@ -78,6 +78,12 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "bench(**fields): the guests that a test needs")
 
 
+def pytest_itemcollected(item: pytest.Item) -> None:
+    """Keeps a suite in one process where there are several, since it shares boots and fixtures."""
+    if item.config.pluginmanager.hasplugin("xdist.plugin"):
+        item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     """Runs tests that can share a boot in a row, after those that need none."""

@@ -54,7 +54,8 @@ def linters() -> Path:
 
 def pytest() -> Path:
     """Returns a folder with pytest for the host's Python. These packages are pure Python."""
-    packages = [f"python3-{name}" for name in ("iniconfig", "packaging", "pluggy", "pytest")]
+    names = ("execnet", "iniconfig", "packaging", "pluggy", "pytest", "pytest-xdist")
+    packages = [f"python3-{name}" for name in names]
 
     def make(path: Path) -> None:
         with apt.archive(STABLE, path) as archive:
