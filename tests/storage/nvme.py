@@ -1,0 +1,95 @@
+# SPDX-License-Identifier: GPL-2.0
+"""An NVMe namespace that one guest serves to another over RDMA."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from harness.guest import Guest
+from harness.job import Job
+
+DEPTH = 32
+
+_NQN = "nqn.2014-08.org.nvmexpress:mana-ib-test"
+_HOST_ID = "6d616e61-0000-4000-8000-000000000001"
+_BACKING = "/tmp/namespace"
+_SUBSYSTEM = f"/sys/kernel/config/nvmet/subsystems/{_NQN}"
+_PORT = "/sys/kernel/config/nvmet/ports/1"
+_CONTROLLER = "/sys/class/nvme/nvme0"
+_DISK = "/dev/nvme0n1"
+
+
+class Disk:
+    """It starts out as zeros, so that a lost write cannot hide behind an earlier one."""
+
+    def __init__(self, target: Guest, host: Guest, mib: int) -> None:
+        self._target, self._host = target, host
+        loading = host.start("[ -e /sys/module/nvme_rdma ] || modprobe nvme-rdma")
+        target.run(f"""set -e
+            [ -e /sys/module/nvmet_rdma ] || modprobe nvmet-rdma
+            [ -e /sys/kernel/config/nvmet ] || mount -t configfs configfs /sys/kernel/config
+            truncate --size={mib}M {_BACKING}
+            mkdir {_SUBSYSTEM} {_SUBSYSTEM}/namespaces/1 {_PORT}
+            echo 1 >{_SUBSYSTEM}/attr_allow_any_host
+            cd {_SUBSYSTEM}/namespaces/1
+            printf {_BACKING} >device_path; echo 1 >buffered_io; echo 1 >enable
+            cd {_PORT}
+            echo rdma >addr_trtype; echo ipv4 >addr_adrfam
+            echo {target.address} >addr_traddr; echo 4420 >addr_trsvcid
+            ln -s {_SUBSYSTEM} subsystems/
+        """)
+        loading.wait()
+        self._earlier_reconnections = self._count_reconnections()
+
+    def connect(self, queues: int) -> None:
+        """Connects with this many I/O queues."""
+        # On a busy machine, a short keep-alive would end connections that no test has touched.
+        self._host.run(
+            f"nvme connect -t rdma -a {self._target.address} -s 4420 -n {_NQN}"
+            f" --hostnqn=nqn.2014-08.org.nvmexpress:uuid:{_HOST_ID} --hostid={_HOST_ID}"
+            f" --nr-io-queues={queues} --reconnect-delay=1 --keep-alive-tmo=600"
+        )
+        # The scan for namespaces is done when the disk can be read.
+        self._host.wait_until(f"head -c 1 {_DISK} >/dev/null")
+
+    def remove(self) -> None:
+        """Disconnects, and removes the namespace."""
+        self._host.run(f"echo 1 >{_CONTROLLER}/delete_controller")
+        self._target.run(f"""set -e
+            rm {_PORT}/subsystems/* {_BACKING}
+            rmdir {_PORT} {_SUBSYSTEM}/namespaces/1 {_SUBSYSTEM}
+        """)
+
+    def reconnections(self) -> int:
+        """Counts the host's reconnections since this disk was made."""
+        return self._count_reconnections() - self._earlier_reconnections
+
+    def wait_for_state(self, state: str) -> None:
+        """Waits until the host's controller is "live" or "connecting"."""
+        self._host.wait_until(f"read state <{_CONTROLLER}/state && [ $state = {state} ]")
+
+    def start_fio(self, jobs: Mapping[str, str]) -> Job:
+        """Starts fio jobs, given by name and options, which write blocks and then verify them."""
+        return self._host.start(
+            f"fio --output-format=json --thread --filename={_DISK} --direct=1 --ioengine=libaio"
+            f" --iodepth={DEPTH} --rw=randwrite --verify=crc32c --verify_fatal=1"
+            " --verify_state_save=0 --clocksource=clock_gettime "
+            + " ".join(f"--name={name} {options}" for name, options in jobs.items())
+        )
+
+    def finish_fio(self, fio: Job) -> dict[str, Any]:
+        """Requires that all that fio wrote was verified, and returns the results of its jobs."""
+        jobs = {job["jobname"]: job for job in json.loads(fio.wait().stdout)["jobs"]}
+        for job in jobs.values():
+            read, write = job["read"], job["write"]
+            assert (job["error"], read["short_ios"], write["short_ios"]) == (0, 0, 0), job
+            assert read["total_ios"] == write["total_ios"] > 0, job
+        return jobs
+
+    def compare_ends(self) -> None:
+        """fio would miss a fault that writing and reading share, such as pages in a wrong order."""
+        remote = self._host.start(f"dd if={_DISK} iflag=direct bs=1M status=none | cksum")
+        assert self._target.run(f"cksum <{_BACKING}").stdout == remote.wait().stdout
+
+    def _count_reconnections(self) -> int:
+        return self._host.dmesg().count("Successfully reconnected")
