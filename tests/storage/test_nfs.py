@@ -68,7 +68,8 @@ def test_files_make_the_round_trip(bench, model, share, originals, ledgers):
     assert connections(model) == before + 2, "one for each mount"
 
     at_server, at_client = finish(share, ledgers)
-    assert min(at_server["reads"], at_server["writes"], at_client["remote_invs"]) > 0
+    assert min(at_server["reads"], at_server["writes"]) > 0
+    assert min(at_client["remote_invs"], at_client["local_invs"]) > 0
 
 
 def test_files_survive_failed_qps(bench, model, share, originals, ledgers):

@@ -115,7 +115,7 @@ static struct request *find(struct account *account, const struct ib_wc *wc)
 	return wc->status == IB_WC_SUCCESS ? NULL : unsignalled;
 }
 
-/* A success implies that of the earlier requests in its queue. */
+/* A success implies that of all before it in its queue. A send waits for registrations too. */
 static void strike_earlier(struct account *account, const struct request *done)
 {
 	struct request *request, *next;
@@ -123,12 +123,12 @@ static void strike_earlier(struct account *account, const struct request *done)
 	list_for_each_entry_safe(request, next, &account->requests, link) {
 		if (request == done)
 			return;
-		if (request->queue != done->queue)
-			continue;
-		if (request->signalled)
-			count(OUT_OF_ORDER);
-		else
+		if (request->signalled) {
+			if (request->queue == done->queue)
+				count(OUT_OF_ORDER);
+		} else if (request->queue == done->queue || done->queue == SENDS) {
 			strike(request);
+		}
 	}
 }
 
