@@ -104,10 +104,11 @@ class Comparison:
                 self._names.pair(ours["kind"], *values)
 
     def _laid_out_by_chance(self, c: Record, rust: Record) -> bool:
-        """Pages that happen to be adjacent make larger pages."""
+        """Pages that happen to be adjacent make larger pages, and so other offsets in them."""
         types = c["fields"]["page_type"], rust["fields"]["page_type"]
         is_small = c["fields"]["length"] < FEW_PAGES * PAGE and not self._workload.fixed_pages
-        return types[0] != types[1] and (is_small or min(types) >= HUGE_PAGE_TYPE)
+        natural = HUGE_PAGE_TYPE if min(types) >= HUGE_PAGE_TYPE else 0
+        return max(types) > natural and (is_small or natural == HUGE_PAGE_TYPE)
 
     def _wqes(self, side: str, c: list[Record], rust: list[Record]) -> Iterator[Difference]:
         yield from self._unequal(f"number of {side} WQEs", len(c), len(rust))

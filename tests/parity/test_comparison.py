@@ -79,3 +79,15 @@ def test_a_missing_command_and_a_change_of_order_are_noticed(runs):
 def test_another_errno_is_noticed(runs):
     seen = runs.c["refusals mana_0"].seen
     assert is_noticed(Recording(seen), Recording(seen | {"map at an offset": "EPERM"}))
+
+
+def test_the_offset_in_a_page_counts_unless_chance_made_the_page_larger():
+    def region(page_type, offset):
+        fields = {"version": 1, "device": 0, "length": 4 << 20, "page_type": page_type}
+        request = {"hex": "", "ids": [], "fields": fields | {"offset": offset}}
+        command = {"name": "create_dma_region", "request": request, "status": 0, "reply": None}
+        return Recording({}, commands=[command])
+
+    assert is_noticed(region(9, 5), region(9, 5 + 4096))
+    assert is_noticed(region(0, 5), region(9, 5))
+    assert not is_noticed(region(10, 5), region(10, 5 + (2 << 20)))

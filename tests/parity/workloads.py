@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from harness import workloads
-from harness.guest import NETDEV
+from harness.guest import NETDEV, Guest
 from tests.kclient import Client, Opcode, Recv, Send, State, VerbError, verbs
 from tests.workloads import scenarios, testpmd
 from tests.workloads.scenarios import SECOND_NETDEV
@@ -173,6 +173,15 @@ def second_port(run: Run) -> Seen:
     return seen
 
 
+def _is_assigned(gid: str) -> bool:
+    """Whose link-local GID a bond has depends on a race of the core's work item with the driver."""
+    return not gid.startswith("fe80")
+
+
+def _assigned_gids(guest: Guest) -> dict[str, str]:
+    return {gid: netdev for gid, netdev in scenarios.gids(guest, 2).items() if _is_assigned(gid)}
+
+
 def bond(run: Run) -> Seen:
     guest = run.guest
     with run.recording(False):
@@ -184,7 +193,8 @@ def bond(run: Run) -> Seen:
             ip link set bond0 up
             ip address add {SECOND_ADDRESS}/24 dev bond0""")
         scenarios.wait_for_gid(guest, 2, SECOND_ADDRESS, "bond0")
-        seen = {"GIDs": scenarios.gids(guest, 2), "told": sorted(run.model.request("addresses"))}
+        told = sorted(filter(_is_assigned, run.model.request("addresses")))
+        seen = {"GIDs": _assigned_gids(guest), "told": told}
         seen |= views.rdma(guest, "link")
         guest.run(f"ip link set {SECOND_NETDEV} nomaster && ip link delete bond0")
         scenarios.wait_for_gid(guest, 2, SECOND_ADDRESS, None)
@@ -192,7 +202,7 @@ def bond(run: Run) -> Seen:
         with scenarios.second_port_up(guest):
             guest.run(f"ip address add {SECOND_ADDRESS}/24 dev {SECOND_NETDEV}")
             scenarios.wait_for_gid(guest, 2, SECOND_ADDRESS, SECOND_NETDEV)
-            seen["GIDs afterwards"] = scenarios.gids(guest, 2)
+            seen["GIDs afterwards"] = _assigned_gids(guest)
         scenarios.wait_for_gid(guest, 2, SECOND_ADDRESS, None)
     return seen
 
