@@ -96,7 +96,11 @@ impl CqListener for CompletionHandler {
 }
 
 impl Cq {
-    fn for_kernel(rnic: &Rnic, init: CqInit) -> Result<(Self, u32)> {
+    fn for_kernel(device: &Device, init: CqInit) -> Result<(Self, u32)> {
+        let rnic = device.rnic()?;
+        if init.entries > device.attributes.entries_per_cq {
+            return Err(EINVAL);
+        }
         let gdma = &rnic.firmware.gdma;
         let size = cq_ring_size(init.entries).ok_or(EINVAL)?;
         let (queue, ring) = Queue::in_kernel(&rnic.firmware, size)?;
@@ -168,7 +172,7 @@ impl rdma::cq::Cq<Device> for Cq {
     ) -> Result<(Self, u32)> {
         match udata {
             Some(udata) => Self::for_user(device, init, udata),
-            None => Self::for_kernel(device.rnic()?, init),
+            None => Self::for_kernel(device, init),
         }
     }
 
