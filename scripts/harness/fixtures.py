@@ -79,9 +79,13 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:
-    """Keeps a suite in one process where there are several, since it shares boots and fixtures."""
+    """Where there are several processes, keeps tests together that share boots and fixtures.
+
+    Those of a suite do, and so do all on the debug kernel, which takes minutes to boot.
+    """
     if item.config.pluginmanager.hasplugin("xdist.plugin"):
-        item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+        is_debug = _Wanted.by(item).setup.kernel == "debug"
+        item.add_marker(pytest.mark.xdist_group("debug" if is_debug else item.path.parent.name))
 
 
 @pytest.hookimpl(trylast=True)
