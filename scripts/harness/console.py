@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """A guest's serial console, which gets the kernel's messages of warning level and worse."""
 
+import itertools
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,12 @@ _TIMESTAMP = re.compile(r"^\[ *\d+\.\d+\] ")
 # What any unsigned module from outside the tree causes.
 _TAINT = re.compile(r"tainting kernel|taints kernel")
 
+# mana.ko of Linux 7.3 detaches a netdev that is up, and attaches it after a reset, without the
+# netdev's lock. Lockdep's assertions notice, with or without an RDMA driver, and lockdep stays on.
+_NETDEV_LOCK_ASSERTION = re.compile(r"WARNING: \S*include/net/netdev_lock\.h:")
+_UNLOCKED_IN_MANA_KO = re.compile(r"\b(mana_detach mana_remove|mana_attach mana_probe)\b")
+_FRAME = re.compile(r" (\w+)[.\w]*\+0x\w+/0x\w+")
+
 
 @dataclass(frozen=True)
 class Report:
@@ -27,12 +34,22 @@ class Report:
 
 
 def reports(lines: list[str]) -> list[Report]:
-    """Finds the reports among console lines."""
+    """Finds the reports among console lines, except those of `_UNLOCKED_IN_MANA_KO`."""
     return [
         Report(line, "\n".join(lines[max(index - 2, 0) : index + 90]))
         for index, line in enumerate(lines)
-        if _REPORT.match(line)
+        if _REPORT.match(line) and not _is_unlocked_in_mana_ko(lines[index : index + 90])
     ]
+
+
+def _is_unlocked_in_mana_ko(report: list[str]) -> bool:
+    trace = itertools.takewhile(lambda line: "</TASK>" not in line, report)
+    frames = [frame for frame in map(_FRAME.match, trace) if frame]
+    return bool(
+        _NETDEV_LOCK_ASSERTION.match(report[0])
+        and _UNLOCKED_IN_MANA_KO.search(" ".join(frame[1] for frame in frames))
+        and not any("[mana_ib" in frame.string for frame in frames)
+    )
 
 
 class Console:
