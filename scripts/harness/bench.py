@@ -26,6 +26,7 @@ class Bench:
         """Cleared by a test that leaves the guests or the model unfit for the next."""
         self._expected_reports: list[str] = []
         self._expected_violations: list[str] = []
+        self._checked_model_lines = 0
 
         folder = cleanup.enter_context(cache.run_folder())
         self.shared = folder / "shared"
@@ -74,6 +75,7 @@ class Bench:
             for guest in self.guests
             for report in console.reports(guest.console.take())
         ]
+        self._checked_model_lines = len(self._model_output())
         violations = [(text, f"model violation: {text}") for text in self.model.take_violations()]
         problems = _unexpected(reports, self._expected_reports, "kernel report")[:3]
         problems += _unexpected(violations, self._expected_violations, "model violation")[:20]
@@ -86,9 +88,9 @@ class Bench:
             _tidy(guest, everything=everything)
 
     def evidence(self) -> str:
-        """Returns what the kernels and the model have complained of, without asking either."""
+        """Returns the kernels' and the model's complaints since the last check, without asking."""
         logs = {f"the console of {guest.name}": guest.console.lines() for guest in self.guests}
-        output = self.model.process.log.read_text(errors="replace").splitlines()
+        output = self._model_output()[self._checked_model_lines :]
         logs["the model"] = [line for line in output if line != "ready"]
         return "\n".join(
             "\n".join((f"{name} shows:", *_excerpt(lines))) for name, lines in logs.items() if lines
@@ -101,6 +103,9 @@ class Bench:
             yield
         except BenchError as error:
             raise BenchError(f"{error}\n{self.evidence()}".strip()) from None
+
+    def _model_output(self) -> list[str]:
+        return self.model.process.log.read_text(errors="replace").splitlines()
 
 
 @contextmanager
