@@ -13,6 +13,7 @@ from harness.job import DEFAULT_TIMEOUT
 from harness.model import Model
 
 DEBUG_BENCH = pytest.mark.bench(kernel="debug")
+"""Emulation makes that kernel many times slower, so `make test` uses it only for these tests."""
 
 SETTLING_SECONDS = DEFAULT_TIMEOUT / 6
 """How long the kernel may take to release things in the background."""
@@ -28,7 +29,9 @@ class Footprint:
     @classmethod
     def of(cls, guest: Guest, model: Model) -> Self:
         """Measures it."""
-        acquired, released = guest.run("exec grep nr_foll_pin_ /proc/vmstat").stdout.split()[1::2]
+        # Without the refresh, each CPU holds back its latest counts for up to a second.
+        script = "echo >/proc/sys/vm/stat_refresh && exec grep nr_foll_pin_ /proc/vmstat"
+        acquired, released = guest.run(script).stdout.split()[1::2]
         return cls(model.objects(guest.index), int(acquired) - int(released))
 
     def require(self, guest: Guest, model: Model, patience: float = SETTLING_SECONDS) -> None:
@@ -60,3 +63,11 @@ def require_no_leaks(guest: Guest) -> None:
     """Fails on what kmemleak has found since the last call."""
     if leaks := guest.leaks():
         raise AssertionError(f"kmemleak reports:\n{leaks}")
+
+
+def require_detectors_on(guest: Guest) -> None:
+    """Fails if lockdep or DMA debugging has given up, as both can without a report."""
+    state = guest.run(
+        "grep -h debug_locks: /proc/lockdep_stats; cat /sys/kernel/debug/dma-api/disabled"
+    )
+    assert state.stdout.split() == ["debug_locks:", "1", "N"], f"a detector is off: {state.stdout}"

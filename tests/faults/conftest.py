@@ -7,16 +7,19 @@ MANA_IB_KMEMLEAK=each scans after every test, to find the culprit, and `never` n
 
 import os
 from collections.abc import Generator, Iterator
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 from harness.bench import Bench
 from harness.guest import Guest
-from tests.faults.checks import Footprint, require_no_leaks
+from tests.faults.checks import DEBUG_BENCH, Footprint, require_detectors_on, require_no_leaks
 from tests.kclient import Client
 from tests.kclient.channel import MODULE as CLIENT_MODULE
 
+_SUITE = Path(__file__).parent
+_DETECTORS = _SUITE / "test_detectors.py"
 _PASSED = pytest.StashKey[bool]()
 _ENDS_BATCH = pytest.StashKey[bool]()
 
@@ -45,6 +48,8 @@ def leaves_nothing(request: pytest.FixtureRequest, bench: Bench) -> Iterator[Non
                 footprint.require(guest, bench.model)
             if bench.setup.kernel == "debug" and _scan_is_due(request.node, reusable):
                 require_no_leaks(guest)
+                if reusable:
+                    require_detectors_on(guest)
     bench.check()
     bench.reusable = reusable
 
@@ -57,16 +62,25 @@ def client(guest: Guest) -> Iterator[Client]:
 
 
 def _scan_is_due(item: pytest.Item, boot_goes_on: bool) -> bool:
-    when = os.environ.get("MANA_IB_KMEMLEAK")
+    when = "never" if item.path == _DETECTORS else os.environ.get("MANA_IB_KMEMLEAK")
     return when != "never" and (when == "each" or item.stash[_ENDS_BATCH] or not boot_goes_on)
 
 
 def _batch(item: pytest.Item) -> tuple[object, ...]:
-    """Is equal for tests of one suite that share a boot."""
+    """Is equal for tests of one suite that share a boot, and so a scan."""
     fields: dict[str, Any] = {}
     for marker in reversed(list(item.iter_markers("bench"))):
         fields |= marker.kwargs
-    return item.path.parent, {**fields, "driver": None, "parameters": None}
+    return item.path.parent, item.path == _DETECTORS, {**fields, "driver": None, "parameters": None}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """Puts the detectors' tests after those of all suites, since the last one ends its boot."""
+    items.sort(key=lambda item: item.path == _DETECTORS)
+    for item in items:
+        if item.path.parent == _SUITE and config.getoption("exhaustive"):
+            item.add_marker(DEBUG_BENCH, append=False)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -12,6 +12,7 @@ from contextlib import AbstractContextManager, contextmanager
 from harness.guest import PCI_ADDRESS, Guest
 from harness.model import Model
 from tests.faults.checks import Footprint
+from tests.faults.firmware import reset_cycle
 from tests.faults.load import ETHERNET, RNIC, Load, require_traffic
 
 Devices = tuple[str, ...]
@@ -61,7 +62,7 @@ def rdma_suspend(guest: Guest, model: Model) -> Iterator[Devices]:
 @contextmanager
 def service_reset(guest: Guest, model: Model) -> Iterator[Devices]:
     """Has the device halt and ask for a reset."""
-    with _reset_cycle(guest):
+    with reset_cycle(guest):
         model.request("service_reset")
         _wait_for_removal(guest)
         yield BOTH
@@ -70,7 +71,7 @@ def service_reset(guest: Guest, model: Model) -> Iterator[Devices]:
 @contextmanager
 def silence(guest: Guest, model: Model) -> Iterator[Devices]:
     """Halts the device without a word. mana.ko resets it once a command has timed out."""
-    with _reset_cycle(guest):
+    with reset_cycle(guest):
         _halt(model)
         _wait_for_removal(guest)
         yield BOTH
@@ -79,7 +80,7 @@ def silence(guest: Guest, model: Model) -> Iterator[Devices]:
 @contextmanager
 def unload_in_silence(guest: Guest, model: Model) -> Iterator[Devices]:
     """Unloads the module while the device is halted, before mana.ko has noticed."""
-    with _reset_cycle(guest):
+    with reset_cycle(guest):
         _halt(model)
         guest.run("rmmod mana_ib")
         yield BOTH
@@ -103,7 +104,8 @@ def survive(disruption: Disruption, load: Load) -> float:
         if gone:
             _require_none([text for text in model.take_violations() if not _is_user_doorbell(text)])
         if gone == BOTH:
-            assert Footprint.of(guest, model).pinned_pages == 0, "while the processes still live"
+            pinned = Footprint.of(guest, model).pinned_pages
+            assert not pinned, f"{pinned} pages stay pinned while the processes live"
         for part in load.parts:
             if part.device in gone:
                 part.require_told_of_removal()
@@ -143,11 +145,3 @@ def _halt(model: Model) -> None:
 def _wait_for_removal(guest: Guest, function: str = "*") -> None:
     """An auxiliary device leaves its parent's folder only after its driver has let go."""
     guest.wait_until(f"set -- /sys/bus/pci/devices/{PCI_ADDRESS}/mana.{function}.*; ! [ -e $1 ]")
-
-
-@contextmanager
-def _reset_cycle(guest: Guest) -> Iterator[None]:
-    """Ends when mana.ko has finished a reset that begins inside it."""
-    guest.run("dmesg --clear")
-    yield
-    guest.wait_until("dmesg | grep -q 'MANA reset cycle completed'")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.bench import Bench
-from harness.guest import DEVICE
+from harness.guest import DEVICE, Guest
 from harness.host import BenchError
 
 
@@ -73,12 +73,27 @@ def shorten_timeout(bench: Bench, ms: int) -> None:
         bench.model.request("command_timeout", ms=ms)
 
 
-def fall_silent_until_reset(bench: Bench) -> None:
-    """Has mana.ko find the device silent, unless it has already, and waits for the recovery."""
-    guest, model = bench.guests[0], bench.model
+def fall_silent(bench: Bench) -> None:
+    """Has mana.ko find the device silent, unless it has already."""
     shorten_timeout(bench, 100)
-    model.request("clear_faults")
-    model.request("halt")
+    bench.model.request("clear_faults")
+    bench.model.request("halt")
+
+
+@contextmanager
+def reset_cycle(guest: Guest) -> Iterator[None]:
+    """Ends when mana.ko has finished a reset that begins inside it."""
+    guest.run("dmesg --clear")
+    yield
+    log = guest.start("exec dmesg --follow")
+    log.wait_for("MANA reset cycle completed")
+    log.kill()
+
+
+def fall_silent_until_reset(bench: Bench) -> None:
+    """Also waits for the recovery."""
+    guest = bench.guests[0]
+    fall_silent(bench)
     guest.wait_until(f"! [ -e /sys/class/infiniband/{DEVICE} ]")
     guest.wait_until(f"[ -e /sys/class/infiniband/{DEVICE} ]")
     guest.start_network().wait()

@@ -17,12 +17,13 @@ from tests.faults.checks import Footprint, until
 from tests.kclient import Client, Context
 
 TWO_PORTS = {"ports": 2}
-TWO_PORT_BENCH = pytest.mark.bench(kernel="debug", model_config=TWO_PORTS)
+TWO_PORT_BENCH = pytest.mark.bench(model_config=TWO_PORTS)
 
 RNIC, ETHERNET = "mana_0", "manae_0"
 SPARE_PORT, SPARE_NETDEV = 2, "eth1"
 
 _ENDLESS = 10**7
+_PERFTEST_PORT = 18515
 # Polling loops would otherwise starve the teardown that is being tested.
 _MEEKLY = "exec nice -n 5"
 
@@ -82,7 +83,7 @@ class Connection(Programs):
         self._model = model
         others = self._sends()
         self.start(f"{_MEEKLY} {server}")
-        guest.wait_until(ready)
+        until(lambda: self.require_running() or not guest.run(ready, check=False).status, server)
         self.start(f"{_MEEKLY} {client}")
         until(lambda: self.require_running() or len(self._sends().keys() - others) >= 2, client)
         self._qps = self._sends().keys() - others
@@ -110,7 +111,8 @@ def rping(guest: Guest, model: Model) -> Connection:
 def perftest(guest: Guest, model: Model) -> Connection:
     """Writes without a pause, and polls."""
     command = f"ib_write_bw -d {RNIC} -x {guest.gid_index()} -F -s 4096 -t 8 -D 3600"
-    listening = "ss -Hltn sport = 18515 | grep -q ."
+    # Not `ss`, since the debug kernel has no socket diagnostics.
+    listening = f"grep -q ':{_PERFTEST_PORT:X} 0*:0000 0A' /proc/net/tcp /proc/net/tcp6"
     return Connection(guest, model, command, listening, f"{command} {guest.address}")
 
 

@@ -14,11 +14,14 @@ from pathlib import Path
 from harness.guest import Guest
 from tests.kclient import Client
 from tests.kclient.channel import MODULE
-from tests.uverbs import PAGE, Context, Object, Process, QpType, free_port
+from tests.uverbs import PAGE, Context, Object, Process, QpType, State, free_port, rnic
 
 Create = Callable[[], Object]
 
 PAGES_FOR_THREE_COMMANDS = 1100
+
+_KERNEL_CQ = "cq cq=1 entries=64"
+_KERNEL_QP = "qp qp=1 send_cq=1 recv_cq=1"
 
 
 def _context(context: Context) -> Create:
@@ -167,20 +170,44 @@ def kernel_client(guest: Guest) -> Iterator[Client]:
 
 def of_kernel(guest: Guest) -> Iterator[Scenario]:
     """Runs through the kernel's verbs. Its PD, DMA key and GSI QP are part of probing."""
+    address = 0xC0000201
+    return _of_client(
+        guest,
+        ("kernel CQ", None, _KERNEL_CQ, "destroy_cq cq=1"),
+        ("UD QP", _KERNEL_CQ, _KERNEL_QP, "destroy_qp qp=1"),
+        ("AH", None, f"ah ah=1 from={address} to={address} mac={0x020000000101}", "clear"),
+    )
+
+
+def of_kernel_rc(guest: Guest) -> Iterator[Scenario]:
+    """Runs through the verbs that the parameter `kernel_rc` adds."""
+    return _of_client(
+        guest,
+        ("kernel RC QP", _KERNEL_CQ, f"{_KERNEL_QP} type={QpType.RC:d}", "destroy_qp qp=1"),
+        ("fast MR", None, "mr mr=1 pages=4", "destroy_mr mr=1"),
+    )
+
+
+def _of_client(guest: Guest, *verbs: tuple[str, str | None, str, str]) -> Iterator[Scenario]:
+    """Takes a name, and the commands that make the parent, create and destroy."""
     with kernel_client(guest), Process(guest) as process:
         kernel = KernelVerbs(process)
-        address = 0xC0000201
-        ah = f"ah ah=1 from={address} to={address} mac={0x020000000101}"
-        for name, parent, create, destroy in (
-            ("kernel CQ", None, "cq cq=1 entries=64", "destroy_cq cq=1"),
-            ("UD QP", "cq cq=1 entries=64", "qp qp=1 send_cq=1 recv_cq=1", "destroy_qp qp=1"),
-            ("AH", None, ah, "clear"),
-        ):
+        for name, parent, create, destroy in verbs:
             print(f"scenario: {name}")
             if parent:
                 kernel.run(parent)
             yield Scenario(name, process, kernel.creator(create, destroy))
             kernel.run("clear")
+
+
+def modifiers(guest: Guest) -> Iterator[tuple[Process, Callable[[State], None]]]:
+    """Runs through the modify verb of a process's new RC QP, and that of a new UD QP."""
+    with kernel_client(guest), rnic(guest) as context:
+        yield context.process, context.qp(context.pd(), context.cq()).modify
+        kernel = KernelVerbs(context.process)
+        kernel.run(_KERNEL_CQ)
+        kernel.run(_KERNEL_QP)
+        yield context.process, lambda state: kernel.run(f"modify qp=1 state={state:d}")
 
 
 def of_probing(guest: Guest) -> Iterator[Scenario]:

@@ -10,7 +10,6 @@ import errno
 import pytest
 
 from tests.faults import scenarios
-from tests.faults.checks import DEBUG_BENCH
 from tests.faults.firmware import fall_silent_until_reset, leaving_nothing, replug
 from tests.faults.queries import LIMITS, device_attributes
 from tests.faults.refusal import refused
@@ -18,8 +17,6 @@ from tests.faults.scenarios import Binding, kernel_client
 from tests.faults.sweep import attempt
 from tests.kclient import Recv, Send, VerbError, eventually
 from tests.uverbs import Context, Process, QpType, rnic
-
-pytestmark = DEBUG_BENCH
 
 CHANNEL_CQ = 1
 KERNEL_DOORBELLS = (1, 2, 3)

@@ -11,14 +11,11 @@ import random
 import struct
 
 from tests.faults import scenarios
-from tests.faults.checks import DEBUG_BENCH
 from tests.faults.firmware import census, traced
 from tests.faults.refusal import refused
 from tests.faults.sweep import attempt
 from tests.uverbs import PAGE, QpType, Udata, rnic
 from tests.uverbs.process import UNWRITTEN
-
-pytestmark = DEBUG_BENCH
 
 SEED = int(os.environ.get("MANA_IB_SEED", "1"))
 ROUNDS = int(os.environ.get("MANA_IB_ROUNDS", "40"))

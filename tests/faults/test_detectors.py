@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Each detector that the suite relies on can fire.
 
-Detectors can switch themselves off, so these tests run last, in the boot that the others used.
+Detectors can switch themselves off, so these tests run last in their boot.
 """
 
 from pathlib import Path
@@ -9,10 +9,8 @@ from pathlib import Path
 import pytest
 
 from harness.host import BenchError
-from tests.faults.checks import DEBUG_BENCH, Footprint, require_no_leaks
+from tests.faults.checks import DEBUG_BENCH, Footprint, require_detectors_on, require_no_leaks
 from tests.faults.load import Witness
-
-pytestmark = DEBUG_BENCH
 
 DEFECTS = Path(__file__).with_name("defects")
 
@@ -44,18 +42,23 @@ def test_an_object_left_in_the_device_is_noticed(guest, model, bench):
     guest.plug_nic()
 
 
+@pytest.mark.long
+@DEBUG_BENCH
 def test_kmemleak_reports_lost_memory(guest):
     commit(guest, "lost_memory")
     with pytest.raises(AssertionError, match="kmemleak reports") as caught:
         require_no_leaks(guest)
-    # The scan covers the earlier tests too.
-    leaks = str(caught.value).split("unreferenced object")[1:]
-    assert [leak for leak in leaks if "lost_memory_show" not in leak] == []
+    assert "lost_memory_show" in str(caught.value)
 
 
+@pytest.mark.long
+@DEBUG_BENCH
 def test_lockdep_dma_debugging_and_kasan_report_their_defects(guest, bench):
     """One test, since each report ends a boot. KASAN is last, since it switches lockdep off."""
+    require_detectors_on(guest)
     bench.expect_report("possible circular locking dependency")
     bench.expect_report("check_unmap|DMA-API")
     bench.expect_report("KASAN: slab-use-after-free in use_after_free_show")
     commit(guest, "lock_inversion", "wrong_unmap", "use_after_free")
+    with pytest.raises(AssertionError, match="a detector is off"):
+        require_detectors_on(guest)

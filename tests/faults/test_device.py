@@ -2,13 +2,10 @@
 """Mistakes that drivers have made in what a device reports, and in following its netdev."""
 
 from harness.guest import DEVICE, NETDEV
-from tests.faults.checks import DEBUG_BENCH
 from tests.faults.queries import device_attributes, port_attributes
 from tests.faults.scenarios import kernel_client
 from tests.kclient import Recv, Send
 from tests.uverbs import Context, rnic
-
-pytestmark = DEBUG_BENCH
 
 PORT = f"/sys/class/infiniband/{DEVICE}/ports/1"
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Each firmware command of each verb fails in turn."""
+"""Each firmware command and each allocation of each verb fails in turn."""
 
 import errno
 import itertools
@@ -8,13 +8,12 @@ from collections import Counter
 import pytest
 
 from tests.faults import scenarios
+from tests.faults.allocations import allocation_fault, fallible_allocations
 from tests.faults.checks import DEBUG_BENCH
 from tests.faults.firmware import census, replug
-from tests.faults.scenarios import KernelVerbs, kernel_client
 from tests.faults.sweep import command_fault, sweep
-from tests.uverbs import Context, State, rnic
-
-pytestmark = DEBUG_BENCH
+from tests.kclient.device import Device, Feature
+from tests.uverbs import Context, State
 
 callers = pytest.mark.parametrize(
     "verbs", [scenarios.of_users, scenarios.of_kernel], ids=["user", "kernel"]
@@ -55,6 +54,20 @@ def destroy_under(bench, fault, scenario, tidy=lambda: None):
             return nth - 1
 
 
+def modify_under(bench, fault, modify):
+    """Walks the newest QP through its states, and returns how many faults it has met."""
+    faults = 0
+    for old, new in itertools.pairwise([*State, State.RESET]):
+        for trial in sweep(fault, lambda new=new: modify(new)):
+            assert bench.model.request("qp")["state"] == (old if trial.error else new).name.lower()
+            faults += bool(trial.step)
+            if trial.step and not trial.error:
+                for state in State:
+                    if state <= old:
+                        modify(state)
+    return faults
+
+
 def restore(bench, before):
     """Ends what mana.ko has lost. Anything else that is left is the driver's leak."""
     assert set(census(bench) - before) <= {"dma_region", "eq", "eth_eq"}
@@ -88,30 +101,9 @@ def test_a_destroy_that_is_refused_at_any_command_leaves_nothing(bench, guest, v
         restore(bench, before)
 
 
-def test_a_failed_modify_changes_nothing(bench, guest, model):
-    with kernel_client(guest), rnic(guest) as context:
-        kernel = KernelVerbs(context.process)
-        fault = command_fault(bench, status=1)
-
-        def walk(modify):
-            """Walks the newest QP through its states."""
-            refusals = 0
-            for old, new in itertools.pairwise([*State, State.RESET]):
-                for trial in sweep(fault, lambda new=new: modify(new)):
-                    assert (
-                        model.request("qp")["state"] == (old if trial.error else new).name.lower()
-                    )
-                    refusals += bool(trial.error)
-                    if not trial.error and trial.step:
-                        for state in State:
-                            if state <= old:
-                                modify(state)
-            return refusals
-
-        assert walk(context.qp(context.pd(), context.cq()).modify) >= len(State)
-        kernel.run("cq cq=1 entries=64")
-        kernel.run("qp qp=1 send_cq=1 recv_cq=1")
-        assert walk(lambda state: kernel.run(f"modify qp=1 state={state:d}")) >= len(State)
+def test_a_refused_modify_changes_nothing(bench, guest):
+    for _, modify in scenarios.modifiers(guest):
+        assert modify_under(bench, command_fault(bench, status=1), modify) >= len(State)
 
 
 def test_a_probe_fails_cleanly_at_each_command(bench, guest):
@@ -134,3 +126,68 @@ def test_an_unbind_that_is_refused_at_any_command_leaves_nothing(bench, guest):
     )
     assert refusals
     restore(bench, before)
+
+
+@callers
+@pytest.mark.long
+@DEBUG_BENCH
+def test_a_create_or_destroy_survives_the_failure_of_each_allocation(bench, guest, verbs):
+    errors = Counter()
+    # The kernel client allocates for its replies too, and would lose one.
+    with fallible_allocations(guest, near_driver=verbs is scenarios.of_kernel):
+        for scenario in verbs(guest):
+            fault = allocation_fault(scenario.process)
+            trials = create_under(bench, fault, scenario)
+            errors.update(trial.error.errno for trial in trials if trial.error)
+            destroy_under(bench, fault, scenario)
+    assert errors.keys() == {errno.ENOMEM}
+
+
+@pytest.mark.long
+@DEBUG_BENCH
+def test_a_modify_survives_the_failure_of_each_allocation(bench, guest):
+    with fallible_allocations(guest, near_driver=False):
+        faults = [
+            modify_under(bench, allocation_fault(process), modify)
+            for process, modify in scenarios.modifiers(guest)
+        ]
+    assert all(faults)
+
+
+@pytest.mark.long
+@DEBUG_BENCH
+def test_a_probe_or_unbind_survives_the_failure_of_each_allocation(bench, guest):
+    with fallible_allocations(guest, near_driver=True):
+        for scenario in scenarios.of_probing(guest):
+            fault = allocation_fault(scenario.process)
+            trials = create_under(bench, fault, scenario)
+            assert {trial.error.errno for trial in trials if trial.error} == {errno.ENOMEM}
+            destroy_under(bench, fault, scenario)
+
+
+@pytest.fixture
+def kernel_rc(guest, model):
+    before = model.request("configure")["feature_flags"]
+    Device(model).offer(guest, Feature.ALL)
+    yield
+    Device(model).offer(guest, before, parameters="")
+
+
+@pytest.mark.bench(driver="rust")
+def test_kernel_rc_survives_the_refusal_of_each_command(bench, guest, kernel_rc):
+    fault = command_fault(bench, status=1)
+    for scenario in scenarios.of_kernel_rc(guest):
+        trials = create_under(bench, fault, scenario)
+        assert trials and all(trial.error for trial in trials), scenario.name
+        other = Context(scenario.process, "mana_0")
+        assert destroy_under(bench, fault, scenario, lambda other=other: other.pd().destroy())
+
+
+@pytest.mark.long
+@pytest.mark.bench(kernel="debug", driver="rust")
+def test_kernel_rc_survives_the_failure_of_each_allocation(bench, guest, kernel_rc):
+    with fallible_allocations(guest, near_driver=True):
+        for scenario in scenarios.of_kernel_rc(guest):
+            fault = allocation_fault(scenario.process)
+            assert any(trial.error for trial in create_under(bench, fault, scenario))
+            destroy_under(bench, fault, scenario)

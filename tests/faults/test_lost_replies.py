@@ -1,13 +1,22 @@
 # SPDX-License-Identifier: GPL-2.0
 """Commands that the firmware runs, but whose replies come late, garbled or never."""
 
-from tests.faults import scenarios
-from tests.faults.checks import DEBUG_BENCH
-from tests.faults.firmware import census, fall_silent_until_reset, leaving_nothing, shorten_timeout
-from tests.faults.sweep import attempt, command_fault, sweep
-from tests.uverbs import PAGE, State, rnic
+import errno
 
-pytestmark = DEBUG_BENCH
+import pytest
+
+from tests.faults import scenarios
+from tests.faults.firmware import (
+    census,
+    fall_silent,
+    fall_silent_until_reset,
+    leaving_nothing,
+    reset_cycle,
+    shorten_timeout,
+)
+from tests.faults.scenarios import Binding
+from tests.faults.sweep import attempt, command_fault, sweep
+from tests.uverbs import PAGE, Process, State, rnic
 
 
 def give_chances_to_retry(context):
@@ -17,7 +26,7 @@ def give_chances_to_retry(context):
 
 
 def test_slow_replies_fail_nothing(bench, guest, model):
-    for verbs in (scenarios.of_users, scenarios.of_kernel):
+    for verbs in (scenarios.of_users, scenarios.of_kernel, scenarios.of_probing):
         for scenario in verbs(guest):
             model.request("command_fault", count=0, delay_ms=20)
             with leaving_nothing(bench):
@@ -135,5 +144,29 @@ def test_verbs_end_when_replies_are_late_or_dropped_and_a_reset_frees_all(bench,
         assert context.process.pinned() == 0
     # A reply that has reached the wrong command may have misled the driver.
     model.take_violations()
+    with rnic(guest) as context:
+        context.qp(context.pd(), context.cq()).modify(State.INIT)
+
+
+@pytest.mark.parametrize(
+    ("command", "fault"),
+    [
+        pytest.param(command, fault, id=f"{command} {name}", marks=marks)
+        for command in ("query_adapter_caps", "create_adapter", "config_mac")
+        for name, fault in {"dropped": {"drop": True}, "late": {"delay_ms": 1500}}.items()
+        for marks in [() if (command, name) == ("config_mac", "dropped") else pytest.mark.long]
+    ],
+)
+def test_a_probe_that_gets_no_reply_fails_and_works_after_the_reset(bench, guest, command, fault):
+    with Process(guest) as process:
+        binding = Binding(process, "rdma")
+        binding.unbind()
+        shorten_timeout(bench, 1000)
+        bench.model.request("command_fault", command=command, **fault)
+        with reset_cycle(guest):
+            _, error = attempt(binding.bind)
+            assert error and error.errno == errno.ETIMEDOUT
+            fall_silent(bench)
+    guest.wait_for_port()
     with rnic(guest) as context:
         context.qp(context.pd(), context.cq()).modify(State.INIT)

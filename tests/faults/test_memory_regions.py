@@ -5,11 +5,8 @@ import errno
 from pathlib import Path
 
 from harness import build
-from tests.faults.checks import DEBUG_BENCH
 from tests.faults.firmware import names, traced
 from tests.uverbs import PAGE, Access
-
-pytestmark = DEBUG_BENCH
 
 HUGE_PAGE = 2 << 20
 IOVA = 0x7000_0000

@@ -3,12 +3,10 @@
 
 from contextlib import contextmanager
 
-from tests.faults.checks import until
+from tests.faults.checks import DEBUG_BENCH, until
 from tests.faults.load import SPARE_NETDEV, SPARE_PORT, TWO_PORT_BENCH, app
 from tests.kclient import State, command
 from tests.kclient.client import PATIENCE_MS
-
-pytestmark = TWO_PORT_BENCH
 
 ROUNDS = 10
 COMPLETION_EVENT = 3
@@ -39,6 +37,7 @@ def ping_between_the_ports(guest):
     guest.wait_until(f"ping -c 1 -W 1 fe80::ff:fe00:101%{SPARE_NETDEV}")
 
 
+@DEBUG_BENCH
 def test_a_user_cq_can_be_destroyed_amid_its_interrupts(guest, model):
     others = cq_ids(model, "rdma")
     process = churn(guest, "armed-cq")
@@ -52,6 +51,7 @@ def test_a_user_cq_can_be_destroyed_amid_its_interrupts(guest, model):
     process.wait()
 
 
+@DEBUG_BENCH
 def test_a_kernel_cq_can_be_destroyed_amid_its_interrupts(model, client):
     """KASAN is the judge: the client frees the handler's context as soon as the CQ is gone."""
     others = cq_ids(model, "rdma")
@@ -78,6 +78,7 @@ def test_an_event_that_outlives_its_cq_is_ignored(guest, model, client):
     assert guest.warnings() == []
 
 
+@DEBUG_BENCH
 def test_user_qps_can_be_destroyed_amid_their_fatal_events(guest, model):
     with storm(model, "qp_fatal", all=True, **LASTING):
         for process in [churn(guest, "failed-qp") for _ in range(2)]:
@@ -107,6 +108,7 @@ def test_kernel_qps_can_be_destroyed_amid_their_fatal_events(model, client):
     assert cq.poll() == []
 
 
+@TWO_PORT_BENCH
 def test_ids_can_pass_at_once_between_the_kernel_processes_and_ethernet(guest, model, client):
     """The model gives out the lowest free id, so each of the three gets those of the others."""
     flapping = guest.start(f"""set -e
@@ -122,6 +124,7 @@ def test_ids_can_pass_at_once_between_the_kernel_processes_and_ethernet(guest, m
     flapping.wait()
 
 
+@TWO_PORT_BENCH
 def test_a_cq_that_outlives_its_raw_qp_leaves_its_id_to_ethernet(guest, model):
     port = guest.start(f"exec {app('raw_port')} {SPARE_PORT}")
 
@@ -143,6 +146,7 @@ def test_a_cq_that_outlives_its_raw_qp_leaves_its_id_to_ethernet(guest, model):
     assert steps("cqQ") == ids
 
 
+@TWO_PORT_BENCH
 def test_new_raw_qps_can_take_the_ids_of_cqs_that_outlive_theirs(guest):
     """The second `c` abandons the first CQs, which live on until the process ends."""
     port = guest.run(f"exec {app('raw_port')} {SPARE_PORT}", stdin="cqQcqQC")

@@ -6,14 +6,11 @@ import errno
 import pytest
 
 from harness.guest import NETDEV
-from tests.faults.checks import DEBUG_BENCH
 from tests.faults.firmware import leaving_nothing, names, traced
 from tests.faults.refusal import refused, refused_at_once
 from tests.faults.scenarios import claimed_pd, rss_qp
 from tests.uverbs import Context, QpType, Udata, ethernet
 from tests.uverbs.context import RSS_KEY
-
-pytestmark = DEBUG_BENCH
 
 
 @pytest.fixture

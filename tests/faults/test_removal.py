@@ -4,44 +4,65 @@
 `survive` requires the fatal event, an end to teardown, no pinned page, and traffic afterwards.
 """
 
+import pytest
+
 from tests.faults import disruptions
 from tests.faults.checks import until
 from tests.faults.disruptions import survive, wait_for_devices
-from tests.faults.load import TWO_PORT_BENCH, Load, app, require_traffic
+from tests.faults.load import TWO_PORT_BENCH, WORKLOADS, Load, app, require_traffic
 
 pytestmark = TWO_PORT_BENCH
 
 
-def test_processes_can_be_killed_in_mid_traffic(client, model):
-    survive(disruptions.kill, Load(client, model))
+def under(*some):
+    """`make test` has time for only `some` workloads. `--exhaustive` adds a run under all."""
+    return pytest.mark.parametrize(
+        "workloads",
+        [
+            pytest.param(some, id=", ".join(some)),
+            pytest.param(WORKLOADS, id="all", marks=pytest.mark.long),
+        ],
+    )
 
 
-def test_the_driver_can_be_unbound_under_load(client, model):
-    survive(disruptions.unbind, Load(client, model))
+@under("perftest")
+def test_processes_can_be_killed_in_mid_traffic(client, model, workloads):
+    survive(disruptions.kill, Load(client, model, workloads))
 
 
-def test_the_module_can_be_unloaded_under_load(client, model):
-    survive(disruptions.unload, Load(client, model))
+@under("rping", "kernel client")
+def test_the_driver_can_be_unbound_under_load(client, model, workloads):
+    survive(disruptions.unbind, Load(client, model, workloads))
 
 
-def test_the_nic_can_be_removed_and_added_under_load(client, model):
-    survive(disruptions.pci_removal, Load(client, model))
+@under("rping")
+def test_the_module_can_be_unloaded_under_load(client, model, workloads):
+    survive(disruptions.unload, Load(client, model, workloads))
 
 
-def test_rdma_can_be_suspended_under_load_while_dpdk_goes_on(client, model):
-    survive(disruptions.rdma_suspend, Load(client, model))
+@under("perftest", "kernel client")
+def test_the_nic_can_be_removed_and_added_under_load(client, model, workloads):
+    survive(disruptions.pci_removal, Load(client, model, workloads))
 
 
-def test_a_service_reset_under_load_releases_everything(client, model):
-    survive(disruptions.service_reset, Load(client, model))
+@under("testpmd")
+def test_rdma_can_be_suspended_under_load_while_dpdk_goes_on(client, model, workloads):
+    survive(disruptions.rdma_suspend, Load(client, model, workloads))
 
 
-def test_a_device_that_falls_silent_under_load_is_reset(client, model):
-    survive(disruptions.silence, Load(client, model))
+@under("rping", "kernel client")
+def test_a_service_reset_under_load_releases_everything(client, model, workloads):
+    survive(disruptions.service_reset, Load(client, model, workloads))
 
 
-def test_the_module_can_be_unloaded_from_a_silent_device(client, model):
-    survive(disruptions.unload_in_silence, Load(client, model, ["rping", "kernel client"]))
+@under("rping")
+def test_a_device_that_falls_silent_under_load_is_reset(client, model, workloads):
+    survive(disruptions.silence, Load(client, model, workloads))
+
+
+@under("rping", "kernel client")
+def test_the_module_can_be_unloaded_from_a_silent_device(client, model, workloads):
+    survive(disruptions.unload_in_silence, Load(client, model, workloads))
 
 
 def test_removal_ends_a_connect_whose_completions_are_lost(guest, model, client):

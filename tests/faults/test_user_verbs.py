@@ -8,14 +8,11 @@ import os
 
 import pytest
 
-from tests.faults.checks import DEBUG_BENCH
 from tests.faults.firmware import traced
 from tests.faults.refusal import refused, refused_at_once
 from tests.kclient import eventually
 from tests.uverbs import PAGE, Context, Qp, QpType, State, Udata, rnic
 from tests.uverbs.process import NO_ACCESS
-
-pytestmark = DEBUG_BENCH
 
 MAX_CQE = MAX_WR = 16384
 MAX_SEND_SGE, MAX_RECV_SGE = 30, 15

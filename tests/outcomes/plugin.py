@@ -34,6 +34,8 @@ class Recorder:
     def __init__(self, driver: Driver, *, again: bool) -> None:
         self._driver: Driver = driver
         self._again = again
+        self._rows: set[Scenario] = set()
+        self._on_debug_kernel: set[Scenario] = set()
         self._to_pass: Counter[Scenario] = Counter()
         self._ended: set[Scenario] = set()
         self._shaken: Bench | None = None
@@ -41,26 +43,26 @@ class Recorder:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         scenarios = {item: scenario for item in items if (scenario := Scenario.of(item))}
-        self._to_pass.update(scenarios.values())
+        for item, scenario in scenarios.items():
+            self._choose_bench(item)
+            if not item.get_closest_marker("long"):
+                self._rows.add(scenario)
+                if _asks_for(item, "kernel") == "debug":
+                    self._on_debug_kernel.add(scenario)
         items[:] = [
             item
             for item, scenario in scenarios.items()
             if self._again or not scenario.outcome(self._driver)
         ]
-        for item in items:
-            # Each crash costs a boot, and the debug kernel's takes many times as long.
-            if "allocation" not in item.name:
-                item.add_marker(pytest.mark.bench(kernel="stock"), append=False)
-            if item.path.parent.name == "engine" and self._driver == "c":
-                # That suite asks for the Rust driver, and for rules that only it keeps.
-                item.add_marker(pytest.mark.bench(driver="c", model_config=None), append=False)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._to_pass.update(filter(None, map(Scenario.of, session.items)))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if Scenario.of(item) in self._ended:
             pytest.skip("its scenario has ended")
-        drivers = [mark.kwargs.get("driver") for mark in item.iter_markers("bench")]
-        if next(filter(None, drivers), self._driver) != self._driver:
+        if _asks_for(item, "driver") not in (None, self._driver):
             pytest.skip("it is about the other driver")
 
     @pytest.hookimpl(wrapper=True)
@@ -78,7 +80,7 @@ class Recorder:
         if report.skipped:
             self._end(scenario, "does not apply")
         elif report.failed and call.excinfo:
-            self._fail(item, scenario, str(call.excinfo.value))
+            self._fail(item, scenario, _message(call.excinfo))
         elif report.when == "teardown":
             self._to_pass[scenario] -= 1
             if not self._to_pass[scenario]:
@@ -86,10 +88,19 @@ class Recorder:
         return report
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if {scenario.file.partition("/")[0] for scenario in self._to_pass} == {"engine", "faults"}:
-            write_table(set(self._to_pass))
+        if {scenario.file.partition("/")[0] for scenario in self._rows} == {"engine", "faults"}:
+            write_table(self._rows, self._on_debug_kernel)
         if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK
+
+    def _choose_bench(self, item: pytest.Item) -> None:
+        of_engine = item.path.parent.name == "engine"
+        # Each crash costs a boot, and the debug kernel's takes many times as long.
+        if of_engine or (self._driver == "c" and "allocation" not in item.name):
+            item.add_marker(pytest.mark.bench(kernel="stock"), append=False)
+        if of_engine and self._driver == "c":
+            # That suite asks for the Rust driver, and for rules that only it keeps.
+            item.add_marker(pytest.mark.bench(driver="c", model_config=None), append=False)
 
     def _fail(self, item: pytest.Item, scenario: Scenario, message: str) -> None:
         bench = getattr(item, "funcargs", {}).get("bench")
@@ -109,6 +120,19 @@ class Recorder:
     def _end(self, scenario: Scenario, outcome: str) -> None:
         self._ended.add(scenario)
         scenario.record(self._driver, outcome)
+
+
+def _asks_for(item: pytest.Item, field: str) -> object:
+    values = (mark.kwargs.get(field) for mark in item.iter_markers("bench"))
+    return next(filter(None, values), None)
+
+
+def _message(failure: pytest.ExceptionInfo[BaseException]) -> str:
+    """The values of an assertion say little without its source."""
+    message = str(failure.value)
+    if message and not message.startswith("assert"):
+        return message
+    return str(failure.traceback[-1].statement).strip()
 
 
 def _recover(bench: Bench, driver: Driver) -> None:

@@ -13,7 +13,7 @@ from harness import host
 from harness.bench import Bench, boot
 from harness.host import BenchError
 from tests.faults import disruptions
-from tests.faults.checks import require_no_leaks
+from tests.faults.checks import require_detectors_on, require_no_leaks
 from tests.faults.disruptions import Disruption
 from tests.faults.load import TWO_PORTS, WORKLOADS, Load
 from tests.kclient import Client
@@ -97,9 +97,7 @@ def soak(bench: Bench, seed: int, minutes: float) -> Counter[str]:
 
     if bench.setup.kernel == "debug":
         require_no_leaks(guest)
-        # Both can give up without a report.
-        guest.run("grep -E 'debug_locks: +1' /proc/lockdep_stats")
-        guest.run("grep N /sys/kernel/debug/dma-api/disabled")
+        require_detectors_on(guest)
     bench.check()
     return survived
 

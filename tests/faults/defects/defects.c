@@ -59,11 +59,11 @@ static int wrong_unmap_show(struct seq_file *file, void *unused)
 }
 DEFINE_SHOW_ATTRIBUTE(wrong_unmap);
 
-/* Several objects, since a stale pointer on some stack can hide one. */
+/* More objects than the slab allocator's sheaves hold, since their stale pointers hide leaks. */
 static int lost_memory_show(struct seq_file *file, void *unused)
 {
-	for (int i = 0; i < 8; i++) {
-		void *lost = kzalloc(BYTES, GFP_KERNEL);
+	for (int i = 0; i < 128; i++) {
+		void *lost = kzalloc(PAGE_SIZE, GFP_KERNEL);
 
 		if (!lost)
 			return -ENOMEM;
