@@ -20,7 +20,9 @@ _NETWORK_CURE = "check the network, or set MANA_IB_MIRROR to the URL of a Debian
 class Archive:
     """Some Debian suites, as apt sees them from a system with nothing installed."""
 
-    def __init__(self, state: Path, mirror: str, keyring: Path, suites: Sequence[str]) -> None:
+    def __init__(
+        self, state: Path, mirror: str, keyring: Path, suites: Sequence[str], arch: str = "amd64"
+    ) -> None:
         self._debs = state / "archives"
         for folder in ("lists/partial", "archives/partial", "empty"):
             (state / folder).mkdir(parents=True, exist_ok=True)
@@ -43,7 +45,8 @@ class Archive:
             Dir::Etc::sourceparts "{state}/empty";
             Acquire::Languages "none";
             Acquire::Retries "3";
-            APT::Architectures {{ "amd64"; }};
+            APT::Architecture "{arch}";
+            APT::Architectures {{ "{arch}"; }};
             APT::Install-Recommends "false";
             APT::Sandbox::User "root";
         """)
@@ -67,20 +70,27 @@ class Archive:
         self._apt_get("install", "--download-only", "--yes", *packages)
         _extract(self._debs, into)
 
+    def download(self, packages: Iterable[str], into: Path) -> None:
+        """Fetches the files of `packages` and of all that they depend on."""
+        self._apt_get("install", "--download-only", "--yes", *packages)
+        into.mkdir(exist_ok=True)
+        for deb in self._debs.glob("*.deb"):
+            deb.rename(into / deb.name)
+
     def _apt_get(self, *arguments: str, cwd: Path | None = None) -> None:
         host.run(["apt-get", "-q", *arguments], cwd=cwd, env=self._env, cure=_NETWORK_CURE)
 
 
 @contextmanager
-def archive(suite: str, user: Path) -> Iterator[Archive]:
+def archive(suite: str, user: Path, arch: str = "amd64") -> Iterator[Archive]:
     """Opens `suite` for the cache step `user`. Downloads outlive only an interruption."""
     host.require("apt-get", "dpkg-deb")
     origin = cache.step("archive", STABLE, _find_archive, doing="finding Debian's archive")
     mirror = os.environ.get("MANA_IB_MIRROR") or (origin / "mirror").read_text()
-    state = user.with_name(f"{user.name}.apt")
+    state = user.with_name(f"{user.name}.apt") / arch
     suites = [STABLE, BACKPORTS] if suite == BACKPORTS else [suite]
-    yield Archive(state, mirror, _keyring(origin), suites)
-    shutil.rmtree(state)
+    yield Archive(state, mirror, _keyring(origin), suites, arch)
+    shutil.rmtree(state.parent)
 
 
 def _extract(debs: Path, into: Path) -> None:

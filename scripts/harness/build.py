@@ -38,7 +38,9 @@ def modules(
     # BTF would need the kernel's own vmlinux, with debug information.
     arguments = [f"M={folder}", f"MO={output}", "CONFIG_DEBUG_INFO_BTF_MODULES=", *variables]
     with cache.locked(output):
-        _compile(target.make(*arguments, "modules"), folder, f"the module in {folder}")
+        _compile(
+            target.make(*arguments, "modules"), folder, f"the module in {folder}", target.tools
+        )
         order = (output / "modules.order").read_text().split()
         built = [(output / name).with_suffix(".ko") for name in order]
         return [Path(shutil.copy(module, copy_to)) for module in built] if copy_to else built
@@ -88,16 +90,20 @@ def program(*sources: Path, userland: Userland = "new", flags: Sequence[str] = (
     return binary
 
 
-def agent() -> Path:
+def agent(*, arm64: bool = False) -> Path:
     """Builds the program that runs the host's commands in a guest."""
 
     def make(path: Path) -> None:
         # Static, so that it starts quickly and in any userland.
         flags = ["--edition=2021", "-O", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"]
-        _compile(["rustc", *flags, "--out-dir", path, AGENT], AGENT.parent, "the guest agent")
+        if arm64:
+            flags += ["--target=aarch64-unknown-linux-gnu", "-Clinker=aarch64-linux-gnu-gcc"]
+        argv: Argv = ["rustc", *flags, "--out-dir", path, AGENT]
+        _compile(argv, AGENT.parent, "the guest agent", tools)
 
-    roots.tools()
-    return cache.step("agent", AGENT.read_bytes(), make, doing="building the guest agent") / "agent"
+    tools = kernel.get("arm64").tools if arm64 else roots.tools()
+    name = "agent-arm64" if arm64 else "agent"
+    return cache.step(name, AGENT.read_bytes(), make, doing="building the guest agent") / "agent"
 
 
 @functools.cache
@@ -110,12 +116,12 @@ def model() -> Path:
     return next(Path(path) for path in executables if path and path.endswith("/mana-model"))
 
 
-def _compile(argv: Argv, folder: Path, what: str) -> None:
+def _compile(argv: Argv, folder: Path, what: str, tools: Path | None = None) -> None:
     """Runs a compiler, and lets the user see its warnings."""
     mounts = [sandbox.Mount(path, path, writable=False) for path in (CHECKOUT, folder)]
     # Last, in case the cache lies in one of those.
     mounts.append(sandbox.Mount(cache.directory(), cache.directory(), writable=True))
-    command = sandbox.command(roots.tools(), argv, mounts)
+    command = sandbox.command(tools or roots.tools(), argv, mounts)
     sys.stderr.flush()
     if subprocess.run(command, stdin=subprocess.DEVNULL, stdout=2, check=False).returncode:
         raise BenchError(f"{what} does not build")

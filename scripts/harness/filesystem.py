@@ -10,9 +10,10 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from . import build, cache, roots, sandbox
+from . import build, cache, kernel, roots, sandbox
 from .process import Process
 from .settings import CHECKOUT
+from .setup import Setup
 
 TAGS = ("root", "host")
 
@@ -29,17 +30,20 @@ host /host virtiofs defaults
 """
 
 
-def serve(
-    cleanup: ExitStack, folder: Path, debian: Path, modules: Path, shared: Path
-) -> list[Process]:
+def serve(cleanup: ExitStack, folder: Path, setup: Setup, shared: Path) -> list[Process]:
     """Starts a server for each of `TAGS`, at `folder`/TAG.sock."""
+    debian = setup.system or roots.guest(setup.userland)
     visible = [CHECKOUT, cache.directory(), *_working_directory(), shared]
     root, exports = folder / "root", folder / "host"
     _populate(root, debian, visible)
+    shutil.copy(build.agent(arm64=setup.arm64), root)
     exports.mkdir()
 
     in_root = {root / inside: part for inside, part in sandbox.usr_parts(debian).items()}
-    in_root[root / "usr/lib/modules"] = modules
+    if setup.system:
+        in_root |= {root / state: debian / state for state in ("var/lib/dkms", "var/lib/dpkg")}
+    else:
+        in_root[root / "usr/lib/modules"] = kernel.get(setup.kernel).modules
     in_exports = {exports / str(index): path for index, path in enumerate(visible)}
     return [
         _virtiofsd(cleanup, root, "always", in_root, None),
@@ -72,7 +76,6 @@ def _populate(root: Path, debian: Path, visible: list[Path]) -> None:
     shutil.copytree(debian / "etc", root / "etc", symlinks=True)
     (root / "etc/modprobe.d").mkdir(exist_ok=True)
     shutil.copy(Path(__file__).with_name("in_guest") / "init", root)
-    shutil.copy(build.agent(), root)
 
     # Outer folders first, so that they hide no inner one.
     binds = sorted((str(path).replace(" ", r"\040"), index) for index, path in enumerate(visible))

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from . import build, console, filesystem, kernel, roots
+from . import build, console, filesystem
 from .console import Console
 from .host import BenchError
 from .job import DEFAULT_TIMEOUT, Agent, Job, Result
@@ -22,6 +22,11 @@ NETDEV = "eth0"
 DEVICE = "mana_0"
 _PORT = f"/sys/class/infiniband/{DEVICE}/ports/1"
 _KMEMLEAK = "/sys/kernel/debug/kmemleak"
+# As in a real boot, udev loads what the devices ask for.
+_COLDPLUG = """mount -t securityfs none /sys/kernel/security
+    /usr/lib/systemd/systemd-udevd --daemon 2>/dev/null
+    udevadm trigger --action=add --subsystem-match=pci
+    udevadm settle"""
 
 
 class Guest:
@@ -47,8 +52,7 @@ class Guest:
         folder = shared.with_name(self.name)
         folder.mkdir()
         self.console = Console(folder / "console.log")
-        debian, modules = roots.guest(setup.userland), kernel.get(setup.kernel).modules
-        servers = filesystem.serve(cleanup, folder, debian, modules, shared)
+        servers = filesystem.serve(cleanup, folder, setup, shared)
         self.machine = Machine(cleanup, folder, setup, model.sockets[index])
         self._processes = [model.process, self.machine.process, *servers]
         self.agent = Agent(self.machine.agent_port, self._watch)
@@ -84,9 +88,10 @@ class Guest:
 
     def start_network(self) -> Job:
         """Starts to load mana.ko, raise the link and set the addresses."""
+        load = _COLDPLUG if self._setup.system else "modprobe --all mana rdma_ucm ib_umad"
         return self.start(f"""set -e
             echo {self.name} >/proc/sys/kernel/hostname
-            modprobe --all mana rdma_ucm ib_umad
+            {load}
             until [ -e /sys/class/net/{NETDEV} ]; do sleep 0.1; done
             echo 0 >/proc/sys/net/ipv6/conf/{NETDEV}/accept_dad
             echo "link set lo up
@@ -104,7 +109,7 @@ class Guest:
         """
         if "strict_cq_doorbells" not in (self._setup.model_config or {}):
             # The C driver and the old provider do not keep these rules.
-            strict = driver == "rust" and self._setup.userland == "new"
+            strict = driver == "rust" and self._setup.userland != "old"
             self._model.request("configure", self.index, strict_cq_doorbells=strict)
         if driver == "rust":
             module = shlex.quote(str(build.driver_once(self._setup.kernel, kunit, self._shared)))

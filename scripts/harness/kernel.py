@@ -1,11 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The guests' kernels: Debian's own, and one built from its source with the detectors on."""
+"""The guests' kernels: Debian's own for x86-64 and arm64, and one with the detectors on."""
 
 import functools
 import os
 import re
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import apt, cache, host, roots, sandbox, settings
@@ -26,6 +26,8 @@ class Kernel:
     """What the guest sees as /lib/modules."""
     objects: Path
     make_variables: tuple[str, ...]
+    tools: Path = field(default_factory=roots.tools)
+    """The root with its compilers and its QEMU."""
 
     def make(self, *arguments: str) -> Argv:
         """Returns a make command for this kernel's tree."""
@@ -35,12 +37,23 @@ class Kernel:
 @functools.cache
 def get(name: KernelName) -> Kernel:
     """Returns a kernel, preparing it first if it is not in the cache."""
-    return _stock() if name == "stock" else _debug()
+    return {"stock": _stock, "debug": _debug, "arm64": _arm64}[name]()
 
 
 def source() -> Path:
-    """Returns the source tree of both kernels."""
+    """Returns the source tree of all the kernels."""
     return _packages() / "source"
+
+
+def release() -> str:
+    """Returns the stock kernel's `uname -r`."""
+    (shipped,) = _packages().glob("usr/lib/modules/*")
+    return shipped.name
+
+
+def packaged_image() -> Path:
+    """Returns the stock kernel as Debian ships it, which UEFI firmware can boot."""
+    return _packages() / "usr/lib/modules" / release() / "vmlinuz.unsigned"
 
 
 def newest_complete(available: list[tuple[str, str]]) -> list[str]:
@@ -49,8 +62,8 @@ def newest_complete(available: list[tuple[str, str]]) -> list[str]:
     headers = re.compile(rf"linux-headers-({re.escape(series)}[.+][^-]+-{flavour})")
     releases = [(match[1], v) for name, v in available if (match := headers.fullmatch(name))]
     releases.sort(key=lambda release: [int(n) for n in re.findall(r"\d+", release[1])])
-    for release, version in reversed(releases):
-        names = [f"linux-{part}-{release}" for part in ("headers", "binary-unsigned", "modules")]
+    for uname, version in reversed(releases):
+        names = [f"linux-{part}-{uname}" for part in ("headers", "binary-unsigned", "modules")]
         names.append(f"linux-source-{series}")
         if all((name, version) in available for name in names):
             return [f"{name}={version}" for name in names]
@@ -101,11 +114,11 @@ def _packages() -> Path:
 
 def _stock() -> Kernel:
     """Debian ships no Rust metadata, but the same source, config and compiler make it again."""
-    (shipped,) = _packages().glob("usr/lib/modules/*")
-    release = shipped.name
-    headers = _packages() / f"usr/src/linux-headers-{release}"
+    name = release()
+    shipped = _packages() / "usr/lib/modules" / name
+    headers = _packages() / f"usr/src/linux-headers-{name}"
     config = (headers / ".config").read_text()
-    variables = (f"KERNELRELEASE={release}", "CC=x86_64-linux-gnu-gcc")
+    variables = (f"KERNELRELEASE={name}", "CC=x86_64-linux-gnu-gcc")
 
     def make(path: Path) -> None:
         require_rust(config, _in_tools(["rustc", "--version"]).strip())
@@ -117,16 +130,44 @@ def _stock() -> Kernel:
         shutil.copy(headers / "Module.symvers", objects)
 
         extract = source() / "scripts/extract-vmlinux"
-        image = shipped / "vmlinuz.unsigned"
+        image = packaged_image()
         _in_tools(["sh", "-c", '"$0" "$1" >"$2"', extract, image, path / "vmlinux"])
-        modules = path / "lib/modules" / release
+        modules = path / "lib/modules" / name
         shutil.copytree(shipped, modules, symlinks=True, dirs_exist_ok=True)
         _in_tools(["find", modules, "-name", "*.ko.xz", "-exec", "xz", "-df", "{}", "+"])
-        _in_tools(["depmod", "--basedir", path, release])
+        _in_tools(["depmod", "--basedir", path, name])
 
-    doing = f"preparing {release} for Rust modules (about 2 minutes)"
+    doing = f"preparing {name} for Rust modules (about 2 minutes)"
     path = cache.step("stock", config, make, doing=doing, gib=0.8, incremental=True)
     return Kernel(path / "vmlinux", path / "lib/modules", path / "objects", variables)
+
+
+def _arm64() -> Kernel:
+    """Its metadata is the installer's, so that a run on arm64 checks that too."""
+    version = release().removesuffix(f"-{settings.KERNEL_FLAVOUR}")
+    name = f"{version}-{settings.ARM64_FLAVOUR}"
+    tools = roots.cross_tools(version)
+
+    def make(path: Path) -> None:
+        with apt.archive(settings.BACKPORTS, path, "arm64") as archive:
+            archive.unpack(
+                [f"linux-{part}-{name}" for part in ("binary-unsigned", "modules")], path
+            )
+        _in_tools(["depmod", "--basedir", path / "usr", name])
+
+    def prepare(path: Path) -> None:
+        env = {"KDIR": f"/usr/src/linux-headers-{name}", "LINUX_SOURCE": str(source())}
+        env["MANA_IB_METADATA"] = str(path)
+        tree = host.run(sandbox.command(tools, [installer / "mana-ib", "prepare"], env=env))
+        (path / "objects").symlink_to(tree.strip())
+
+    installer = settings.CHECKOUT / "installer"
+    recipe = (tools.name, (installer / "metadata.sh").read_bytes())
+    doing = f"preparing {name} for Rust modules (about 2 minutes)"
+    metadata = cache.step("metadata-arm64", recipe, prepare, doing=doing, gib=0.5)
+    path = cache.step("linux-arm64", name, make, doing=f"fetching Linux {name}", gib=1)
+    modules = path / "usr/lib/modules"
+    return Kernel(modules / name / "vmlinuz.unsigned", modules, metadata / "objects", (), tools)
 
 
 def _debug() -> Kernel:

@@ -14,11 +14,11 @@ from .host import Argv, BenchError
 from .process import JsonLines, Process
 from .setup import Setup
 
-_QEMU = ("qemu-system-x86_64", "-nodefaults", "-display", "none", "-no-reboot")
+_HEADLESS = ("-nodefaults", "-display", "none", "-no-reboot")
 
 _KERNEL_ARGUMENTS = (
     *("root=root", "rootfstype=virtiofs", "rw", "init=/init"),
-    *("console=ttyS0", "loglevel=5", "printk.devkmsg=on", "log_buf_len=4M"),
+    *("loglevel=5", "printk.devkmsg=on", "log_buf_len=4M"),
     # A dead kernel ends QEMU at once. KASAN goes on after its first report.
     *("oops=panic", "panic=-1", "kasan_multi_shot"),
     # A busy host makes the guest's clocks disagree.
@@ -39,8 +39,8 @@ class Machine:
             "bus": "nic-port",
             "socket": {"type": "unix", "path": str(nic)},
         }
-        argv = [*_QEMU, *_machine(setup), *_devices(folder), "-device", json.dumps(device)]
-        command = sandbox.command(roots.tools(), [*argv, *setup.qemu_arguments])
+        argv = [*_machine(setup), *_HEADLESS, *_devices(folder), "-device", json.dumps(device)]
+        command = sandbox.command(kernel.get(setup.kernel).tools, [*argv, *setup.qemu_arguments])
         self.process = Process("QEMU", command, folder / "qemu.log")
         cleanup.callback(self.process.stop)
         self.agent_port = cleanup.enter_context(self.process.connect(folder / "agent.sock"))
@@ -61,15 +61,24 @@ def _machine(setup: Setup) -> Argv:
     if setup.icount:
         cpus = ["-accel", "tcg", "-icount", "shift=0", "-smp", "1"]
     else:
-        cpus = ["-accel", "kvm" if _kvm_works() else "tcg,thread=multi", "-smp", str(setup.cpus)]
+        kvm = not setup.arm64 and _kvm_works()
+        cpus = ["-accel", "kvm" if kvm else "tcg,thread=multi", "-smp", str(setup.cpus)]
+    if setup.arm64:
+        board = ["qemu-system-aarch64", "-cpu", "neoverse-n1", "-machine", "virt,gic-version=3"]
+        arguments = ["console=ttyAMA0"]
+    else:
+        board = ["qemu-system-x86_64", "-cpu", "max,la57=off"]
+        board += ["-machine", "q35,sata=off,smbus=off,i8042=off,smm=off"]
+        arguments = ["console=ttyS0"]
+    if setup.system:
+        arguments.append("net.ifnames=0")
     memory = f"{setup.memory_mib}M"
     return [
-        *(*cpus, "-cpu", "max,la57=off", "-m", memory),
+        *(*board, *cpus, "-m", memory),
         # The model and virtiofsd map the guest's memory.
         *("-object", f"memory-backend-memfd,id=ram,size={memory},share=on"),
-        *("-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off,smm=off"),
-        *("-kernel", kernel.get(setup.kernel).image),
-        *("-append", " ".join((*_KERNEL_ARGUMENTS, *setup.kernel_arguments))),
+        *("-machine", "memory-backend=ram", "-kernel", kernel.get(setup.kernel).image),
+        *("-append", " ".join((*_KERNEL_ARGUMENTS, *arguments, *setup.kernel_arguments))),
     ]
 
 
@@ -95,7 +104,8 @@ def _kvm_works() -> bool:
 
     def try_boot(path: Path) -> None:
         argv: Argv = [
-            *("timeout", "--signal=KILL", "10", *_QEMU, "-accel", "kvm", "-cpu", "max"),
+            *("timeout", "--signal=KILL", "10", "qemu-system-x86_64", *_HEADLESS),
+            *("-accel", "kvm", "-cpu", "max"),
             *("-machine", "q35", "-smp", "2", "-m", "512M", "-serial", "stdio"),
             *("-kernel", kernel.get("stock").image, "-append", "console=ttyS0 quiet panic=-1"),
         ]

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import apt, cache, host, sandbox
-from .settings import BACKPORTS, STABLE, TESTING, Userland
+from .settings import ARM64_FLAVOUR, BACKPORTS, STABLE, TESTING, Userland
 
 _BASE = ["?essential", "bubblewrap", "mawk", "python3"]
 
@@ -21,6 +21,13 @@ _TOOLS = [
     *(f"qemu-system-{part}/{BACKPORTS}" for part in ("x86", "common", "data")),
     # That QEMU needs newer firmware and a newer elfutils.
     *(f"{name}/{BACKPORTS}" for name in ("seabios", "libdw-dev", "libdw1t64", "libelf-dev")),
+]
+
+_CROSS_TOOLS = [
+    *("bindgen", "gcc-aarch64-linux-gnu", "kmod", "libc6-dev-arm64-cross", "make", "rust-src"),
+    *("pahole", "rustc", "rustfmt", "xz-utils"),
+    *(f"qemu-system-{part}/{BACKPORTS}" for part in ("arm", "common", "data")),
+    *(f"{name}/{BACKPORTS}" for name in ("libdw1t64", "libelf1t64")),
 ]
 
 _LINTERS = ["mypy", "python3-pytest", "ruff", "shellcheck"]
@@ -47,6 +54,27 @@ def tools() -> Path:
     return _root("tools", BACKPORTS, _TOOLS, gib=3)
 
 
+def cross_tools(version: str) -> Path:
+    """Returns the root with compilers, QEMU and the headers of Linux `version` for arm64."""
+    native = [*_BASE, *_CROSS_TOOLS, f"linux-kbuild-{version}", f"linux-headers-{version}-common"]
+    foreign = [f"linux-headers-{version}-{ARM64_FLAVOUR}", "libstd-rust-dev"]
+
+    def make(root: Path) -> None:
+        with apt.archive(BACKPORTS, root) as archive:
+            archive.unpack_with_dependencies(native, root)
+        with apt.archive(BACKPORTS, root, "arm64") as archive:
+            archive.unpack(foreign, root)
+        _configure(root)
+
+    doing = "making the root of tools for arm64"
+    return cache.step("tools-arm64", (native, foreign), make, doing=doing, gib=2.5)
+
+
+def uefi() -> Path:
+    """Returns the root with UEFI firmware, and a tool that puts keys in its variables."""
+    return _root("uefi", STABLE, ["ovmf", "python3-virt-firmware"], gib=0.4)
+
+
 def linters() -> Path:
     """Returns the root with the linters for Python and shell."""
     return _root("linters", TESTING, _LINTERS, gib=0.6)
@@ -69,20 +97,22 @@ def guest(userland: Userland) -> Path:
     """Returns the root that a guest runs."""
     if userland == "old":
         return _root("guest-old", STABLE, _GUEST, gib=0.6)
+    if userland == "arm64":
+        return _root("guest-arm64", TESTING, _GUEST, gib=0.6, arch="arm64")
     return _root("guest-new", TESTING, _GUEST + _GUEST_WORKLOADS, gib=1.5)
 
 
-def _root(name: str, suite: str, packages: Sequence[str], gib: float) -> Path:
+def _root(name: str, suite: str, packages: Sequence[str], gib: float, arch: str = "amd64") -> Path:
     def make(root: Path) -> None:
-        with apt.archive(suite, root) as archive:
+        with apt.archive(suite, root, arch) as archive:
             archive.unpack_with_dependencies([*_BASE, *packages], root)
-        _configure(root)
+        _configure(root, runs_here=arch == "amd64")
 
     inputs = (suite, sorted([*_BASE, *packages]), _ALTERNATIVES, _DPDK_PLUGINS)
     return cache.step(name, inputs, make, doing=f"making the {name} root from {suite}", gib=gib)
 
 
-def _configure(root: Path) -> None:
+def _configure(root: Path, *, runs_here: bool = True) -> None:
     for name, target in _ALTERNATIVES.items():
         link = root / "usr/bin" / name
         if link.with_name(target).exists() and not link.exists():
@@ -94,6 +124,10 @@ def _configure(root: Path) -> None:
 
     # They would run as whoever unpacked them, who need not be root.
     host.run(["find", root, "-type", "f", "-perm", "/6000", "-exec", "chmod", "ug-s", "{}", "+"])
+
+    # The rest only saves time.
+    if not runs_here:
+        return
 
     libraries = root / "usr/lib/x86_64-linux-gnu"
     for plugin in list(libraries.glob("dpdk/pmds-*/librte_*")):

@@ -63,6 +63,25 @@ def command(
     return [*line, "--", *argv]
 
 
+def as_system(root: Path, argv: Argv, mounts: Iterable[Mount] = (), uid: int = 0) -> Argv:
+    """Returns the command line that runs `argv` with `root` as a writable /, and no network.
+
+    Of the host it sees only `mounts`. Its user, `uid`, is the only one that exists.
+    """
+    line: list[str | Path] = [*_bubblewrap(root), "--die-with-parent", "--unshare-all"]
+    line += ["--unshare-user", "--uid", str(uid), "--gid", str(uid)]
+    line += ["--cap-drop", "ALL"] if uid else ["--cap-add", "CAP_DAC_OVERRIDE"]
+    line += ["--bind", root, "/", "--proc", "/proc", "--dev", "/dev", "--chdir", "/"]
+    for source, target, writable in mounts:
+        line += ["--bind" if writable else "--ro-bind", source, target]
+    path = "/usr/local/bin:/usr/bin" if uid else "/usr/local/bin:/usr/sbin:/usr/bin"
+    env = {"PATH": path, "HOME": "/home/user" if uid else "/root", "LANG": "C.UTF-8"}
+    line.append("--clearenv")
+    for name, value in {**env, "DEBIAN_FRONTEND": "noninteractive"}.items():
+        line += ["--setenv", name, value]
+    return [*line, "--", *argv]
+
+
 @functools.cache
 def _bubblewrap(root: Path) -> Argv:
     """Prefers the host's bubblewrap, which its security policy may know, to that in `root`."""

@@ -6,6 +6,7 @@ from typing import Literal
 
 KERNEL_SERIES = "7.3"
 KERNEL_FLAVOUR = "cloud-amd64"
+ARM64_FLAVOUR = "arm64-16k"
 
 # A Rust module needs the very compiler that built the kernel, which is this suite's.
 STABLE = "trixie"
@@ -17,5 +18,5 @@ TESTING = "forky"
 CHECKOUT = Path(__file__).resolve().parents[2]
 
 Driver = Literal["rust", "c"]
-KernelName = Literal["stock", "debug"]
-Userland = Literal["new", "old"]
+KernelName = Literal["stock", "debug", "arm64"]
+Userland = Literal["new", "old", "arm64"]

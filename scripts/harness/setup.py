@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .host import BenchError
 from .settings import KernelName, Userland
 
 
@@ -16,6 +17,8 @@ class Setup:
     guests: int = 1
     kernel: KernelName = "stock"
     userland: Userland = "new"
+    system: Path | None = None
+    """An installed Debian to run in the userland's place, with its own modules and with udev."""
     cpus: int = 2
     memory_mib: int = 1024
     icount: bool = False
@@ -25,3 +28,12 @@ class Setup:
     """Where the model writes the firmware commands; True picks a temporary file."""
     kernel_arguments: Sequence[str] = ()
     qemu_arguments: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if self.arm64 != (self.userland == "arm64"):
+            raise BenchError("the kernel and the userland do not match", "make both arm64")
+
+    @property
+    def arm64(self) -> bool:
+        """Whether the guests are arm64 machines."""
+        return self.kernel == "arm64"
