@@ -7,16 +7,56 @@ CLIENT ?= $(DRIVER)
 
 OUTCOMES := --suite=faults --suite=engine --outcomes=missing
 
-.PHONY: module demo test soak outcomes bench mutants lint format rust-analyzer clean distclean help python
+ifeq ($(ARCH),arm64)
+TESTS := --suite=verbs --override-ini=python_files=arm64_*.py
+else
+TESTS := $(addprefix --suite=,$(SUITE))
+endif
 
-module: python ## Build mana_ib.ko for the bench's kernel, and print its path
+HAS_PYTHON := python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
+PACKAGED := Kbuild debian docs/install.md gdma/src installer src
+
+.PHONY: module install uninstall deb doctor report
+.PHONY: guest-module demo test soak outcomes bench mutants lint format rust-analyzer
+.PHONY: clean distclean help python
+
+# For an administrator. These need neither Python nor the bench: see docs/install.md.
+
+module: ## Build mana_ib.ko for the running kernel [KDIR=headers]
+	@installer/mana-ib build
+
+install: ## Install it in updates/ [KDIR=headers] [SIGN_KEY=file SIGN_CERT=file]
+	@installer/mana-ib install
+
+uninstall: ## Bring the kernel's C driver back [KDIR=headers]
+	@installer/mana-ib uninstall
+
+deb: ## Build the DKMS package, in build/
+	@dpkg-checkbuilddeps -I || { \
+		echo 'problem: the tools that build the package are missing'; \
+		echo '   cure: sudo apt-get install debhelper dh-dkms'; \
+		exit 1; } >&2
+	@rm -rf build/package build/mana-ib*
+	@mkdir -p build/package
+	@cp -R --parents $(PACKAGED) build/package
+	@cd build/package && MAKEFLAGS= dpkg-buildpackage --build=binary --no-sign --no-check-builddeps
+
+doctor: ## Check what the driver needs, and say which one is loaded [KDIR=headers]
+	@installer/mana-ib doctor
+
+report: ## Print a report to send to the maintainers
+	@installer/mana-ib report
+
+# For a developer: see docs/testing.md.
+
+guest-module: python ## Build mana_ib.ko for the bench's kernel, and print its path
 	@scripts/build
 
 demo: python ## Run RDMA programs between two guests [SERVER=rust|c] [CLIENT=rust|c]
 	@scripts/demo --server $(SERVER) --client $(CLIENT)
 
-test: python ## Run the tests [SUITE=name] [DRIVER=rust|c] [ARGS='pytest options']
-	@scripts/test $(addprefix --suite=,$(SUITE)) --driver=$(DRIVER) $(ARGS)
+test: python ## Run the tests [SUITE=name] [DRIVER=rust|c] [ARCH=arm64] [ARGS='pytest options']
+	@scripts/test $(TESTS) --driver=$(DRIVER) $(ARGS)
 
 soak: python ## Mix traffic with faults [MINUTES=30] [SEED=number] [KERNEL=debug|stock]
 	@PYTHONPATH=scripts python3 -B -m tests.soak $(addprefix --minutes=,$(MINUTES)) \
@@ -44,17 +84,18 @@ format: python ## Format the Rust and the Python
 rust-analyzer: python ## Write rust-project.json for the module's crates
 	@scripts/rust-project
 
-clean: python ## Remove this checkout's build output
-	@scripts/clean
+clean: ## Remove this checkout's build output
+	@rm -rf build
+	@if $(HAS_PYTHON); then scripts/clean; fi
 
-distclean: python ## Remove the cache too, which all checkouts share
+distclean: python clean ## Remove the cache too, which all checkouts share
 	@scripts/clean --cache
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
 
 python:
-	@python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+	@$(HAS_PYTHON) || { \
 		echo 'error: the bench needs Python 3.11 or later'; \
 		echo 'cure: sudo apt-get install python3, on Debian 12, Ubuntu 24.04 or later'; \
 		exit 1; } >&2

@@ -1,0 +1,93 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# A report for the maintainers. It reads only this machine, and sends nothing anywhere.
+
+RPING_PORT=17174
+PINGS=10
+
+section() {
+	printf '\n== %s\n' "$1"
+	"${@:2}" 2>&1 || echo "(failed with status $?)"
+}
+
+# Runs a program that a broken device could hang.
+bounded() {
+	timeout --kill-after=5 30 "$@"
+}
+
+versions() {
+	uname -srvm
+	grep -s ^PRETTY_NAME= /etc/os-release
+	grep -s . /sys/class/dmi/id/{sys_vendor,product_name,bios_version}
+	echo "page size $(getconf PAGESIZE), $(nproc) CPUs"
+	git -C "$TOP" describe --always --dirty 2>/dev/null
+	dpkg-query --show 2>/dev/null |
+		grep -E '^(mana-ib|dkms|linux-(headers|image|source)|rustc|rdma-core|ibverbs|librdmacm|dpdk)'
+	grep -s . /sys/module/mana_ib/{version,srcversion,taint,parameters/*} || true
+}
+
+# udev renames devices, so only their PCI driver tells them apart.
+mana_devices() {
+	local device
+	for device in /sys/class/infiniband/*; do
+		[[ $(readlink "$device/device/driver") != */mana ]] || echo "$device"
+	done
+}
+
+# Prints an IPv4 address that has a GID.
+rdma_address() {
+	local device hex
+	for device in $(mana_devices); do
+		hex=$(grep -shE '^(0000:){5}ffff:' "$device"/ports/*/gids/* | head -n1 | tr -d :)
+		if [ -n "$hex" ]; then
+			printf '%d.%d.%d.%d\n' "0x${hex:24:2}" "0x${hex:26:2}" "0x${hex:28:2}" "0x${hex:30:2}"
+			return
+		fi
+	done
+	return 1
+}
+
+loopback_rping() {
+	local address options server pings
+	if ! address=$(rdma_address); then
+		echo "not run: no MANA device has a GID for an IPv4 address"
+		return
+	fi
+	if ! command -v rping >/dev/null || ! command -v rdma >/dev/null; then
+		echo "not run: sudo apt-get install rdmacm-utils iproute2"
+		return
+	fi
+	options=(-a "$address" -p "$RPING_PORT" -C "$PINGS" -V)
+	bounded rping -s "${options[@]}" &
+	server=$!
+	until rdma resource show cm_id | grep "LISTEN.*:$RPING_PORT" >/dev/null; do
+		kill -0 $server 2>/dev/null || break
+		sleep 0.2
+	done
+	# rping can end early with status 0, so count the pings that it compared.
+	pings=$(bounded rping -c -v "${options[@]}" | grep -c '^ping data')
+	wait $server
+	echo "$pings of $PINGS pings to $address came back"
+}
+
+counters() {
+	local device
+	for device in $(mana_devices); do
+		grep -rs . "$device"/{hw_counters,ports/*/hw_counters}
+	done
+	return 0
+}
+
+report() {
+	echo "mana_ib report, $(date --utc +'%F %T') UTC"
+	[ "$EUID" = 0 ] || echo "Not run as root, so the kernel log may be missing."
+	section Versions versions
+	section Doctor doctor
+	section modinfo modinfo mana_ib
+	section "Network devices" ip -brief address
+	section "RDMA links" bounded rdma link show
+	section ibv_devinfo bounded ibv_devinfo -v
+	section "Loopback rping" loopback_rping
+	section Counters counters
+	section "Kernel log" dmesg
+}
