@@ -51,7 +51,6 @@ def test_kmemleak_reports_lost_memory(guest):
     assert "lost_memory_show" in str(caught.value)
 
 
-@pytest.mark.long
 @DEBUG_BENCH
 def test_lockdep_dma_debugging_and_kasan_report_their_defects(guest, bench):
     """One test, since each report ends a boot. KASAN is last, since it switches lockdep off."""
