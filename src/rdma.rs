@@ -15,6 +15,7 @@
 #![expect(unsafe_code, reason = "this is the boundary to the RDMA core")]
 
 pub(crate) mod ah;
+pub(crate) mod atomics;
 pub(crate) mod context;
 pub(crate) mod counters;
 pub(crate) mod cq;

@@ -4,7 +4,10 @@
 
 use core::ops::{Deref, DerefMut};
 
-use crate::wire::{doorbell::Register, wqe::Unit};
+use crate::{
+    shadow::Slot,
+    wire::{doorbell::Register, wqe::Unit},
+};
 
 /// An allocation failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +35,11 @@ pub trait Platform {
 
     /// Allocates `len` elements.
     fn array<T>(len: usize, element: impl FnMut() -> T) -> Result<Self::Array<T>, OutOfMemory>;
+
+    /// Allocates `len` slots for a shadow queue. A platform can save writing each.
+    fn shadow_slots(len: usize) -> Result<Self::Array<Slot>, OutOfMemory> {
+        Self::array(len, Slot::default)
+    }
 }
 
 /// A ring that the device reads or writes. It starts out zeroed.

@@ -17,12 +17,8 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 pub use crate::record::Record;
 use crate::{OutOfMemory, Platform};
 
-#[derive(Default)]
-struct Slot {
-    id: AtomicU64,
-    /// The tag, below the length.
-    rest: AtomicU64,
-}
+/// A record's id, then its tag below its length.
+pub type Slot = [AtomicU64; 2];
 
 struct Shadow<P: Platform> {
     producer: AtomicU32,
@@ -46,8 +42,8 @@ impl<P: Platform> Shadow<P> {
 
     #[inline]
     fn record(&self, index: u32) -> Option<Record> {
-        let slot = self.slot(index)?;
-        let (id, rest) = (slot.id.load(Relaxed), slot.rest.load(Relaxed));
+        let [id, rest] = self.slot(index)?;
+        let (id, rest) = (id.load(Relaxed), rest.load(Relaxed));
         Some(Record {
             id,
             tag: rest as u32,
@@ -65,7 +61,7 @@ pub fn channel<P: Platform>(
     let shadow = P::share(Shadow {
         producer: AtomicU32::new(origin),
         consumer: AtomicU32::new(origin),
-        slots: P::array(slots as usize, Slot::default)?,
+        slots: P::shadow_slots(slots as usize)?,
         mask: slots.wrapping_sub(1),
     })?;
     let producer = Producer {
@@ -99,13 +95,13 @@ impl<P: Platform> Producer<P> {
                 return false;
             }
         }
-        let Some(slot) = shadow.slot(self.next) else {
+        let Some([id, rest]) = shadow.slot(self.next) else {
             return false;
         };
         self.next = self.next.wrapping_add(1);
-        slot.id.store(record.id, Relaxed);
-        let rest = u64::from(record.length) << u32::BITS | u64::from(record.tag);
-        slot.rest.store(rest, Relaxed);
+        id.store(record.id, Relaxed);
+        let packed = u64::from(record.length) << u32::BITS | u64::from(record.tag);
+        rest.store(packed, Relaxed);
         true
     }
 

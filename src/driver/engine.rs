@@ -3,6 +3,7 @@
 //! Fits the engine of the `gdma` crate to the kernel and to the verbs.
 
 use gdma::{
+    shadow::Slot,
     wire::{rc::Extra, status::Failure, wqe, Side},
     Operation, OutOfMemory, Outcome, Platform, PostError, Sink,
 };
@@ -12,6 +13,7 @@ use super::qp::Alarm;
 use crate::{
     mana::{Doorbell, Ring},
     rdma::{
+        atomics,
         qp::QpHandle,
         wc::{Completion, Completions, Opcode, Status},
         wr,
@@ -41,6 +43,10 @@ impl Platform for Kernel {
                 .map_err(|_| OutOfMemory)?;
         }
         Ok(array)
+    }
+
+    fn shadow_slots(len: usize) -> Result<KVVec<Slot>, OutOfMemory> {
+        atomics::zeroed(len).map_err(|_| OutOfMemory)
     }
 }
 
