@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Kernel RC QPs and fast registration, through the RDMA core."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pytest
@@ -11,24 +11,17 @@ from harness.guest import Guest
 from harness.model import Model
 from tests.engine.common import endings, succeeded
 from tests.kclient import Client, Cq, Device, Feature, Mr, RcQp, Region, rc_pair
+from tests.kclient.fixtures import *  # noqa: F403
 from tests.rc.common import RC_BENCH
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    """With `--exhaustive`, the tests that need one guest run on the much slower debug kernel."""
+    """With `--exhaustive`, the tests that need one guest run on the slower debug kernel."""
     if not config.getoption("exhaustive", default=False):
         return
     for item in items:
         if item.get_closest_marker("bench") == RC_BENCH.mark:
             item.add_marker(pytest.mark.bench(kernel="debug"), append=False)
-
-
-@pytest.hookimpl(wrapper=True, trylast=True)
-def pytest_runtest_call(item: pytest.Function) -> Generator[None, None, None]:
-    """Destroys a test's objects before the bench's check, which then covers that too."""
-    yield
-    item.funcargs["model"].request("clear_faults")
-    item.funcargs["client"].clear()
 
 
 @pytest.fixture
@@ -51,22 +44,6 @@ def device(model: Model, guest: Guest, features: Feature, parameters: str) -> De
     return device
 
 
-@pytest.fixture(scope="session")
-def clients() -> dict[Bench, Client]:
-    """The client of each boot. To start a process takes the debug kernel longer than most tests."""
-    return {}
-
-
-@pytest.fixture(autouse=True)
-def client(bench: Bench, device: Device, clients: dict[Bench, Client]) -> Iterator[Client]:
-    """The kernel verbs client. All that a test made with it must leave the device."""
-    if bench not in clients or not clients[bench].is_open:
-        clients[bench] = Client(bench.guests[0])
-    before = bench.model.objects()
-    yield clients[bench]
-    assert not bench.reusable or bench.model.objects() == before
-
-
 @pytest.fixture
 def answer(bench: Bench) -> Iterator[Callable[..., None]]:
     """Has the model give other plausible answers, until the next call or the end of the test."""
@@ -80,12 +57,6 @@ def answer(bench: Bench) -> Iterator[Callable[..., None]]:
     yield configure
     if bench.reusable:
         configure()
-
-
-@pytest.fixture
-def cq(client: Client) -> Cq:
-    """A CQ that only the test polls."""
-    return client.cq(256)
 
 
 @pytest.fixture
