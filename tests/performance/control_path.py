@@ -2,15 +2,18 @@
 """Counts the instructions and the memory that objects cost."""
 
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median, quantiles
 
 from harness import build
+from harness.bench import Bench
 from harness.model import Model
 from tests.kclient import Client, Cq, Qp, State, command
+
+from .shares import Splitter
 
 REPEATS = 41
 PAGE = 4096
@@ -21,9 +24,9 @@ _BUSY = 3
 
 
 @contextmanager
-def _slow_firmware(model: Model) -> Iterator[None]:
+def _slow_firmware(model: Model, delay_ms: int = 2) -> Iterator[None]:
     """Makes the guest sleep for every command. Else that would depend on the host's scheduler."""
-    model.request("command_fault", count=0, delay_ms=2)
+    model.request("command_fault", count=0, delay_ms=delay_ms)
     yield
     model.request("clear_faults")
 
@@ -64,6 +67,29 @@ def qps(client: Client, model: Model, live: int, state: State) -> tuple[float, f
 def cqs(client: Client, model: Model, live: int) -> tuple[float, float]:
     """Creates and destroys CQs, among `live` others."""
     return _replace(client, model, "cq", live, lambda: client.cq(CQ_ENTRIES), entries=CQ_ENTRIES)
+
+
+def shares(client: Client, bench: Bench) -> dict[str, Counter[str]]:
+    """Splits creating and destroying by the kind of work, among 100 objects of each type."""
+    cq = client.cq(CQ_ENTRIES)
+    for _ in range(100):
+        client.qp(cq, None, State.RESET, **QP_SIZE)
+        client.cq(CQ_ENTRIES)
+    splitter = Splitter(bench)
+
+    def split(name: str, **arguments: int) -> Counter[str]:
+        return splitter.split(lambda: _count(client, name, **arguments))
+
+    sizes = {"qp": {"send_cq": cq.id, "recv_cq": cq.id, **QP_SIZE}, "cq": {"entries": CQ_ENTRIES}}
+    found = {}
+    # A guest that logs each instruction takes longer to fall asleep.
+    with _slow_firmware(bench.model, delay_ms=50):
+        for kind, size in sizes.items():
+            ids = ({kind: next(client.ids)} for _ in range(5))
+            lives = [(split(kind, **id, **size), split(f"destroy_{kind}", **id)) for id in ids]
+            for verb, calls in zip(("Create", "Destroy"), zip(*lives, strict=True), strict=True):
+                found[f"{verb} a {kind.upper()}"] = min(calls, key=Counter.total)
+    return found
 
 
 def _user_verbs(client: Client, model: Model, arguments: str) -> list[list[int]]:

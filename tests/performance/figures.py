@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """What is measured, under which name, and what is expected of it."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -90,6 +91,8 @@ class Figures:
     sweep: dict[int, tuple[Cost, Cost]] = field(default_factory=dict)
     resources: dict[str, float] = field(default_factory=dict)
     control: dict[str, Scaled] = field(default_factory=dict)
+    shares: dict[str, Counter[str]] = field(default_factory=dict)
+    """The instructions of some control verbs, by the kind of work."""
 
 
 def collect(driver: Driver, *, quick: bool) -> Figures:
@@ -109,6 +112,7 @@ def collect(driver: Driver, *, quick: bool) -> Figures:
                 figures.resources["KiB for a QP of 128 sends and 128 receives"] = memory[0]
                 figures.resources["KiB for a CQ of 256 entries"] = memory[1]
                 _control_path(figures, client, bench.model)
+                figures.shares = _alone(client, control_path.shares, bench)
             if driver == "rust":
                 # Last, so that all else is measured on the firmware that the C driver had.
                 Device(bench.model).offer(guest, Feature.ALL)

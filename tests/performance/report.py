@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from .data_path import QP_COUNTS, Cost
 from .figures import FLAT, OPERATIONS, RC_OPERATIONS, Figures
+from .shares import KINDS
 
 _Row = Sequence[str]
 
@@ -63,6 +64,14 @@ def _control_path(c: Figures, rust: Figures) -> Iterator[_Row]:
             yield f"{name}, {size}", *cells, _verdict(ours <= theirs)
 
 
+def _shares(c: Figures, rust: Figures) -> Iterator[_Row]:
+    pairs = [(c.shares[verb], ours) for verb, ours in rust.shares.items()]
+    if pairs:
+        for kind in KINDS:
+            yield kind, *(f"{theirs[kind]:,} / {ours[kind]:,}" for theirs, ours in pairs)
+        yield "Together", *(f"{theirs.total():,} / {ours.total():,}" for theirs, ours in pairs)
+
+
 def _growth(c: Figures, rust: Figures) -> Iterator[_Row]:
     def row(name: str, theirs: float, ours: float) -> _Row:
         return name, f"{theirs:.2f}", f"{ours:.2f}", _verdict(ours <= FLAT)
@@ -88,6 +97,7 @@ def tables(c: Figures, rust: Figures) -> str:
         (("In one call", "C locks", "C atomics", "Rust locks", "Rust atomics"), _synchronisation),
         (("Doorbells and memory", "C", "Rust"), _resources),
         (("Control path, in instructions", "C", "Rust", "Rust / C", "At most C"), _control_path),
+        (("Kind of work, in instructions: C / Rust", *rust.shares), _shares),
         (("Growth with size, as a factor", "C", "Rust", f"At most {FLAT}"), _growth),
     ]
     filled = [(header, list(rows(c, rust))) for header, rows in sections]
