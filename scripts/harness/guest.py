@@ -196,9 +196,7 @@ class Guest:
         """Returns kmemleak's reports since the last call. It needs the debug kernel, and 5 s."""
         # kmemleak ignores objects younger than 5 s, and those that changed since the last scan.
         scan = f"echo scan >{_KMEMLEAK}"
-        script = (
-            f"set -e; {scan}; sleep 5; {scan}; {scan}; cat {_KMEMLEAK}; echo clear >{_KMEMLEAK}"
-        )
+        script = f"set -e; {scan}; sleep 5; {scan}; cat {_KMEMLEAK}; echo clear >{_KMEMLEAK}"
         return self.run(script).stdout
 
     def _gid(self) -> str:

@@ -13,6 +13,16 @@ from .host import Argv, BenchError
 from .settings import KernelName
 
 _DEBUG_CONFIG = Path(__file__).with_name("debug.config")
+_UNDER_KASAN = (
+    "drivers/base/% drivers/infiniband/% drivers/net/% net/core/% rust/% lib/%"
+    " fs/debugfs/% fs/kernfs/% fs/sysfs/% mm/gup.o mm/util.o"
+    " kernel/dma/% kernel/irq/% kernel/notifier.o kernel/softirq.o kernel/workqueue.o"
+    " kernel/time/timer.o kernel/rcu/rcu_segcblist.o kernel/rcu/srcutree.o"
+    " kernel/locking/mutex% kernel/locking/rwsem.o kernel/locking/semaphore.o"
+    " kernel/locking/spinlock_debug.o"
+)
+"""The parts of the debug kernel that can touch a driver's memory. Modules built later are all
+under KASAN. Checks in the scheduler, the file systems and the rest would only slow the guest."""
 _OTHER_SERIES = "set KERNEL_SERIES and the suites in scripts/harness/settings.py to ones that match"
 
 
@@ -174,16 +184,17 @@ def _debug() -> Kernel:
     wanted = re.findall(r"^(?:# )?CONFIG_.*", _DEBUG_CONFIG.read_text(), re.MULTILINE)
     # Rust with KASAN needs clang.
     variables = ("LLVM=1",)
+    partial = f"KASAN_SANITIZE=$(if $(filter {_UNDER_KASAN},$@),,n)"
 
     def make(path: Path) -> None:
         objects = path / "objects"
         objects.mkdir(exist_ok=True)
         _configure(objects, variables, wanted)
-        _in_tools(_make(objects, *variables, "vmlinux", "modules"))
+        _in_tools(_make(objects, *variables, partial, "vmlinux", "modules"))
         _in_tools(_make(objects, *variables, f"INSTALL_MOD_PATH={path}", "modules_install"))
 
     doing = "building the debug kernel (about 35 CPU-minutes)"
-    inputs = (_packages().name, sorted(wanted))
+    inputs = (_packages().name, sorted(wanted), partial)
     path = cache.step("debug", inputs, make, doing=doing, gib=1.5, incremental=True)
     return Kernel(path / "objects/vmlinux", path / "lib/modules", path / "objects", variables)
 

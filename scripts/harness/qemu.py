@@ -4,6 +4,7 @@
 import json
 import os
 import platform
+import re
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
@@ -26,6 +27,13 @@ _KERNEL_ARGUMENTS = (
     # These only make the boot quicker.
     "cryptomgr.notests",
     "initcall_blacklist=trace_eval_init,tracer_init_tracefs,init_kprobe_trace",
+)
+
+_DEBUG_ARGUMENTS = (
+    # A cache with red zones has no sheaves, whose stale pointers would hide leaks from kmemleak.
+    "slab_debug=Z,kmalloc-*",
+    # These only make the boot and kmemleak's scans quicker.
+    *("pty.legacy_count=0", "log_buf_len=1M"),
 )
 
 
@@ -58,11 +66,12 @@ class Machine:
 
 
 def _machine(setup: Setup) -> Argv:
+    kvm = not (setup.icount or setup.arm64) and _kvm_works()
     if setup.icount:
         cpus = ["-accel", "tcg", "-icount", "shift=0", "-smp", "1"]
     else:
-        kvm = not setup.arm64 and _kvm_works()
-        cpus = ["-accel", "kvm" if kvm else "tcg,thread=multi", "-smp", str(setup.cpus)]
+        # A kernel without ACPI finds only one CPU in each socket.
+        cpus = ["-accel", "kvm" if kvm else "tcg,thread=multi", "-smp", f"sockets={setup.cpus}"]
     if setup.arm64:
         board = ["qemu-system-aarch64", "-cpu", "neoverse-n1", "-machine", "virt,gic-version=3"]
         arguments = ["console=ttyAMA0"]
@@ -72,6 +81,11 @@ def _machine(setup: Setup) -> Argv:
         arguments = ["console=ttyS0"]
     if setup.system:
         arguments.append("net.ifnames=0")
+    if setup.kernel == "debug":
+        arguments += _DEBUG_ARGUMENTS
+        if not kvm:
+            # Without ACPI it has no timer to measure this by, and would count time in ticks.
+            arguments.append(f"tsc_early_khz={10**6 if setup.icount else _host_tsc_khz()}")
     memory = f"{setup.memory_mib}M"
     return [
         *(*board, *cpus, "-m", memory),
@@ -80,6 +94,12 @@ def _machine(setup: Setup) -> Argv:
         *("-machine", "memory-backend=ram", "-kernel", kernel.get(setup.kernel).image),
         *("-append", " ".join((*_KERNEL_ARGUMENTS, *arguments, *setup.kernel_arguments))),
     ]
+
+
+def _host_tsc_khz() -> int:
+    """An emulated CPU reads the host's cycle counter, and x86 has two BogoMIPS for each MHz."""
+    bogomips = re.findall(r"^bogomips\s*: (\S+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return round(float(bogomips[0]) * 500)
 
 
 def _devices(folder: Path) -> Argv:

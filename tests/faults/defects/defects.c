@@ -59,11 +59,11 @@ static int wrong_unmap_show(struct seq_file *file, void *unused)
 }
 DEFINE_SHOW_ATTRIBUTE(wrong_unmap);
 
-/* More objects than the slab allocator's sheaves hold, since their stale pointers hide leaks. */
+/* A few, since a stale pointer on some stack can hide one. */
 static int lost_memory_show(struct seq_file *file, void *unused)
 {
-	for (int i = 0; i < 128; i++) {
-		void *lost = kzalloc(PAGE_SIZE, GFP_KERNEL);
+	for (int i = 0; i < 4; i++) {
+		void *lost = kzalloc(BYTES, GFP_KERNEL);
 
 		if (!lost)
 			return -ENOMEM;
