@@ -20,6 +20,7 @@ class Setup:
     system: Path | None = None
     """An installed Debian to run in the userland's place, with its own modules and with udev."""
     cpus: int = 2
+    """One is much quicker on a busy host, where a vCPU spins while it waits for another."""
     memory_mib: int = 1024
     icount: bool = False
     """One vCPU, whose cycle counter counts instructions."""

@@ -18,7 +18,7 @@ from tests.install.system import System
 @contextmanager
 def booted(system: System, **setup: Any) -> Iterator[Bench]:
     """Boots one guest, and checks the bench afterwards."""
-    with boot(None, system=system.root, userland="old", **setup) as bench:
+    with boot(None, system=system.root, userland="old", cpus=1, **setup) as bench:
         with bench.explaining():
             yield bench
         bench.check()

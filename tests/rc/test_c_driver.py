@@ -14,7 +14,7 @@ from tests.kclient import Mr, Opcode, Peer, RcQp, RcSend, Recv, Remote, Send, St
 from tests.rc.common import ALL_FEATURES, LAST_PSN
 
 pytestmark = pytest.mark.bench(
-    guests=2, model_config=ALL_FEATURES, driver=("rust", "c"), parameters="kernel_rc=1"
+    guests=2, cpus=1, model_config=ALL_FEATURES, driver=("rust", "c"), parameters="kernel_rc=1"
 )
 
 LENGTH = 5000

@@ -5,7 +5,7 @@ import pytest
 
 from harness import workloads
 
-pytestmark = pytest.mark.bench(guests=2)
+pytestmark = pytest.mark.bench(guests=2, cpus=1)
 
 # In this order, only one guest changes its driver at a time.
 PAIRINGS = [("c", "c"), ("c", "rust"), ("rust", "rust"), ("rust", "c")]

@@ -5,7 +5,7 @@ import pytest
 
 from tests.kclient import Client, Context, Device, Recv, Send, Status
 
-pytestmark = pytest.mark.bench(guests=2)
+pytestmark = pytest.mark.bench(guests=2, cpus=1)
 
 DATAGRAMS = 2000
 # The owner bits of a CQE repeat after 8 laps.

@@ -5,7 +5,7 @@ import pytest
 
 from harness import workloads
 
-pytestmark = pytest.mark.bench(guests=2)
+pytestmark = pytest.mark.bench(guests=2, cpus=1)
 
 ROUNDS = 20
 # mana.ko holds these while the link is up.

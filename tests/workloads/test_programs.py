@@ -62,7 +62,7 @@ def test_rping_connects_over_ipv6(bench):
     assert workloads.rping(*bench.guests, ipv6=True).count("ping data") == 10
 
 
-@pytest.mark.bench(userland="old")
+@pytest.mark.bench(userland="old", cpus=1)
 def test_rdma_core_56_runs_rping_and_pingpong(bench, guest):
     assert ".56." in guest.run("readlink /usr/lib/*/libibverbs.so.1").stdout
     workloads.rping(*bench.guests)

@@ -13,7 +13,7 @@ RUNNER = Path(__file__).with_name("rdma_core_runner.py")
 MANUAL = CHECKOUT / "docs/compatibility.md"
 
 
-@pytest.mark.bench(**scenarios.TWO_PORTS, driver=("rust", "c"))
+@pytest.mark.bench(**scenarios.TWO_PORTS, cpus=1, driver=("rust", "c"))
 def test_all_that_passes_on_the_c_driver_passes_on_ours(bench):
     jobs = [guest.start(f"python3 -B {RUNNER}") for guest in bench.guests]
     rust, c = (json.loads(job.wait(timeout=1200).stdout.splitlines()[-1]) for job in jobs)
