@@ -5,7 +5,7 @@ DRIVER ?= rust
 SERVER ?= $(DRIVER)
 CLIENT ?= $(DRIVER)
 
-OUTCOMES := --suite=faults --suite=engine --outcomes=missing
+OUTCOMES := --suite=faults --suite=engine --exhaustive --outcomes=missing
 
 ifeq ($(ARCH),arm64)
 TESTS := --suite=verbs --override-ini=python_files=arm64_*.py

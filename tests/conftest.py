@@ -10,7 +10,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
         "--exhaustive",
         action="store_true",
-        help="run the long tests too, and all of the faults suite on the debug kernel",
+        help="run the long tests too, and the rc suite on the debug kernel",
     )
 
 

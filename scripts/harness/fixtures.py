@@ -79,13 +79,9 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:
-    """Where there are several processes, keeps tests together that share boots and fixtures.
-
-    Those of a suite do, and so do all on the debug kernel, which takes minutes to boot.
-    """
+    """Where there are several processes, keeps a suite together: it shares boots and fixtures."""
     if item.config.pluginmanager.hasplugin("xdist.plugin"):
-        is_debug = _Wanted.by(item).setup.kernel == "debug"
-        item.add_marker(pytest.mark.xdist_group("debug" if is_debug else item.path.parent.name))
+        item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
 
 
 @pytest.hookimpl(trylast=True)

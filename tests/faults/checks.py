@@ -6,14 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
-import pytest
-
 from harness.guest import Guest
 from harness.job import DEFAULT_TIMEOUT
 from harness.model import Model
-
-DEBUG_BENCH = pytest.mark.bench(kernel="debug")
-"""Emulation makes that kernel many times slower, so `make test` uses it only for these tests."""
 
 SETTLING_SECONDS = DEFAULT_TIMEOUT / 6
 """How long the kernel may take to release things in the background."""

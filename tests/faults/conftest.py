@@ -14,7 +14,7 @@ import pytest
 
 from harness.bench import Bench
 from harness.guest import Guest
-from tests.faults.checks import DEBUG_BENCH, Footprint, require_detectors_on, require_no_leaks
+from tests.faults.checks import Footprint, require_detectors_on, require_no_leaks
 from tests.kclient import Client
 from tests.kclient.channel import MODULE as CLIENT_MODULE
 
@@ -75,12 +75,12 @@ def _batch(item: pytest.Item) -> tuple[object, ...]:
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    """Puts the detectors' tests after those of all suites, since the last one ends its boot."""
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """Gives the suite the debug kernel. The detectors' tests come last, as one ends its boot."""
     items.sort(key=lambda item: item.path == _DETECTORS)
     for item in items:
-        if item.path.parent == _SUITE and config.getoption("exhaustive"):
-            item.add_marker(DEBUG_BENCH, append=False)
+        if item.path.parent == _SUITE:
+            item.add_marker(pytest.mark.bench(kernel="debug"))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.host import BenchError
-from tests.faults.checks import DEBUG_BENCH, Footprint, require_detectors_on, require_no_leaks
+from tests.faults.checks import Footprint, require_detectors_on, require_no_leaks
 from tests.faults.load import Witness
 
 DEFECTS = Path(__file__).with_name("defects")
@@ -42,8 +42,6 @@ def test_an_object_left_in_the_device_is_noticed(guest, model, bench):
     guest.plug_nic()
 
 
-@pytest.mark.long
-@DEBUG_BENCH
 def test_kmemleak_reports_lost_memory(guest):
     commit(guest, "lost_memory")
     with pytest.raises(AssertionError, match="kmemleak reports") as caught:
@@ -51,7 +49,6 @@ def test_kmemleak_reports_lost_memory(guest):
     assert "lost_memory_show" in str(caught.value)
 
 
-@DEBUG_BENCH
 def test_lockdep_dma_debugging_and_kasan_report_their_defects(guest, bench):
     """One test, since each report ends a boot. KASAN is last, since it switches lockdep off."""
     require_detectors_on(guest)

@@ -9,7 +9,6 @@ import pytest
 
 from tests.faults import scenarios
 from tests.faults.allocations import allocation_fault, fallible_allocations
-from tests.faults.checks import DEBUG_BENCH
 from tests.faults.firmware import census, replug
 from tests.faults.sweep import command_fault, sweep
 from tests.kclient.device import Device, Feature
@@ -129,22 +128,20 @@ def test_an_unbind_that_is_refused_at_any_command_leaves_nothing(bench, guest):
 
 
 @callers
-@pytest.mark.long
-@DEBUG_BENCH
 def test_a_create_or_destroy_survives_the_failure_of_each_allocation(bench, guest, verbs):
-    errors = Counter()
     # The kernel client allocates for its replies too, and would lose one.
     with fallible_allocations(guest, near_driver=verbs is scenarios.of_kernel):
         for scenario in verbs(guest):
             fault = allocation_fault(scenario.process)
             trials = create_under(bench, fault, scenario)
-            errors.update(trial.error.errno for trial in trials if trial.error)
+            errors = {trial.error.errno: trial.step for trial in trials if trial.error}
+            if scenario.name == "table":
+                # The RDMA core's answer when it cannot copy the rest of this verb's request.
+                errors.pop(errno.EOPNOTSUPP, None)
+            assert errors.keys() == {errno.ENOMEM}, f"{scenario.name}: {errors}"
             destroy_under(bench, fault, scenario)
-    assert errors.keys() == {errno.ENOMEM}
 
 
-@pytest.mark.long
-@DEBUG_BENCH
 def test_a_modify_survives_the_failure_of_each_allocation(bench, guest):
     with fallible_allocations(guest, near_driver=False):
         faults = [
@@ -155,7 +152,6 @@ def test_a_modify_survives_the_failure_of_each_allocation(bench, guest):
 
 
 @pytest.mark.long
-@DEBUG_BENCH
 def test_a_probe_or_unbind_survives_the_failure_of_each_allocation(bench, guest):
     with fallible_allocations(guest, near_driver=True):
         for scenario in scenarios.of_probing(guest):
@@ -183,8 +179,7 @@ def test_kernel_rc_survives_the_refusal_of_each_command(bench, guest, kernel_rc)
         assert destroy_under(bench, fault, scenario, lambda other=other: other.pd().destroy())
 
 
-@pytest.mark.long
-@pytest.mark.bench(kernel="debug", driver="rust")
+@pytest.mark.bench(driver="rust")
 def test_kernel_rc_survives_the_failure_of_each_allocation(bench, guest, kernel_rc):
     with fallible_allocations(guest, near_driver=True):
         for scenario in scenarios.of_kernel_rc(guest):

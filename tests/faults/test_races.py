@@ -3,7 +3,7 @@
 
 from contextlib import contextmanager
 
-from tests.faults.checks import DEBUG_BENCH, until
+from tests.faults.checks import until
 from tests.faults.load import SPARE_NETDEV, SPARE_PORT, TWO_PORT_BENCH, app
 from tests.kclient import State, command
 from tests.kclient.client import PATIENCE_MS
@@ -37,7 +37,6 @@ def ping_between_the_ports(guest):
     guest.wait_until(f"ping -c 1 -W 1 fe80::ff:fe00:101%{SPARE_NETDEV}")
 
 
-@DEBUG_BENCH
 def test_a_user_cq_can_be_destroyed_amid_its_interrupts(guest, model):
     others = cq_ids(model, "rdma")
     process = churn(guest, "armed-cq")
@@ -51,7 +50,6 @@ def test_a_user_cq_can_be_destroyed_amid_its_interrupts(guest, model):
     process.wait()
 
 
-@DEBUG_BENCH
 def test_a_kernel_cq_can_be_destroyed_amid_its_interrupts(model, client):
     """KASAN is the judge: the client frees the handler's context as soon as the CQ is gone."""
     others = cq_ids(model, "rdma")
@@ -78,7 +76,6 @@ def test_an_event_that_outlives_its_cq_is_ignored(guest, model, client):
     assert guest.warnings() == []
 
 
-@DEBUG_BENCH
 def test_user_qps_can_be_destroyed_amid_their_fatal_events(guest, model):
     with storm(model, "qp_fatal", all=True, **LASTING):
         for process in [churn(guest, "failed-qp") for _ in range(2)]:

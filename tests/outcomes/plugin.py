@@ -3,16 +3,13 @@
 
 from collections import Counter
 from collections.abc import Generator
-from contextlib import suppress
 
 import pytest
 
-from harness.bench import Bench
-from harness.host import BenchError
 from harness.settings import Driver
 
 from .scenarios import PASSES, Scenario, write_table
-from .verdict import is_harmless, verdict
+from .verdict import verdict
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -35,20 +32,16 @@ class Recorder:
         self._driver: Driver = driver
         self._again = again
         self._rows: set[Scenario] = set()
-        self._on_debug_kernel: set[Scenario] = set()
         self._to_pass: Counter[Scenario] = Counter()
         self._ended: set[Scenario] = set()
-        self._shaken: Bench | None = None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         scenarios = {item: scenario for item in items if (scenario := Scenario.of(item))}
-        for item, scenario in scenarios.items():
-            self._choose_bench(item)
-            if not item.get_closest_marker("long"):
-                self._rows.add(scenario)
-                if _asks_for(item, "kernel") == "debug":
-                    self._on_debug_kernel.add(scenario)
+        self._rows.update(scenarios.values())
+        if self._driver == "c":
+            for item in scenarios:
+                _fit_to_c_driver(item)
         items[:] = [
             item
             for item, scenario in scenarios.items()
@@ -71,9 +64,6 @@ class Recorder:
     ) -> Generator[None, pytest.TestReport, object]:
         report = yield
         scenario = Scenario.of(item)
-        if report.when == "teardown" and self._shaken:
-            _recover(self._shaken, self._driver)
-            self._shaken = None
         if not scenario or scenario in self._ended:
             return report
 
@@ -89,37 +79,33 @@ class Recorder:
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if {scenario.file.partition("/")[0] for scenario in self._rows} == {"engine", "faults"}:
-            write_table(self._rows, self._on_debug_kernel)
+            write_table(self._rows)
         if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK
-
-    def _choose_bench(self, item: pytest.Item) -> None:
-        of_engine = item.path.parent.name == "engine"
-        # Each crash costs a boot, and the debug kernel's takes many times as long.
-        if of_engine or (self._driver == "c" and "allocation" not in item.name):
-            item.add_marker(pytest.mark.bench(kernel="stock"), append=False)
-        if of_engine and self._driver == "c":
-            # That suite asks for the Rust driver, and for rules that only it keeps.
-            item.add_marker(pytest.mark.bench(driver="c", model_config=None), append=False)
 
     def _fail(self, item: pytest.Item, scenario: Scenario, message: str) -> None:
         bench = getattr(item, "funcargs", {}).get("bench")
         if not bench:
             # A boot that failed says nothing about the scenario.
             return
-        outcome = verdict(f"{message}\n{bench.evidence()}", message)
-        self._end(scenario, outcome)
+        self._end(scenario, verdict(f"{message}\n{bench.evidence()}", message))
         bench.reusable = False
-        if is_harmless(outcome):
-            self._shaken = bench
-        else:
-            # Otherwise each fixture would wait for a guest that hangs.
-            for guest in bench.guests:
-                guest.machine.process.stop()
+        # Otherwise each fixture would wait for a guest that may hang.
+        for guest in bench.guests:
+            guest.machine.process.stop()
 
     def _end(self, scenario: Scenario, outcome: str) -> None:
         self._ended.add(scenario)
         scenario.record(self._driver, outcome)
+
+
+def _fit_to_c_driver(item: pytest.Item) -> None:
+    # Each failure costs a boot, and the debug kernel's takes longer.
+    if "allocation" not in item.name:
+        item.add_marker(pytest.mark.bench(kernel="stock"), append=False)
+    if item.path.parent.name == "engine":
+        # That suite asks for the Rust driver, and for rules that only it keeps.
+        item.add_marker(pytest.mark.bench(driver="c", model_config=None), append=False)
 
 
 def _asks_for(item: pytest.Item, field: str) -> object:
@@ -133,18 +119,3 @@ def _message(failure: pytest.ExceptionInfo[BaseException]) -> str:
     if message and not message.startswith("assert"):
         return message
     return str(failure.traceback[-1].statement).strip()
-
-
-def _recover(bench: Bench, driver: Driver) -> None:
-    """Saves a boot after a failure, by starting the NIC and its drivers afresh."""
-    with suppress(BenchError):
-        bench.tidy()
-        for guest in bench.guests:
-            bench.model.request("clear_faults", guest.index)
-            guest.unload_driver()
-            guest.unplug_nic()
-            guest.plug_nic()
-            guest.load_driver(driver)
-        bench.model.take_violations()
-        bench.check()
-        bench.reusable = True

@@ -71,14 +71,13 @@ class Scenario:
         return cache.directory() / "outcomes" / driver / self.file / self.function
 
 
-def write_table(scenarios: set[Scenario], on_debug_kernel: set[Scenario]) -> None:
+def write_table(scenarios: set[Scenario]) -> None:
     """Replaces the table in the docs."""
     lines = ["| Tests | Scenario | This driver | C driver |", "|---|---|---|---|"]
     previous = None
     for scenario in sorted(scenarios):
         file, previous = "" if scenario.file == previous else f"`{scenario.file}`", scenario.file
         name = scenario.function.removeprefix("test_").replace("_", " ")
-        name += " ‡" if scenario in on_debug_kernel else ""
         rust, c = (scenario.outcome(driver) or "not run" for driver in ("rust", "c"))
         lines.append(f"| {file} | {name} | {rust} | {c} |")
     table = "\n".join(lines)

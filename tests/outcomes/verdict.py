@@ -28,11 +28,6 @@ def verdict(report: str, message: str) -> str:
     return f"fails: `{_cell(first_line)}`"
 
 
-def is_harmless(outcome: str) -> bool:
-    """Whether the kernel is still sound after a failure with this verdict."""
-    return outcome.startswith(("fails:", "leaves behind", "model violation"))
-
-
 def _cell(text: str) -> str:
     # A path is that of one machine.
     text = re.sub(r"(?<![\w/])/(?:[\w.-]+/)+", "", text).replace("|", "/")
