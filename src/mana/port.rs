@@ -6,7 +6,7 @@ use core::ptr::{self, NonNull};
 
 use gdma::{
     command::{
-        ethernet::{queue_type, HASH_KEY_SIZE},
+        ethernet::{queue_type, SteerReception, HASH_KEY_SIZE},
         Handle,
     },
     wire::Side,
@@ -239,10 +239,15 @@ impl Vport {
         Ok((Handle(object), [work_queue.queue_index, cq.queue_index]))
     }
 
-    /// Stops packets from going to any WQ object. mana.ko logs a failure.
+    /// Stops packets from going to any WQ object. A failure is only logged.
+    #[inline(never)]
     pub(crate) fn stop_reception(&self) {
         // SAFETY: The context is valid, and the port is ours.
-        unsafe { bindings::mana_disable_vport_rx(self.port().context()) };
+        let result = to_result(unsafe { bindings::mana_disable_vport_rx(self.port().context()) });
+        // mana.ko allocates its request, which can fail just when the OOM killer ends a process.
+        if result == Err(ENOMEM) {
+            let _ = self.port().gdma.send(&SteerReception::off(self.handle));
+        }
     }
 }
 
