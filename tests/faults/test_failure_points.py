@@ -127,7 +127,14 @@ def test_an_unbind_that_is_refused_at_any_command_leaves_nothing(bench, guest):
     restore(bench, before)
 
 
-@callers
+@pytest.mark.parametrize(
+    "verbs",
+    [
+        pytest.param(lambda guest: scenarios.of_users(guest, "MR", "RSS QP"), id="some of users"),
+        pytest.param(scenarios.of_users, id="user", marks=pytest.mark.long),
+        pytest.param(scenarios.of_kernel, id="kernel"),
+    ],
+)
 def test_a_create_or_destroy_survives_the_failure_of_each_allocation(bench, guest, verbs):
     # The kernel client allocates for its replies too, and would lose one.
     with fallible_allocations(guest, near_driver=verbs is scenarios.of_kernel):
@@ -179,6 +186,7 @@ def test_kernel_rc_survives_the_refusal_of_each_command(bench, guest, kernel_rc)
         assert destroy_under(bench, fault, scenario, lambda other=other: other.pd().destroy())
 
 
+@pytest.mark.long
 @pytest.mark.bench(driver="rust")
 def test_kernel_rc_survives_the_failure_of_each_allocation(bench, guest, kernel_rc):
     with fallible_allocations(guest, near_driver=True):
