@@ -79,6 +79,10 @@ def _machine(setup: Setup) -> Argv:
         board = ["qemu-system-x86_64", "-cpu", "max,la57=off"]
         board += ["-machine", "q35,sata=off,smbus=off,i8042=off,smm=off"]
         arguments = ["console=ttyS0"]
+    if setup.iommu:
+        # Only in caching mode does QEMU learn of each mapping, and pass it on to the model.
+        board += ["-device", "intel-iommu,caching-mode=on,intremap=off"]
+        arguments += ["intel_iommu=on", "iommu.strict=1"]
     if setup.system:
         arguments.append("net.ifnames=0")
     if setup.kernel == "debug":

@@ -24,6 +24,8 @@ class Setup:
     memory_mib: int = 1024
     icount: bool = False
     """One vCPU, whose cycle counter counts instructions."""
+    iommu: bool = False
+    """A strict IOMMU before the NIC, so that the model reports DMA to unmapped memory."""
     model_config: Mapping[str, Any] | None = None
     trace: Path | bool = False
     """Where the model writes the firmware commands; True picks a temporary file."""
@@ -33,6 +35,10 @@ class Setup:
     def __post_init__(self) -> None:
         if self.arm64 != (self.userland == "arm64"):
             raise BenchError("the kernel and the userland do not match", "make both arm64")
+        if self.iommu and self.kernel != "stock":
+            raise BenchError(
+                f"the {self.kernel} kernel cannot use the bench's IOMMU", "use the stock kernel"
+            )
 
     @property
     def arm64(self) -> bool:

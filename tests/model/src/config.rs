@@ -5,6 +5,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{json, Map, Value};
 
+use crate::queue::Side;
 use crate::rdma::Role;
 
 /// RNIC feature: errors are reported as CQEs.
@@ -25,6 +26,7 @@ pub const FEATURE_NO_TRAILER: u64 = 1 << 14;
 pub const FEATURE_GSI_PER_PORT: u64 = 1 << 15;
 
 const MAX_PORTS: u8 = 16;
+const MAX_QP_WR_LIMIT: u32 = 1 << 20;
 
 /// Which PSN the CQE of an armed RC QP names.
 #[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
@@ -71,10 +73,12 @@ pub enum ResetPositions {
 pub struct Config {
     pub ports: u8,
     pub feature_flags: u64,
-    pub command_timeout_ms: Option<u32>,
+    pub max_qp_wr: u32,
+    pub command_timeout_ms: u32,
     pub strict_cq_doorbells: bool,
     pub ud_flush_cqes: bool,
     pub trace_wqes: bool,
+    pub refuse_err_to_err: bool,
     pub acks: Acks,
     pub nak_cqes: NakCqes,
     pub unsignalled_mmq_cqes: bool,
@@ -92,10 +96,12 @@ impl Default for Config {
         Self {
             ports: 1,
             feature_flags: FEATURE_ERROR_CQES | FEATURE_DEVICE_COUNTERS | FEATURE_MULTI_PORT,
-            command_timeout_ms: None,
+            max_qp_wr: 2048,
+            command_timeout_ms: 60_000,
             strict_cq_doorbells: false,
             ud_flush_cqes: false,
             trace_wqes: false,
+            refuse_err_to_err: false,
             acks: Acks::Coalesced,
             nak_cqes: NakCqes::None,
             unsignalled_mmq_cqes: false,
@@ -120,6 +126,11 @@ impl Config {
         self.feature_flags & features == features
     }
 
+    /// The size in bytes of a QP's largest ring, from which drivers derive `max_qp_wr`.
+    pub fn max_ring_size(&self, side: Side) -> u32 {
+        self.max_qp_wr * side.max_wqe_size()
+    }
+
     /// This configuration with some keys changed.
     pub fn with(&self, changes: Map<String, Value>) -> Result<Self, String> {
         let mut merged = json!(self);
@@ -129,6 +140,9 @@ impl Config {
         let config: Self = serde_json::from_value(merged).map_err(|error| error.to_string())?;
         if !(1..=MAX_PORTS).contains(&config.ports) {
             return Err(format!("ports must be 1 to {MAX_PORTS}"));
+        }
+        if !(1..=MAX_QP_WR_LIMIT).contains(&config.max_qp_wr) {
+            return Err(format!("max_qp_wr must be 1 to {MAX_QP_WR_LIMIT}"));
         }
         let reporters = &config.read_error_cqes;
         if reporters.is_empty()

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::Ordering;
+use std::sync::Arc;
 
 use vm_memory::{Bytes, MmapRegion, VolatileMemory, VolatileSlice};
 
@@ -13,12 +14,16 @@ use crate::violations::Violations;
 /// The device's own page size, whatever the guest's.
 pub const PAGE_SIZE: u64 = 4096;
 
+#[derive(Clone)]
 struct Mapping {
-    memory: MmapRegion,
+    memory: Arc<MmapRegion>,
+    /// The bytes of `memory` that are still mapped.
+    part: Range<usize>,
     writable: bool,
 }
 
-/// What the guest lets the device reach, by bus address.
+/// What the guest lets the device reach, by bus address. Behind an IOMMU, that is only what the
+/// guest's DMA API has mapped.
 ///
 /// As on a bus, a stray access does not fail: a write is lost and a read gives zeros. Both are
 /// violations.
@@ -36,11 +41,35 @@ impl GuestMemory {
     }
 
     pub fn map(&mut self, address: u64, memory: MmapRegion, writable: bool) {
-        self.mappings.insert(address, Mapping { memory, writable });
+        self.unmap(address..address + memory.len() as u64);
+        let mapping = Mapping {
+            part: 0..memory.len(),
+            memory: Arc::new(memory),
+            writable,
+        };
+        self.mappings.insert(address, mapping);
     }
 
     pub fn unmap(&mut self, range: Range<u64>) {
-        self.mappings.retain(|address, _| !range.contains(address));
+        self.split_at(range.start);
+        self.split_at(range.end);
+        while let Some((&address, _)) = self.mappings.range(range.clone()).next() {
+            self.mappings.remove(&address);
+        }
+    }
+
+    /// Makes two of the mapping that `address` is inside of, if there is one.
+    fn split_at(&mut self, address: u64) {
+        let Some((start, head)) = self.mappings.range_mut(..address).next_back() else {
+            return;
+        };
+        let head_len = (address - start) as usize;
+        if head_len < head.part.len() {
+            let mut tail = head.clone();
+            tail.part.start += head_len;
+            head.part.end = tail.part.start;
+            self.mappings.insert(address, tail);
+        }
     }
 
     /// As much of `len` bytes at `address` as lies in one mapping.
@@ -52,13 +81,13 @@ impl GuestMemory {
             .and_then(|(start, mapping)| {
                 let offset = (address - start) as usize;
                 let room = mapping
-                    .memory
+                    .part
                     .len()
                     .checked_sub(offset)
                     .filter(|&room| room > 0)?;
                 mapping
                     .memory
-                    .get_slice(offset, len.min(room))
+                    .get_slice(mapping.part.start + offset, len.min(room))
                     .ok()
                     .filter(|_| mapping.writable || !write)
             });

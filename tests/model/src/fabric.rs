@@ -90,10 +90,10 @@ impl Fabric {
     }
 
     fn switch(&mut self, from: usize, frame: &Frame) {
-        if !self.nics[from].is_connected() {
+        if !self.nics[from].passes_frames() {
             return;
         }
-        for nic in self.nics.iter_mut().filter(|nic| nic.is_connected()) {
+        for nic in self.nics.iter_mut().filter(|nic| nic.passes_frames()) {
             for port in 0..nic.objects.vports.len() {
                 let wanted = is_multicast(&frame.bytes)
                     || frame.bytes.starts_with(&nic.objects.vports[port].mac);
@@ -119,8 +119,8 @@ impl Fabric {
     }
 
     fn deliver(&mut self, from: usize, request: &Request) -> Response {
-        let connected = self.nics[from].is_connected();
-        let reachable = |nic: &Nic| nic.index == from || connected && nic.is_connected();
+        let connected = self.nics[from].passes_rdma();
+        let reachable = |nic: &Nic| nic.index == from || connected && nic.passes_rdma();
         match self
             .nics
             .iter_mut()

@@ -54,7 +54,10 @@ pub struct Nic {
     pub command_faults: Vec<Rule>,
     /// A command was tampered with, so the driver cannot be blamed for objects that it leaves.
     pub disturbed: bool,
+    /// The firmware neither runs nor answers commands. RDMA goes on until the channel closes.
     pub halted: bool,
+    /// QPs neither send nor receive.
+    pub rdma_stopped: bool,
     pub link_up: bool,
     pub cut: bool,
 }
@@ -78,6 +81,7 @@ impl Nic {
             command_faults: Vec::new(),
             disturbed: false,
             halted: false,
+            rdma_stopped: false,
             link_up: true,
             cut: false,
         }
@@ -91,6 +95,7 @@ impl Nic {
         self.work.clear();
         self.disturbed = false;
         self.halted = false;
+        self.rdma_stopped = false;
     }
 
     /// Forgets the guest too.
@@ -101,8 +106,14 @@ impl Nic {
         self.memory.unmap(0..u64::MAX);
     }
 
-    /// Whether traffic passes between this NIC and the switch.
-    pub fn is_connected(&self) -> bool {
+    /// Whether RDMA passes between this NIC and the switch.
+    pub fn passes_rdma(&self) -> bool {
+        self.link_up && !self.cut && !self.rdma_stopped
+    }
+
+    /// Whether Ethernet frames do. mana.ko frees its receive buffers even if the firmware does not
+    /// answer, so frames for a halted device would corrupt the guest under any RDMA driver.
+    pub fn passes_frames(&self) -> bool {
         self.link_up && !self.cut && !self.halted
     }
 

@@ -53,6 +53,28 @@ pub enum IdKind {
     Doorbell,
 }
 
+/// The kinds of object that commands name by a handle.
+#[derive(Clone, Copy)]
+pub enum HandleKind {
+    Adapter = 1,
+    Cq,
+    Dm,
+    DmaRegion,
+    Mr,
+    Pd,
+    Qp,
+    WqObject,
+}
+
+/// The lowest handle of a kind that is not among `used`, which is in ascending order.
+///
+/// The kind is in the upper half, so a handle of the wrong kind, or one cut to 32 bits, is noticed.
+pub fn new_handle<'a>(kind: HandleKind, used: impl IntoIterator<Item = &'a u64>) -> u64 {
+    let first = 0x4d41 << 48 | (kind as u64) << 32 | 1;
+    let taken = used.into_iter().zip(first..);
+    first + taken.take_while(|(used, next)| *used == next).count() as u64
+}
+
 /// A protection domain.
 pub struct Pd {
     pub id: u32,
@@ -62,7 +84,7 @@ pub struct Pd {
 
 /// The objects of one NIC.
 ///
-/// Ids are the lowest free, so they are reused at once. Handles and keys are not reused, so a stale
+/// Ids and handles are the lowest free, so they are reused at once. Keys are not reused, so a stale
 /// one is noticed.
 #[derive(Default)]
 pub struct Objects {
@@ -90,10 +112,10 @@ pub struct Objects {
 }
 
 impl Objects {
-    /// A handle that is greater than all before it, and does not survive being cut to 32 bits.
-    pub fn new_handle(&mut self) -> u64 {
+    /// A number that is greater than all before it.
+    pub fn new_serial(&mut self) -> u32 {
         self.serial += 1;
-        0x4d41 << 48 | u64::from(self.serial)
+        self.serial
     }
 
     /// The id that a test has forced, or else the first of `candidates`, that is free.

@@ -8,7 +8,7 @@ use std::io::Write;
 pub const CONFIG_SIZE: usize = 4096;
 pub const BAR0_SIZE: u64 = 4 << 20;
 pub const MSIX_BAR_SIZE: u64 = 4096;
-pub const VECTORS: usize = 16;
+pub const VECTORS: usize = 33;
 
 const COMMAND: usize = 0x04;
 const EXPRESS: usize = 0x40;
@@ -66,11 +66,19 @@ impl ConfigSpace {
 }
 
 /// The MSI-X vectors.
-#[derive(Default)]
 pub struct Interrupts {
     eventfds: [Option<File>; VECTORS],
     /// Vectors that were raised while QEMU was not listening.
     pending: [bool; VECTORS],
+}
+
+impl Default for Interrupts {
+    fn default() -> Self {
+        Self {
+            eventfds: [const { None }; VECTORS],
+            pending: [false; VECTORS],
+        }
+    }
 }
 
 impl Interrupts {

@@ -33,9 +33,7 @@ pub const OPS: &[Op] = &[
     ("rdma_resume", |nic, args| {
         announce(nic, args, Event::SERVICE, SERVICE_RDMA_RESUME)
     }),
-    ("service_reset", |nic, args| {
-        announce(nic, args, Event::RESET_REQUEST, 0).map(|()| nic.halted = true)
-    }),
+    ("service_reset", service_reset),
 ];
 
 /// Sends an event to mana.ko.
@@ -106,10 +104,20 @@ fn command_timeout(nic: &mut Nic, mut args: Arguments) -> Answer<()> {
 
 fn halt(nic: &mut Nic, mut args: Arguments) -> Answer<()> {
     let on = args.optional("on")?.unwrap_or(true);
+    let stop_rdma = args.optional("stop_rdma")?.unwrap_or(false);
     args.end()?;
     nic.halted = on;
+    nic.rdma_stopped = on && stop_rdma;
     nic.disturbed |= on;
     resume_traffic(nic);
+    Ok(())
+}
+
+fn service_reset(nic: &mut Nic, mut args: Arguments) -> Answer<()> {
+    let stop_rdma = args.optional("stop_rdma")?.unwrap_or(false);
+    announce(nic, args, Event::RESET_REQUEST, 0)?;
+    nic.halted = true;
+    nic.rdma_stopped |= stop_rdma;
     Ok(())
 }
 

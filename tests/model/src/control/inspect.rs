@@ -47,7 +47,7 @@ fn work_queue(nic: &Nic, side: Side, id: u32) -> Value {
 
 fn qps(nic: &Nic) -> Value {
     let mut qps: Vec<_> = nic.objects.qps.values().collect();
-    qps.sort_by_key(|qp| qp.handle);
+    qps.sort_by_key(|qp| qp.serial);
     qps.into_iter().map(|each| qp(nic, each.number())).collect()
 }
 

@@ -42,7 +42,7 @@ pub fn pick_qp(nic: &Nic, args: &mut Arguments) -> Answer<u32> {
             with_port.min_by_key(|qp| qp.port.map(|port| port.index))
         }
         Some(number) => qps.get(&number),
-        None => qps.values().max_by_key(|qp| qp.handle),
+        None => qps.values().max_by_key(|qp| qp.serial),
     };
     qp.map(Qp::number)
         .ok_or_else(|| "there is no such QP".into())

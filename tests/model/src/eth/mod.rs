@@ -50,7 +50,7 @@ pub struct Vport {
 impl Vport {
     pub fn new(nic: u8, port: u8) -> Self {
         Self {
-            handle: 0x5650 << 48 | u64::from(port),
+            handle: port.into(),
             mac: [2, 0, 0, 0, nic + 1, port + 1],
             offset: 0x20 + u32::from(port),
             mbps: LINK_MBPS,

@@ -7,7 +7,7 @@ use super::message::{handle, id, list, plain, reserved, Field, Message};
 use super::{allow, misuse, require, resolve, Command, Outcome, Refusal, BASE};
 use crate::eth::{rss, WqObject, LINK_MBPS, MAX_FRAME_SIZE};
 use crate::nic::Nic;
-use crate::objects::Device;
+use crate::objects::{new_handle, Device, HandleKind};
 use crate::queue::{CompletionQueue, CqOwner, Owner, Side, WorkQueue};
 
 pub const ETH: Command = Command {
@@ -17,7 +17,7 @@ pub const ETH: Command = Command {
 
 const VPORT: Field = handle("vport", "vport");
 const WQ_OBJECT: Field = handle("wq_object", "wq_object");
-const MAX_QUEUES: u32 = 64;
+const MAX_QUEUES: u32 = 32;
 const MAX_RING_SIZE: u32 = 2 << 20;
 const TABLE_OFFSET: u32 = 120;
 
@@ -290,7 +290,10 @@ fn create_wq_object(nic: &mut Nic, request: &Message, reply: &mut Message) -> Ou
         nic.take_region(request, "cq_region")?,
     );
     let objects = &mut nic.objects;
-    let (wq, handle) = (objects.new_wq_id(side), objects.new_handle());
+    let (wq, handle) = (
+        objects.new_wq_id(side),
+        new_handle(HandleKind::WqObject, objects.wq_objects.keys()),
+    );
     objects.wqs.insert(
         (side, wq),
         WorkQueue::new(side, Owner::WqObject(handle), wq_region, wq_size, page),

@@ -179,13 +179,8 @@ pub const COMMANDS: &[Command] = &[
         name: "query_timeout",
         request: &[plain("timeout_ms", 4), reserved(4)],
         reply: &[plain("timeout_ms", 4), reserved(4)],
-        run: |nic, request, reply| {
-            reply.set(
-                "timeout_ms",
-                nic.config
-                    .command_timeout_ms
-                    .unwrap_or(request.u32("timeout_ms")),
-            );
+        run: |nic, _, reply| {
+            reply.set("timeout_ms", nic.config.command_timeout_ms);
             Ok(())
         },
         ..BASE

@@ -9,7 +9,7 @@ use crate::config::FEATURE_EXTENDED_WQES;
 use crate::dma::{Region, PAGE_SIZE};
 use crate::keys::{Backing, Mr, FIRST_TAG, LOCAL_READ, MAX_FAST_PAGES, REMOTE_KEY};
 use crate::nic::Nic;
-use crate::objects::Pd;
+use crate::objects::{new_handle, HandleKind, Pd};
 
 pub const MAX_MRS: u32 = 65536;
 pub const MAX_PDS: u32 = 4096;
@@ -244,7 +244,7 @@ fn create_region(nic: &mut Nic, request: &Message, reply: &mut Message) -> Outco
     )?;
     add_pages(&mut region, request, reply)?;
 
-    let handle = nic.objects.new_handle();
+    let handle = new_handle(HandleKind::DmaRegion, nic.objects.regions.keys());
     nic.objects.regions.insert(handle, region);
     reply.set("region", handle);
     Ok(())
@@ -290,7 +290,7 @@ fn create_pd(nic: &mut Nic, request: &Message, reply: &mut Message) -> Outcome {
     while used.contains(&id) {
         id += 1;
     }
-    let handle = nic.objects.new_handle();
+    let handle = new_handle(HandleKind::Pd, nic.objects.pds.keys());
     nic.objects.pds.insert(
         handle,
         Pd {
@@ -333,8 +333,8 @@ fn rights(request: &Message) -> Outcome<u32> {
 }
 
 fn add_mr(nic: &mut Nic, reply: &mut Message, mr: Mr) {
-    let handle = nic.objects.new_handle();
-    let mut keys = (handle as u32..).map(|index| index << 8 & !REMOTE_KEY | FIRST_TAG);
+    let handle = new_handle(HandleKind::Mr, nic.objects.mr_handles.keys());
+    let mut keys = (nic.objects.new_serial()..).map(|index| index << 8 & !REMOTE_KEY | FIRST_TAG);
     let key = keys
         .find(|key| !nic.objects.keys.mrs.contains_key(key))
         .expect("there are more keys than MRs");
@@ -430,7 +430,7 @@ fn create_dm(nic: &mut Nic, request: &Message, reply: &mut Message) -> Outcome {
     if !(1..=DEVICE_MEMORY_SIZE - used as u64).contains(&length) {
         return Err(Refusal::Denied);
     }
-    let handle = nic.objects.new_handle();
+    let handle = new_handle(HandleKind::Dm, nic.objects.keys.device_memory.keys());
     nic.objects
         .keys
         .device_memory

@@ -26,7 +26,7 @@ use crate::nic::Nic;
 use crate::objects::Device;
 use crate::timer::Timer;
 
-const STATUS_REFUSED: u32 = 1;
+pub const STATUS_REFUSED: u32 = 0x1d;
 const STATUS_MORE_ENTRIES: u32 = 0x105;
 const STATUS_UNSUPPORTED: u32 = u32::MAX;
 

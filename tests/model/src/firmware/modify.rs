@@ -109,6 +109,7 @@ fn modify_qp(nic: &mut Nic, request: &Message, _: &mut Message) -> Outcome {
         .map_or(Some(old_state), State::from_verbs)
         .ok_or(Refusal::Denied)?;
     allow(old_state.may_become(state))?;
+    allow(!(nic.config.refuse_err_to_err && old_state == State::Err && state == State::Err))?;
     if request.u64("mask") & mask::PATH != 0 {
         attributes.path = Some(parse_path(nic, request)?);
     }

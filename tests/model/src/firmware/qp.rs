@@ -13,16 +13,13 @@ use crate::config::{
     FEATURE_EXTENDED_WQES, FEATURE_GSI_PER_PORT, FEATURE_MSN_IN_WQE, FEATURE_NO_TRAILER,
 };
 use crate::nic::Nic;
-use crate::objects::{Device, FIRST_USER_DOORBELL};
+use crate::objects::{new_handle, Device, HandleKind, FIRST_USER_DOORBELL};
 use crate::queue::{Owner, Side, WorkQueue, BASIC_UNIT};
 use crate::rdma::{
     self, Half, Layout, Port, Qp, QpType, State, GSI_QP, READ_QUEUE, RESPONDER_QUEUE,
 };
 
 pub const MAX_QPS: u32 = 2048;
-pub const MAX_WRS: u32 = 16384;
-pub const MAX_SQ_SIZE: u32 = MAX_WRS * 512;
-pub const MAX_RQ_SIZE: u32 = MAX_WRS * 256;
 pub const MAX_SEND_SGES: u32 = 30;
 pub const MAX_RECV_SGES: u32 = 15;
 pub const MAX_READS: u32 = 16;
@@ -376,18 +373,17 @@ fn create_qp(nic: &mut Nic, request: &Message, reply: &mut Message, plan: Plan) 
             request,
             queue.region,
             trailer,
-            if queue.side == Side::Send {
-                MAX_SQ_SIZE
-            } else {
-                MAX_RQ_SIZE
-            },
+            nic.config.max_ring_size(queue.side),
         )
     };
     let sizes = queues
         .iter()
         .map(ring_size)
         .collect::<Outcome<Vec<u32>>>()?;
-    allow(request.u32("max_send_wr") <= MAX_WRS && request.u32("max_recv_wr") <= MAX_WRS)?;
+    // The firmware's limits are in bytes, so more than `max_qp_wr` small WQEs fit.
+    for (name, side) in [("max_send_wr", Side::Send), ("max_recv_wr", Side::Recv)] {
+        allow(request.u32(name) <= nic.config.max_ring_size(side) / BASIC_UNIT)?;
+    }
     allow(
         request.u32("max_send_sge") <= MAX_SEND_SGES
             && request.u32("max_recv_sge") <= MAX_RECV_SGES,
@@ -413,7 +409,8 @@ fn create_qp(nic: &mut Nic, request: &Message, reply: &mut Message, plan: Plan) 
         );
         reply.set(queue.id, id);
     }
-    let handle = nic.objects.new_handle();
+    let handles: BTreeSet<u64> = nic.objects.qps.values().map(|qp| qp.handle).collect();
+    let handle = new_handle(HandleKind::Qp, &handles);
     let (send, recv) = (Half::new(send_id, send_cq), Half::new(number, recv_cq));
     let state = if port.is_some() {
         State::Init
@@ -421,6 +418,7 @@ fn create_qp(nic: &mut Nic, request: &Message, reply: &mut Message, plan: Plan) 
         State::Reset
     };
     let qp = Qp {
+        serial: nic.objects.new_serial(),
         state,
         layout,
         port,

@@ -7,15 +7,13 @@ use std::net::Ipv6Addr;
 use super::gdma::{find_doorbell, find_eq};
 use super::memory::{MAX_MRS, MAX_PDS};
 use super::message::{handle, id, plain, reserved, Field, Message};
-use super::qp::{
-    MAX_QPS, MAX_READS, MAX_RECV_SGES, MAX_RQ_SIZE, MAX_SEND_SGES, MAX_SQ_SIZE, MAX_WRS,
-};
+use super::qp::{MAX_QPS, MAX_READS, MAX_RECV_SGES, MAX_SEND_SGES};
 use super::{misuse, require, resolve, Command, Outcome, Refusal, BASE};
 use crate::bits::reversed;
 use crate::config::FEATURE_ERROR_CQES;
 use crate::nic::Nic;
-use crate::objects::{Device, MAX_CQS};
-use crate::queue::{CompletionQueue, CqOwner, Owner, CQE_SIZE};
+use crate::objects::{new_handle, Device, HandleKind, MAX_CQS};
+use crate::queue::{CompletionQueue, CqOwner, Owner, Side, CQE_SIZE};
 use crate::rdma::{Adapter, State};
 
 pub const RNIC: Command = Command {
@@ -25,6 +23,8 @@ pub const RNIC: Command = Command {
 pub const ADAPTER: Field = handle("adapter", "adapter");
 
 const REQUEST_ERROR_CQES: u64 = 1 << 1;
+/// The firmware reports no limit for a CQ: the `max_cqe` of drivers is a copy of `max_qp_wr`.
+const MAX_CQ_ENTRIES: u32 = 1 << 20;
 
 pub const COMMANDS: &[Command] = &[
     Command {
@@ -182,10 +182,22 @@ fn query_caps(nic: &mut Nic, _: &Message, reply: &mut Message) -> Outcome {
         ("max_inbound_read_limit", MAX_READS),
         ("max_outbound_read_limit", MAX_READS),
         ("mw_count", MAX_MRS),
-        ("max_requester_sq_size", MAX_SQ_SIZE),
-        ("max_responder_sq_size", MAX_SQ_SIZE),
-        ("max_requester_rq_size", MAX_RQ_SIZE),
-        ("max_responder_rq_size", MAX_RQ_SIZE),
+        (
+            "max_requester_sq_size",
+            nic.config.max_ring_size(Side::Send),
+        ),
+        (
+            "max_responder_sq_size",
+            nic.config.max_ring_size(Side::Send),
+        ),
+        (
+            "max_requester_rq_size",
+            nic.config.max_ring_size(Side::Recv),
+        ),
+        (
+            "max_responder_rq_size",
+            nic.config.max_ring_size(Side::Recv),
+        ),
         ("max_send_sge_count", MAX_SEND_SGES),
         ("max_recv_sge_count", MAX_RECV_SGES),
     ];
@@ -211,7 +223,7 @@ fn create_adapter(nic: &mut Nic, request: &Message, reply: &mut Message) -> Outc
         nic.report_leftover("an adapter is created while the last one exists");
         remove_adapter(nic);
     }
-    let handle = nic.objects.new_handle();
+    let handle = new_handle(HandleKind::Adapter, []);
     nic.objects.adapter = Some(Adapter {
         handle,
         eq,
@@ -239,11 +251,11 @@ fn create_cq(nic: &mut Nic, request: &Message, reply: &mut Message) -> Outcome {
         find_eq(nic, request, Device::Rdma)?,
         find_doorbell(nic, request, Device::Rdma)?,
     );
-    let size = nic.ring_size(request, "region", 0, MAX_WRS * CQE_SIZE as u32)?;
+    let size = nic.ring_size(request, "region", 0, MAX_CQ_ENTRIES * CQE_SIZE as u32)?;
 
     let id = nic.objects.new_cq_id().ok_or(Refusal::Denied)?;
     let region = nic.take_region(request, "region")?;
-    let handle = nic.objects.new_handle();
+    let handle = new_handle(HandleKind::Cq, nic.objects.cq_handles.keys());
     nic.objects.cqs.insert(
         id,
         CompletionQueue::new(CqOwner::Rdma, region, size, eq, page),

@@ -21,6 +21,16 @@ pub enum Side {
     Recv,
 }
 
+impl Side {
+    /// The size in bytes of the largest WQE.
+    pub fn max_wqe_size(self) -> u32 {
+        match self {
+            Self::Send => 512,
+            Self::Recv => 256,
+        }
+    }
+}
+
 /// Whom a work queue serves.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -212,7 +222,7 @@ impl WorkQueue {
             return Err(format!("WQE at {position} has no SGE"));
         }
         let size = ((sge_offset + slots * SGE_SIZE) as u32).next_multiple_of(BASIC_UNIT);
-        let limit = if self.side == Side::Send { 512 } else { 256 };
+        let limit = self.side.max_wqe_size();
         if size > limit {
             return Err(format!(
                 "WQE at {position} has {size} bytes, over the limit of {limit}"

@@ -127,13 +127,14 @@ pub fn check_read_buffers(wqe: &Wqe, read: &Wqe) -> Result<(), Failure> {
     )
 }
 
-/// Checks the receives that one doorbell adds, and the count that it gives.
+/// Checks the receives that one doorbell adds, and the count that it gives. Their OOB is not
+/// checked, since Linux leaves it unwritten.
 pub fn check_receives(added: impl Iterator<Item = Wqe>, count: u32) -> Result<(), String> {
     let mut found = 0;
     for wqe in added {
-        if wqe.header(0) | bits(wqe.header(1), 31, 11) | wqe.oob(0) | wqe.oob(1) != 0 {
+        if wqe.header(0) | bits(wqe.header(1), 31, 11) != 0 {
             return Err(format!(
-                "the receive at {} has unused bits set",
+                "the header of the receive at {} has unused bits set",
                 wqe.position
             ));
         }

@@ -86,7 +86,7 @@ impl Nic {
     /// Runs as many of a QP's MMQ requests as may run now.
     pub fn run_mmq(&mut self, number: u32) {
         let qp = self.objects.qps.get(&number);
-        if self.halted || !qp.is_some_and(|qp| qp.layout.has_mmq && qp.state == State::Rts) {
+        if self.rdma_stopped || !qp.is_some_and(|qp| qp.layout.has_mmq && qp.state == State::Rts) {
             return;
         }
         let code = match self.try_mmq(number) {

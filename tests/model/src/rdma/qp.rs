@@ -178,6 +178,8 @@ impl Half {
 /// A queue pair.
 pub struct Qp {
     pub handle: u64,
+    /// Orders QPs by age.
+    pub serial: u32,
     pub kind: QpType,
     pub pd: u32,
     pub state: State,
@@ -200,6 +202,7 @@ impl Qp {
     pub fn new(handle: u64, kind: QpType, pd: u32, send: Half, recv: Half) -> Self {
         Self {
             handle,
+            serial: 0,
             kind,
             pd,
             state: State::Reset,

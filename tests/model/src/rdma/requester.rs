@@ -79,7 +79,7 @@ impl Nic {
             .objects
             .qps
             .get_mut(&number)
-            .filter(|qp| qp.state == State::Rts && !self.halted)?;
+            .filter(|qp| qp.state == State::Rts && !self.rdma_stopped)?;
         if let Some(request) = qp.requester.waiting.take() {
             return Some(request);
         }

@@ -4,13 +4,11 @@
 
 use serde_json::{json, Value};
 
-use super::guest::{bytes, guests, request};
+use super::guest::{bytes, guests, request, DESTROY_CHANNEL};
 use crate::doorbell;
 use crate::firmware::commands;
 use crate::firmware::message::fixed_size;
 use crate::objects::Device;
-
-const DESTROY_CHANNEL: [u32; 8] = [0, 0, 0, 0, 0, 0, 0, 2];
 
 #[test]
 fn message_sizes_are_those_of_the_c_structures() {

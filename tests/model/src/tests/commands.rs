@@ -5,7 +5,8 @@
 use serde_json::json;
 
 use super::guest::{guests, request, sge, PAGE};
-use super::verbs::{rnics, ERR, KERNEL_PAGE, RTS};
+use super::verbs::{rnics, ERR, KERNEL_PAGE, RESET, RTS};
+use crate::firmware::STATUS_REFUSED;
 use crate::keys::{Denied, LOCAL_READ, LOCAL_WRITE, REMOTE_READ};
 
 #[test]
@@ -28,7 +29,7 @@ fn a_region_is_usable_once_all_its_pages_have_come() {
     };
     assert_eq!(
         [add(&[PAGE]), add(&[PAGE, PAGE]), add(&[PAGE])],
-        [0x105, 1, 0]
+        [0x105, STATUS_REFUSED, 0]
     );
     guest.expect_violation("too many pages");
     guest.command("create_mr", &mr);
@@ -110,7 +111,7 @@ fn keys_into_device_memory_share_its_bytes() {
             ("rights", 3),
         ]
     };
-    assert_eq!(guest.status("create_mr", &mr(60, 5)), 1);
+    assert_eq!(guest.status("create_mr", &mr(60, 5)), STATUS_REFUSED);
     let [whole, tail] =
         [mr(0, 64), mr(60, 4)].map(|mr| guest.command("create_mr", &mr).u32("lkey"));
 
@@ -154,15 +155,108 @@ fn destroying_what_is_in_use_is_a_violation() {
 }
 
 #[test]
-fn ids_are_reused_at_once_and_handles_never() {
+fn ids_and_handles_are_reused_at_once() {
     let [mut rnic] = rnics();
     let (first, handle) = rnic.create_cq();
     let destroy = [("adapter", rnic.adapter), ("cq", handle)];
     rnic.guest.command("destroy_cq", &destroy);
-    assert_eq!(rnic.create_cq().0.id, first.id);
     rnic.guest.status("destroy_cq", &destroy);
     rnic.guest.expect_violation("does not exist");
-    assert_eq!(rnic.create_datagram_qp(1).rq.id, 1);
+    let (second, new_handle) = rnic.create_cq();
+    assert_eq!((second.id, new_handle), (first.id, handle));
+}
+
+#[test]
+fn an_mr_gets_an_old_handle_but_a_new_key() {
+    let [mut rnic] = rnics();
+    let fields = [("pd", rnic.pd), ("type", 1)];
+    let [first, _] = [(); 2].map(|()| rnic.guest.command("create_mr", &fields));
+    rnic.guest.command("destroy_mr", &[("mr", first.u64("mr"))]);
+    let again = rnic.guest.command("create_mr", &fields);
+    assert_eq!(again.u64("mr"), first.u64("mr"));
+    assert_ne!(again.u32("lkey"), first.u32("lkey"));
+}
+
+#[test]
+fn the_newest_qp_is_found_whatever_its_handle() {
+    let [mut rnic] = rnics();
+    let (old, _) = (rnic.ud_qp(), rnic.ud_qp());
+    rnic.guest.command(
+        "destroy_ud_qp",
+        &[("adapter", rnic.adapter), ("qp", old.handle)],
+    );
+    let new = rnic.ud_qp();
+    assert_eq!(new.handle, old.handle);
+    assert_eq!(rnic.guest.op("qp", json!({}))["qp"], new.rq.id);
+}
+
+#[test]
+fn the_defaults_are_those_of_the_real_device() {
+    let [mut guest] = guests();
+    let caps = guest.command("query_adapter_caps", &[]);
+    assert_eq!(caps.u32("max_requester_sq_size") / 512, 2048);
+    assert_eq!(caps.u32("max_requester_rq_size") / 256, 2048);
+    let vport = guest.command("query_vport", &[]);
+    assert_eq!((vport.u64("vport"), vport.u32("max_rq")), (0, 32));
+    assert_eq!(
+        guest.command("query_max_resources", &[]).u32("max_msix"),
+        33
+    );
+    assert_eq!(
+        guest.command("query_timeout", &[]).u32("timeout_ms"),
+        60_000
+    );
+    assert_eq!(guest.status("create_dm", &[]), 0x1d);
+}
+
+#[test]
+fn max_qp_wr_limits_the_ring_of_a_qp_but_not_a_cq() {
+    let [mut rnic] = rnics();
+    rnic.guest.op("configure", json!({"max_qp_wr": 16}));
+    let region = rnic.guest.region(&[PAGE; 64], 0, 64 * PAGE);
+    let shared = [("adapter", rnic.adapter), ("doorbell", KERNEL_PAGE.into())];
+    let qp = [
+        ("pd", rnic.pd),
+        ("send_cq", rnic.cq_handle),
+        ("recv_cq", rnic.cq_handle),
+        ("type", 4),
+        ("sq_region", region),
+        ("rq_region", rnic.guest.new_ring().1),
+    ];
+    assert_eq!(
+        rnic.guest
+            .status("create_ud_qp", &[&shared[..], &qp].concat()),
+        STATUS_REFUSED
+    );
+    let cq = [("region", region), ("eq_id", rnic.eq.id.into())];
+    rnic.guest.command("create_cq", &[shared, cq].concat());
+}
+
+#[test]
+fn err_to_err_can_be_refused() {
+    let [mut rnic] = rnics();
+    let qp = rnic.ud_qp();
+    assert_eq!([ERR, ERR].map(|state| rnic.set_state(&qp, state)), [0, 0]);
+    rnic.guest
+        .op("configure", json!({"refuse_err_to_err": true}));
+    assert_eq!(
+        [ERR, RESET, ERR].map(|state| rnic.set_state(&qp, state)),
+        [STATUS_REFUSED, 0, 0]
+    );
+}
+
+#[test]
+fn dma_to_the_unmapped_part_of_a_mapping_is_a_violation() {
+    let [mut guest] = guests();
+    let first = guest.allocate(3);
+    guest.write(first + 2 * PAGE, b"kept");
+    guest.nic().memory.unmap(first + PAGE..first + 2 * PAGE);
+    guest.write(first + PAGE - 1, b"x");
+    assert_eq!(guest.read(first + 2 * PAGE, 4), b"kept");
+    guest.write(first + PAGE - 1, b"xy");
+    guest.expect_violation(&format!("DMA write at {:#x}", first + PAGE));
+    guest.read(first + 2 * PAGE - 1, 1);
+    guest.expect_violation("DMA read");
 }
 
 #[test]
@@ -175,12 +269,12 @@ fn a_users_bad_value_is_refused_without_blame_or_loss() {
         ("eq_id", rnic.eq.id.into()),
         ("doorbell", KERNEL_PAGE.into()),
     ];
-    assert_eq!(rnic.guest.status("create_cq", &fields), 1);
+    assert_eq!(rnic.guest.status("create_cq", &fields), STATUS_REFUSED);
     assert_eq!(rnic.guest.op("objects", json!({}))["dma_region"], 1);
 
     let qp = rnic.create_datagram_qp(4);
     assert_eq!(
         [RTS, ERR, RTS].map(|state| rnic.set_state(&qp, state)),
-        [1, 0, 1]
+        [STATUS_REFUSED, 0, STATUS_REFUSED]
     );
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::guest::{sge, wqe, PAGE};
+use super::guest::{bytes, sge, wqe, DESTROY_CHANNEL, PAGE};
 use super::verbs::{error, rnics, Rnic, TestQp, ERR, FIRST_PSN, KERNEL_PAGE, MTU};
 use crate::doorbell;
 use crate::queue::Sge;
@@ -248,5 +248,38 @@ fn a_wrong_sequence_number_is_a_violation() {
         a.qp.sent = sent;
         a.send(b"x");
         a.rnic.guest.expect_violation(complaint);
+    }
+}
+
+#[test]
+fn a_halted_device_does_rdma_until_its_channel_closes() {
+    for op in ["halt", "service_reset"] {
+        let [mut a, mut b] = connect(&[]);
+        let (page, inbox) = (b.expose(0xf), a.receive(2));
+        b.rnic.guest.op(op, json!({}));
+        let data = a.rnic.buffer(b"late");
+        a.post(WRITE, data, page);
+        b.send(b"up");
+        assert_eq!(a.rnic.contents(inbox), b"up");
+        assert_eq!(a.rnic.guest.op("qp", json!({}))["next_psn"], psn(1));
+
+        b.rnic.guest.mailbox(&bytes(&DESTROY_CHANNEL));
+        a.post(WRITE, data, page);
+        assert_eq!(a.rnic.guest.op("qp", json!({}))["next_psn"], psn(1));
+    }
+}
+
+#[test]
+fn a_halt_can_stop_rdma_too() {
+    for op in ["halt", "service_reset"] {
+        let [mut a, mut b] = connect(&[]);
+        let inboxes = [a.receive(2), b.receive(2)];
+        b.rnic.guest.op(op, json!({"stop_rdma": true}));
+        a.send(b"ab");
+        b.send(b"ba");
+        let contents = || [a.rnic.contents(inboxes[0]), b.rnic.contents(inboxes[1])];
+        assert_eq!(contents(), [[0; 2]; 2]);
+        b.rnic.guest.op("halt", json!({"on": false}));
+        assert_eq!(contents(), [b"ba", b"ab"]);
     }
 }

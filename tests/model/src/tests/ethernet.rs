@@ -7,6 +7,7 @@ use serde_json::json;
 use super::guest::{guests, request, sge, wqe, Guest, Ring, PAGE};
 use super::offloads::{key, tcp_frame, VECTORS};
 use crate::doorbell;
+use crate::firmware::STATUS_REFUSED;
 use crate::objects::Device;
 
 const ETH: Device = Device::Eth;
@@ -196,7 +197,7 @@ fn steering_must_not_outlive_its_queues() {
     netdev
         .guest
         .expect_violation("while traffic is steered to it");
-    assert_eq!(netdev.steer(true), 1);
+    assert_eq!(netdev.steer(true), STATUS_REFUSED);
     netdev
         .guest
         .expect_violation("no receive queue of the vport");

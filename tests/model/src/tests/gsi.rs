@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A GSI QP on each port.
+//! GSI QPs: one for all ports, or one on each.
 
 use serde_json::json;
 
@@ -89,6 +89,28 @@ fn a_datagram_for_qp_1_reaches_the_port_with_its_mac_address() {
         panic!("not one CQE")
     };
     assert_eq!((cqe[15] & 0xff_ffff, cqe[2]), (qps[1].rq.id, 1));
+}
+
+#[test]
+fn qp_1_works_again_once_it_is_destroyed_and_created() {
+    let [mut rnic] = rnics();
+    for _ in 0..2 {
+        let mut qp = rnic.create_datagram_qp(1);
+        assert_eq!(qp.rq.id, 1);
+        rnic.bring_up(&qp, 0, 0, &[]);
+        let (buffer, av) = (rnic.buffer(&[0; 64]), rnic.av(0, 0));
+        rnic.post_recv(&mut qp, &[buffer]);
+        rnic.post_send(&mut qp, &datagram(0, 1, QKEY, &[av]));
+        assert_eq!(
+            rnic.cqes().iter().map(|cqe| cqe[0]).collect::<Vec<_>>(),
+            [1]
+        );
+        rnic.guest.op("qp_fatal", json!({"qp": 1}));
+        rnic.guest.command(
+            "destroy_ud_qp",
+            &[("adapter", rnic.adapter), ("qp", qp.handle)],
+        );
+    }
 }
 
 #[test]

@@ -20,6 +20,7 @@ use crate::queue::Sge;
 use crate::{control, doorbell};
 
 pub const PAGE: u64 = 4096;
+pub const DESTROY_CHANNEL: [u32; 8] = [0, 0, 0, 0, 0, 0, 0, 2];
 const RAM: u64 = 1 << 32;
 const RAM_SIZE: usize = 8 << 20;
 

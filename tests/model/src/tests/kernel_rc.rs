@@ -121,7 +121,10 @@ fn a_receive_doorbell_must_count_its_wqes() {
     a.post_receive(&receive.repeat(2), 2);
     a.post_receive(&receive.repeat(2), 1);
     a.rnic.guest.expect_violation("the count is 1, but 2");
-    receive[2] = 1;
+    // Linux leaves the OOB as it finds it.
+    receive[2..4].fill(u32::MAX);
+    a.post_receive(&receive, 1);
+    receive[0] = 1 << 8;
     a.post_receive(&receive, 1);
     a.rnic.guest.expect_violation("unused bits");
 }
