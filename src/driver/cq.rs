@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Completion queues.
+//!
+//! The RNIC's `max_cqe` is derived from its work queues, and is no limit of the firmware. Programs
+//! and kernel clients ask for more, so only the cap on a queue's memory applies here.
 
 mod polled;
 
@@ -98,9 +101,6 @@ impl CqListener for CompletionHandler {
 impl Cq {
     fn for_kernel(device: &Device, init: CqInit) -> Result<(Self, u32)> {
         let rnic = device.rnic()?;
-        if init.entries > device.attributes.entries_per_cq {
-            return Err(EINVAL);
-        }
         let gdma = &rnic.firmware.gdma;
         let size = cq_ring_size(init.entries).ok_or(EINVAL)?;
         let (queue, ring) = Queue::in_kernel(&rnic.firmware, size)?;
@@ -119,7 +119,8 @@ impl Cq {
         let request = CqRequest::read(&udata)?;
         // rdma-core rounds the size up to a power of two before it asks.
         let size = init.entries.checked_mul(CQE_SIZE).ok_or(EINVAL)?;
-        if cq_ring_size(device.attributes.entries_per_cq).is_some_and(|limit| size > limit) {
+        // The firmware sees an Ethernet CQ only with its QP, too late to fail this verb.
+        if !device.is_rnic() && init.entries > device.attributes.entries_per_cq {
             return Err(EINVAL);
         }
         let listener = Arc::new(init.handler, GFP_KERNEL)?;

@@ -14,7 +14,7 @@ from tests.kclient import eventually
 from tests.uverbs import PAGE, Context, Qp, QpType, State, Udata, rnic
 from tests.uverbs.process import NO_ACCESS
 
-MAX_CQE = MAX_WR = 16384
+MAX_WR = 16384
 MAX_SEND_SGE, MAX_RECV_SGE = 30, 15
 MAX_QUEUE_BYTES = 128 << 20
 CQ_DOORBELL = 0x800
@@ -35,14 +35,6 @@ def test_a_cq_size_that_wraps_is_refused(bench, context):
         for entries in (2**26, 2**26 + 64, 2**31 - 1, 2**32 - 1):
             with refused_at_once(bench):
                 function.cq(entries)
-
-
-def test_a_cq_beyond_the_limit_is_refused(bench, context):
-    memory = context.process.map(2 * MAX_CQE * 64)
-    context.cq(MAX_CQE, memory).destroy()
-    for entries in (MAX_CQE + 1, 2 * MAX_CQE):
-        with refused_at_once(bench):
-            context.cq(entries, memory)
 
 
 def test_a_qp_beyond_a_limit_is_refused(bench, context):
