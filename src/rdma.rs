@@ -33,6 +33,7 @@ pub(crate) mod qp;
 pub(crate) mod qp_attr;
 pub(crate) mod query;
 pub(crate) mod rc_wr;
+mod refusal;
 pub(crate) mod udata;
 pub(crate) mod umem;
 pub(crate) mod upcall;
@@ -43,6 +44,7 @@ pub(crate) mod wr;
 use kernel::prelude::*;
 
 pub(crate) use device::{Identity, Registration};
+pub(crate) use refusal::refuse;
 
 /// An RDMA device. Ports are numbered from 1. Every method may sleep.
 pub(crate) trait Provider: Sized + Send + Sync + 'static {

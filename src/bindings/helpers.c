@@ -189,3 +189,8 @@ bool rs_ratelimit(void)
 
 	return ___ratelimit(&state, KBUILD_MODNAME);
 }
+
+void rs_log_refusal(int error, const char *reason)
+{
+	pr_debug(KBUILD_MODNAME ": %s: %pe\n", reason, ERR_PTR(error));
+}

@@ -73,5 +73,6 @@ struct gdma_queue *rs_cmpxchg_queue(struct gdma_queue **slot, struct gdma_queue 
 u64 rs_eq_throttle_count(struct gdma_queue *eq);
 void rs_debugfs_remove(struct dentry *dentry);
 bool rs_ratelimit(void);
+void rs_log_refusal(int error, const char *reason);
 
 #endif

@@ -10,7 +10,7 @@ use gdma::{
     page::{BASIC_PAGE_SIZES, LARGE_PAGE_SIZES},
     wire::{
         page_list, rc,
-        wqe::{MAX_RECEIVE_SGES, MAX_RECEIVE_SIZE, MAX_SEND_SIZE},
+        wqe::{MAX_RECEIVE_SGES, MAX_RECEIVE_SIZE, MAX_SEND_SIZE, MAX_UD_SEND_SGES},
     },
 };
 use kernel::{
@@ -18,9 +18,15 @@ use kernel::{
     sizes::{SZ_128M, SZ_1M},
 };
 
+use super::device::Device;
 use crate::{
     mana::Gdma,
-    rdma::{qp_attr::Capacities, query::DeviceAttributes},
+    rdma::{
+        qp::QpInit,
+        qp_attr::{Capacities, QpType},
+        query::DeviceAttributes,
+        refuse,
+    },
 };
 
 /// The largest queue in bytes, whether a process has it pinned or the kernel allocates it.
@@ -73,7 +79,8 @@ pub(super) fn of_rnic(gdma: &Gdma, offered: &Capabilities) -> Result<DeviceAttri
         qps: offered.qps,
         send_sges,
         fast_pages,
-        receive_sges: offered.receive_sges,
+        // No receive WQE has room for more.
+        receive_sges: offered.receive_sges.min(MAX_RECEIVE_SGES),
         cqs: offered.cqs,
         memory_regions: offered.memory_regions,
         memory_windows: offered.memory_windows,
@@ -102,10 +109,33 @@ pub(super) fn of_ethernet(gdma: &Gdma, offered: &Resources) -> Result<DeviceAttr
     })
 }
 
-/// Refuses a QP that is larger than the device says it can be.
-pub(super) fn check_qp(limits: &DeviceAttributes, asked: &Capacities) -> Result {
-    let fits = asked.sends.max(asked.receives) <= limits.requests_per_queue
-        && asked.send_sges <= limits.send_sges
-        && asked.receive_sges <= limits.receive_sges;
-    fits.then_some(()).ok_or(EINVAL)
+/// The capacities that a new QP gets. Its creator is told them.
+///
+/// The firmware judges the sizes of the RNIC's QPs, and may accept more than it reports.
+pub(super) fn grant_qp(limits: &DeviceAttributes, init: &QpInit<'_, Device>) -> Result<Capacities> {
+    // Neither this driver nor rdma-core's provider can post inline data. Programs such as rsockets
+    // ask for some and then use what they get, so a refusal would stop them too.
+    let mut cap = Capacities {
+        inline_bytes: 0,
+        ..init.capacities
+    };
+    match init.qp_type {
+        // The firmware never sees the capacities of a raw QP, so it cannot judge them.
+        QpType::RawPacket => {
+            if cap.sends > limits.requests_per_queue || cap.send_sges > limits.send_sges {
+                return Err(refuse(EINVAL, c"raw QP exceeds max_qp_wr or max_send_sge"));
+            }
+            // Packets arrive on the WQs of an RSS QP, which has no send queue.
+            (cap.receives, cap.receive_sges) = (0, 0);
+            if init.table.is_some() {
+                (cap.sends, cap.send_sges) = (0, 0);
+            }
+        }
+        // A client may ask for the device's `max_send_sge`, which only RC and UC sends can have.
+        QpType::Ud | QpType::Gsi if cap.send_sges <= limits.send_sges => {
+            cap.send_sges = cap.send_sges.min(MAX_UD_SEND_SGES);
+        }
+        _ => {}
+    }
+    Ok(cap)
 }

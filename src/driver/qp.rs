@@ -55,10 +55,10 @@ impl Qp {
 impl rdma::qp::Qp<Device> for Qp {
     fn create(
         device: &Device,
-        init: QpInit<'_, Device>,
+        mut init: QpInit<'_, Device>,
         udata: Option<Udata<'_, Device>>,
     ) -> Result<(Self, u32)> {
-        limits::check_qp(&device.attributes, &init.capacities)?;
+        init.capacities = limits::grant_qp(&device.attributes, &init)?;
         // None of these is inlined, or their stack frames would add up.
         let (kind, number) = match (init.qp_type, udata) {
             (QpType::Ud | QpType::Gsi | QpType::Rc, None) => {
@@ -67,7 +67,9 @@ impl rdma::qp::Qp<Device> for Qp {
             (QpType::Rc | QpType::Uc, Some(udata)) => ConnectedQp::create(device, init, udata)
                 .map(|(qp, number)| (Kind::Connected(qp), number))?,
             (QpType::RawPacket, Some(udata)) if !device.is_rnic() => {
-                (Kind::Raw(RawQp::create(device, init, udata)?), 0)
+                let qp = RawQp::create(device, init, udata)?;
+                let number = qp.number();
+                (Kind::Raw(qp), number)
             }
             (_, Some(_)) => return Err(EOPNOTSUPP),
             (_, None) => return Err(EINVAL),

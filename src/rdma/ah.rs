@@ -2,6 +2,8 @@
 
 //! Address handles of kernel clients.
 
+use core::mem::ManuallyDrop;
+
 use kernel::{error::from_result, prelude::*};
 
 use super::{device::provider, gid::Gid, object::Object, Provider};
@@ -18,6 +20,10 @@ pub(crate) trait Ah<P>: Sized + Send + Sync {
 pub(crate) struct Route {
     /// The local address.
     pub(crate) source: Gid,
+    /// The index of `source` in the port's GID table.
+    sgid_index: u8,
+    port_num: u32,
+    sl: u8,
     /// The peer's GID.
     pub(crate) destination: [u8; 16],
     /// The next hop.
@@ -45,6 +51,9 @@ impl Route {
             }
             Ok(Self {
                 source: Gid::from_raw((*attr).grh.sgid_attr)?,
+                sgid_index: (*attr).grh.sgid_index,
+                port_num: (*attr).port_num,
+                sl: (*attr).sl,
                 destination: *(*attr).grh.dgid.raw,
                 destination_mac: (*attr).__bindgen_anon_1.roce.dmac,
                 flow_label: (*attr).grh.flow_label,
@@ -52,6 +61,22 @@ impl Route {
                 traffic_class: (*attr).grh.traffic_class,
             })
         }
+    }
+
+    /// Fills in a zeroed `attr`, for a query. That takes no reference to the source GID.
+    pub(super) fn store(&self, attr: &mut bindings::rdma_ah_attr) {
+        attr.type_ = bindings::RDMA_AH_ATTR_TYPE_ROCE;
+        attr.ah_flags = bindings::IB_AH_GRH as u8;
+        attr.port_num = self.port_num;
+        attr.sl = self.sl;
+        attr.grh.sgid_index = self.sgid_index;
+        attr.grh.dgid.raw = ManuallyDrop::new(self.destination);
+        attr.grh.flow_label = self.flow_label;
+        attr.grh.hop_limit = self.hop_limit;
+        attr.grh.traffic_class = self.traffic_class;
+        attr.__bindgen_anon_1.roce = ManuallyDrop::new(bindings::roce_ah_attr {
+            dmac: self.destination_mac,
+        });
     }
 
     /// The UDP source port for datagrams.

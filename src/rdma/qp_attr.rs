@@ -211,6 +211,8 @@ pub(crate) struct Attributes {
     pub(crate) retries: u8,
     pub(crate) rnr_retries: u8,
     pub(crate) min_rnr_timer: u8,
+    pub(crate) rate_limit: u32,
+    pub(crate) route: Option<Route>,
 }
 
 impl Attributes {
@@ -248,6 +250,8 @@ impl Attributes {
         self.retries = change.retries.unwrap_or(self.retries);
         self.rnr_retries = change.rnr_retries.unwrap_or(self.rnr_retries);
         self.min_rnr_timer = change.min_rnr_timer.unwrap_or(self.min_rnr_timer);
+        self.rate_limit = change.rate_limit.unwrap_or(self.rate_limit);
+        self.route = change.route.or(self.route);
     }
 
     pub(super) fn store(
@@ -270,6 +274,10 @@ impl Attributes {
         attr.retry_cnt = self.retries;
         attr.rnr_retry = self.rnr_retries;
         attr.min_rnr_timer = self.min_rnr_timer;
+        attr.rate_limit = self.rate_limit;
+        if let Some(route) = &self.route {
+            route.store(&mut attr.ah_attr);
+        }
         self.capacities.store(&mut attr.cap);
         self.capacities.store(&mut init.cap);
         init.port_num = self.port;

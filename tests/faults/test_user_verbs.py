@@ -14,7 +14,6 @@ from tests.kclient import eventually
 from tests.uverbs import PAGE, Context, Qp, QpType, State, Udata, rnic
 from tests.uverbs.process import NO_ACCESS
 
-MAX_WR = 16384
 MAX_SEND_SGE, MAX_RECV_SGE = 30, 15
 MAX_QUEUE_BYTES = 128 << 20
 CQ_DOORBELL = 0x800
@@ -37,17 +36,13 @@ def test_a_cq_size_that_wraps_is_refused(bench, context):
                 function.cq(entries)
 
 
-def test_a_qp_beyond_a_limit_is_refused(bench, context):
+def test_a_qp_that_the_firmware_finds_too_large_is_refused(bench, context):
     pd, cq = context.pd(), context.cq()
-    limits = [MAX_WR, MAX_WR, MAX_SEND_SGE, MAX_RECV_SGE]
     for kind in (QpType.RC, QpType.UC):
-        context.qp(pd, cq, kind, capacities=limits).destroy()
-        for index, limit in enumerate(limits):
-            for value in (limit + 1, 2**28, 2**32 - 1):
-                with refused_at_once(bench):
-                    context.qp(
-                        pd, cq, kind, capacities=[*limits[:index], value, *limits[index + 1 :]]
-                    )
+        context.qp(pd, cq, kind, capacities=(8, 8, MAX_SEND_SGE, MAX_RECV_SGE)).destroy()
+        for sges in ((MAX_SEND_SGE + 1, 1), (1, MAX_RECV_SGE + 1), (2**28, 1), (1, 2**32 - 1)):
+            with refused(bench, errno.EPROTO):
+                context.qp(pd, cq, kind, capacities=(8, 8, *sges))
 
 
 def test_an_oversized_ring_is_refused_before_it_is_pinned(bench, context):

@@ -40,7 +40,7 @@ def _refused(workloads: str, c: str, rust: str) -> list[Rule]:
 
 
 _PROBES = "load|plain firmware|disassociation"
-_OVER_A_LIMIT = "too large a CQ|too many requests|too many SGEs|WQs on one CQ"
+_OVER_A_LIMIT = "WQs on one CQ"
 _WRONG_DEVICE = "RC on manae_0|raw QP on mana_0"
 _REUSE = "reuse-wqs|reuse-cq"
 _NO_GUID = "0000:0000:0000:0000"

@@ -73,7 +73,7 @@ class Qp(Object):
     """The attributes that an RC QP needs on its way to each state."""
 
     def __init__(self, context: "Context", core: bytes, response: bytes) -> None:
-        handle, self.number = struct.unpack_from("II", core)
+        handle, self.number, *self.capacities = struct.unpack_from("7I", core)
         self._context = context
         super().__init__(handle, context.destroyer(Verb.DESTROY_QP, handle), response)
 
@@ -188,7 +188,7 @@ class Context:
         port: int = 1,
         table: Object | None = None,
     ) -> Qp:
-        """`capacities` are sends, receives and the SGEs of each. `ring` sizes the send ring."""
+        """`capacities` are those of `struct ibv_qp_cap`. `ring` sizes the send ring."""
         address = address or self.memory
         if kind == QpType.RAW:
             request = struct.pack("QII", address, ring, port)
@@ -253,7 +253,8 @@ class Context:
         room: int,
     ) -> Qp:
         cqs = [cq.handle if cq else 0] * 2
-        core = struct.pack("8x3I4x4I5xB2x", pd.handle, *cqs, *capacities, kind)
+        with_inline = (*capacities, 0)[:5]
+        core = struct.pack("8x3I4x5IxB2x", pd.handle, *cqs, *with_inline, kind)
         if not table:
             return Qp(self, *self.channel.write(Verb.CREATE_QP, core, 32, request, room))
         core += struct.pack("I4xI4x", 1, table.handle)

@@ -85,7 +85,7 @@ pub(super) fn geometries(
     send: Option<Geometry>,
 ) -> Result<(Geometry, Geometry)> {
     let receive = Geometry::new(Side::Receive, capacities.receives, capacities.receive_sges);
-    let (Some(send), Some(receive), 0) = (send, receive, capacities.inline_bytes) else {
+    let (Some(send), Some(receive)) = (send, receive) else {
         return Err(EINVAL);
     };
     (capacities.sends, capacities.send_sges) = (send.requests(), send.sges());

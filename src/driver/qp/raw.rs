@@ -25,6 +25,9 @@ use crate::{
     },
 };
 
+/// Marks the number of an RSS QP, because a send queue and a receive queue can have the same id.
+const RSS_QP_NUMBER_BIT: u32 = 1 << 23;
+
 /// Stops a vport's reception when dropped.
 ///
 /// That has to come before its WQ objects go. Otherwise the device would complete packets on CQ
@@ -165,6 +168,16 @@ impl RawQp {
             *ids = [object.cq_id.get(), object.queue_id.get()];
         }
         udata.respond(&response)
+    }
+
+    /// The id of the first work queue. No packet carries it, but `rdma resource` lists only QPs
+    /// whose numbers differ.
+    pub(super) fn number(&self) -> u32 {
+        let id = self.objects.first().map_or(0, |first| first.queue_id.get());
+        match self.reception {
+            Some(_) => id | RSS_QP_NUMBER_BIT,
+            None => id,
+        }
     }
 
     pub(super) fn query(&self) -> Attributes {
