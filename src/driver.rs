@@ -14,6 +14,7 @@ mod counters;
 mod cq;
 mod device;
 mod engine;
+mod eq;
 mod firmware;
 mod limits;
 mod memory;

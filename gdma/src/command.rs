@@ -33,6 +33,7 @@ macro_rules! command {
     };
 }
 
+pub mod eq;
 pub mod ethernet;
 pub mod memory;
 pub mod qp;

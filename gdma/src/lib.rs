@@ -28,6 +28,7 @@ compile_error!("the device's formats are declared with little-endian integers");
 
 pub mod command;
 mod cq;
+mod eq;
 mod flush_list;
 mod geometry;
 mod lookout;
@@ -46,10 +47,11 @@ mod work_queue;
 mod work_ring;
 
 pub use cq::CqRing;
+pub use eq::{EqRing, Event};
 pub use geometry::Geometry;
 pub use lookout::Lookout;
 pub use outcome::{Outcome, Sink};
-pub use platform::{CqeSlot, Doorbell, OutOfMemory, Platform, Ring};
+pub use platform::{CqeSlot, Doorbell, OutOfMemory, Platform, Ring, RingWords};
 pub use poll::{Arming, CompletionQueue, CqStats, Room, Wake};
 pub use progress::Progress;
 pub use record::Operation;

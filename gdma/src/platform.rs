@@ -65,6 +65,15 @@ pub trait CqeSlot {
     fn body<const N: usize>(&self) -> [u32; N];
 }
 
+/// A ring that the device writes, read one word at a time.
+pub trait RingWords {
+    /// The size in bytes.
+    fn bytes(&self) -> u32;
+
+    /// Reads the word at `offset`, a multiple of 4 inside the ring. Later reads are ordered after it.
+    fn read_word(&self, offset: u32) -> u32;
+}
+
 /// A page of doorbell registers.
 pub trait Doorbell {
     /// Writes `value` to `register`, once all earlier writes to rings are visible to the device.

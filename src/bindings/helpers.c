@@ -167,20 +167,37 @@ void rs_ring_doorbell(u64 value, void __iomem *address)
 	writeq(value, address);
 }
 
-struct gdma_queue *rs_cmpxchg_queue(struct gdma_queue **slot, struct gdma_queue *old,
-				    struct gdma_queue *new)
+void rs_gic_add_eq(struct gdma_irq_context *gic, struct gdma_queue *eq)
 {
-	return cmpxchg(slot, old, new);
+	list_add_rcu(&eq->entry, &gic->eq_list);
 }
 
-u64 rs_eq_throttle_count(struct gdma_queue *eq)
+void rs_gic_remove_eq(struct gdma_queue *eq)
 {
-	return u64_stats_read(&eq->eq.stats.throttle_count);
+	list_del_rcu(&eq->entry);
 }
 
-void rs_debugfs_remove(struct dentry *dentry)
+bool rs_gic_has_placeholder(struct gdma_irq_context *gic)
 {
-	debugfs_remove(dentry);
+	struct gdma_queue *eq;
+
+	list_for_each_entry(eq, &gic->eq_list, entry)
+		if (eq->type == GDMA_INVALID_QUEUE)
+			return true;
+	return false;
+}
+
+void rs_gic_set_handler(struct gdma_irq_context *gic, void (*handler)(void *eq))
+{
+	/* Pairs with the read barrier in mana_eq_handler() of interrupt.rs. */
+	smp_store_release(&gic->handler, handler);
+}
+
+void rs_mana_request_service(struct gdma_context *gc, u8 eqe_type)
+{
+	/* While mana.ko still probes, setting the flag makes the probe do it. */
+	if (test_and_set_bit(GC_PROBE_SUCCEEDED, &gc->flags) && gc->bus_ops->schedule_serv_work)
+		gc->bus_ops->schedule_serv_work(gc, eqe_type);
 }
 
 bool rs_ratelimit(void)

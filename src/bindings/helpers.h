@@ -8,7 +8,6 @@
 #ifndef MANA_IB_HELPERS_H
 #define MANA_IB_HELPERS_H
 
-#include <linux/debugfs.h>
 #include <linux/dmapool.h>
 #include <linux/rtnetlink.h>
 #include <net/mana/mana_auxiliary.h>
@@ -21,7 +20,6 @@
 #include <rdma/uverbs_ioctl.h>
 
 /* Macros that bindgen cannot evaluate. */
-static const u32 RS_EQ_SIZE = EQ_SIZE;
 static const u32 RS_NETDEV_MTU_OFFSET = offsetof(struct net_device, mtu);
 static const u64 RS_GDMA_CAP_LARGE_PAGES = GDMA_DRV_CAP_FLAG_1_GDMA_PAGES_4MB_1GB_2GB;
 
@@ -68,10 +66,14 @@ void rs_netdev_put(struct net_device *netdev, netdevice_tracker *tracker);
 unsigned long rs_spin_lock_irqsave(spinlock_t *lock);
 void rs_spin_unlock_irqrestore(spinlock_t *lock, unsigned long flags);
 void rs_ring_doorbell(u64 value, void __iomem *address);
-struct gdma_queue *rs_cmpxchg_queue(struct gdma_queue **slot, struct gdma_queue *old,
-				    struct gdma_queue *new);
-u64 rs_eq_throttle_count(struct gdma_queue *eq);
-void rs_debugfs_remove(struct dentry *dentry);
+
+/* Call these four under the lock of the `gic`. */
+void rs_gic_add_eq(struct gdma_irq_context *gic, struct gdma_queue *eq);
+void rs_gic_remove_eq(struct gdma_queue *eq);
+bool rs_gic_has_placeholder(struct gdma_irq_context *gic);
+void rs_gic_set_handler(struct gdma_irq_context *gic, void (*handler)(void *eq));
+
+void rs_mana_request_service(struct gdma_context *gc, u8 eqe_type);
 bool rs_ratelimit(void);
 void rs_log_refusal(int error, const char *reason);
 

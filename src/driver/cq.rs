@@ -20,20 +20,18 @@ use kernel::{prelude::*, sync::Arc};
 use super::{
     abi::{CqRequest, NumberResponse, Request},
     device::Device,
+    eq::{CqEntry, CqListener},
     firmware::Object,
     queue::{create_on, Queue},
     rnic::Rnic,
     vport::{EthernetCq, SharedQueue},
 };
-use crate::{
-    mana::{CqListener, OpenGate},
-    rdma::{
-        self,
-        cq::{CompletionHandler, CqInit},
-        deferred::Deferred,
-        details::Details,
-        udata::Udata,
-    },
+use crate::rdma::{
+    self,
+    cq::{CompletionHandler, CqInit},
+    deferred::Deferred,
+    details::Details,
+    udata::Udata,
 };
 pub(super) use polled::{Attachment, PolledCq};
 
@@ -43,13 +41,16 @@ pub(crate) struct Cq(Kind);
 enum Kind {
     /// On the RNIC, for the kernel.
     Kernel {
-        _gate: OpenGate,
+        _events: CqEntry,
         _wake_ups: Deferred,
         polled: PolledCq,
         hardware: Hardware,
     },
     /// On the RNIC, for a process that polls it.
-    User { _gate: OpenGate, hardware: Hardware },
+    User {
+        _events: CqEntry,
+        hardware: Hardware,
+    },
     /// On the Ethernet function, where the firmware creates a CQ only with its work queue.
     Ethernet(EthernetCq),
 }
@@ -81,13 +82,8 @@ impl Hardware {
         })
     }
 
-    fn open_gate(
-        &self,
-        rnic: &Rnic,
-        vector: u32,
-        listener: Arc<dyn CqListener>,
-    ) -> Result<OpenGate> {
-        OpenGate::new(&rnic.firmware.gdma, self.id, rnic.eq(vector)?, listener)
+    fn listen(&self, rnic: &Rnic, vector: u32, listener: Arc<dyn CqListener>) -> Result<CqEntry> {
+        rnic.eq(vector)?.add_cq(self.id, listener)
     }
 }
 
@@ -107,7 +103,7 @@ impl Cq {
         let hardware = Hardware::create(rnic, queue, init.vector, gdma.doorbell_index())?;
         let (polled, wake_ups) = PolledCq::new(gdma, hardware.id, ring, init.handler)?;
         let kind = Kind::Kernel {
-            _gate: hardware.open_gate(rnic, init.vector, polled.listener())?,
+            _events: hardware.listen(rnic, init.vector, polled.listener())?,
             _wake_ups: wake_ups,
             polled,
             hardware,
@@ -128,11 +124,11 @@ impl Cq {
 
         let (kind, id) = if let Ok(rnic) = device.rnic() {
             let hardware = Hardware::create(rnic, queue, init.vector, udata.context()?.doorbell)?;
-            let (_gate, id) = (
-                hardware.open_gate(rnic, init.vector, listener)?,
+            let (_events, id) = (
+                hardware.listen(rnic, init.vector, listener)?,
                 hardware.id.get(),
             );
-            (Kind::User { _gate, hardware }, id)
+            (Kind::User { _events, hardware }, id)
         } else {
             let cq = EthernetCq {
                 queue: SharedQueue::new(queue)?,

@@ -13,11 +13,12 @@ use kernel::{prelude::*, sync::Arc};
 
 use super::{
     ah::ip_version,
+    eq::{CompletionEqs, EventQueue},
     firmware::{Firmware, Object},
     qp::QpTable,
 };
 use crate::{
-    mana::{EventQueue, Pool, Port},
+    mana::{Pool, Port, Vector},
     rdma::gid::Gid,
 };
 
@@ -27,7 +28,7 @@ pub(super) struct Rnic {
     pub(super) adapter: Handle,
     _object: Object,
     _failures: Arc<EventQueue>,
-    completions: KVec<Arc<EventQueue>>,
+    completions: CompletionEqs,
     pub(super) qps: Arc<QpTable>,
     pub(super) features: Features,
     ports: u16,
@@ -42,11 +43,8 @@ impl Rnic {
     ) -> Result<Arc<Self>> {
         let gdma = &firmware.gdma;
         let qps = QpTable::new()?;
-        let failures = EventQueue::for_failures(gdma, qps.clone())?;
-        let mut completions = KVec::new();
-        for vector in 0..gdma.vectors() {
-            completions.push(EventQueue::for_completions(gdma, vector)?, GFP_KERNEL)?;
-        }
+        let failures = EventQueue::for_failures(firmware, qps.clone())?;
+        let completions = EventQueue::for_completions(firmware, gdma.vectors(), Vector::Rnic)?;
 
         let adapter = firmware.send(&CreateAdapter::new(failures.id(), features))?;
         let object = firmware.own(DestroyAdapter(adapter), []);
@@ -85,10 +83,7 @@ impl Rnic {
 
     /// The EQ of completion vector `vector`.
     pub(super) fn eq(&self, vector: u32) -> Result<&Arc<EventQueue>> {
-        let index = (vector as usize).checked_rem(self.completions.len());
-        index
-            .and_then(|index| self.completions.get(index))
-            .ok_or(EINVAL)
+        self.completions.get(vector)
     }
 
     pub(super) fn configure_ip(&self, change: AddressChange, gid: Gid) -> Result {

@@ -15,12 +15,14 @@ use kernel::{
 };
 
 use super::{
+    eq::{CompletionEqs, CqEntry, CqListener, EventQueue},
     firmware::{Firmware, Object},
     queue::Queue,
 };
-use crate::mana::{CqListener, OpenGate, Port, QueueSpec, Vport};
+use crate::mana::{Port, QueueSpec, Vector, Vport};
 
 struct Tenancy {
+    eqs: Arc<CompletionEqs>,
     vport: Arc<Vport>,
     qps: usize,
     /// A second RSS QP would overwrite the steering of the first.
@@ -45,14 +47,18 @@ impl VportSlot {
     /// Joins the PD's vport to send, or claims `port` for the PD if it has none.
     pub(super) fn join_to_send(
         self: &Arc<Self>,
+        firmware: &Arc<Firmware>,
         port: Port,
         pd_number: u32,
         doorbell: u32,
     ) -> Result<VportUse> {
         let mut tenancy = self.tenancy.lock();
         if tenancy.is_none() {
+            let vport = Vport::claim(port.clone(), pd_number, doorbell)?;
+            let eqs = EventQueue::for_completions(firmware, vport.queues(), Vector::Vport)?;
             *tenancy = Some(Tenancy {
-                vport: Arc::new(Vport::claim(port.clone(), pd_number, doorbell)?, GFP_KERNEL)?,
+                eqs: Arc::new(eqs, GFP_KERNEL)?,
+                vport: Arc::new(vport, GFP_KERNEL)?,
                 qps: 0,
                 has_receiver: false,
             });
@@ -81,6 +87,7 @@ impl VportSlot {
         tenancy.qps = tenancy.qps.saturating_add(1);
         tenancy.has_receiver |= receives;
         Ok(VportUse {
+            eqs: tenancy.eqs.clone(),
             vport: tenancy.vport.clone(),
             _membership: Membership {
                 slot: self.clone(),
@@ -108,6 +115,7 @@ impl Drop for Membership {
 
 /// A QP's share in a vport.
 pub(super) struct VportUse {
+    eqs: Arc<CompletionEqs>,
     pub(super) vport: Arc<Vport>,
     _membership: Membership,
 }
@@ -164,12 +172,12 @@ pub(super) struct EthernetCq {
     pub(super) listener: Arc<dyn CqListener>,
 }
 
-/// A work queue and its CQ in the firmware. The CQ's id, and so its gate, ends with this.
+/// A work queue and its CQ in the firmware. The CQ's id ends with this.
 pub(super) struct WqObject {
     pub(super) handle: Handle,
     pub(super) queue_id: QueueId,
     pub(super) cq_id: QueueId,
-    _gate: OpenGate,
+    _events: CqEntry,
     _object: Object<2>,
     _loans: [Loan; 2],
 }
@@ -177,15 +185,21 @@ pub(super) struct WqObject {
 impl WqObject {
     pub(super) fn create(
         firmware: &Arc<Firmware>,
-        vport: &Vport,
+        share: &VportUse,
         side: Side,
         queue: &Arc<SharedQueue>,
         cq: &EthernetCq,
     ) -> Result<Self> {
         let (work, completions) = (queue.lend()?, cq.queue.lend()?);
-        let eq = vport.eq(cq.vector)?;
-        let (handle, [queue_id, cq_id]) = vport
-            .create_wq_object(side, work.spec(firmware)?, completions.spec(firmware)?, eq)
+        let eq = share.eqs.get(cq.vector)?;
+        let (handle, [queue_id, cq_id]) = share
+            .vport
+            .create_wq_object(
+                side,
+                work.spec(firmware)?,
+                completions.spec(firmware)?,
+                eq.id(),
+            )
             .inspect_err(|&error| {
                 for loan in [&work, &completions] {
                     loan.0.queue.lock().not_created(error);
@@ -202,7 +216,7 @@ impl WqObject {
             handle,
             queue_id,
             cq_id,
-            _gate: OpenGate::new(&firmware.gdma, cq_id, eq, cq.listener.clone())?,
+            _events: eq.add_cq(cq_id, cq.listener.clone())?,
             _object: object,
             _loans: [work, completions],
         })

@@ -7,21 +7,16 @@ use gdma::{
         memory::{CreatePd, DestroyPd},
         Command, Status,
     },
-    wire::QueueId,
     CqeSlot, Ring as _,
 };
-use kernel::{
-    prelude::*,
-    sync::{rcu, Arc},
-};
+use kernel::prelude::*;
 
 use super::{
     nic::{peek, poke, Nic, SCATTERED_SIZE},
     Counter,
 };
-use crate::{
-    bindings,
-    mana::{CommandError, CqListener, EventQueue, OpenGate, Pool, Port, Ring, UserDoorbell},
+use crate::mana::{
+    CommandError, Interrupt, InterruptHandler, Pool, Port, Ring, UserDoorbell, Vector,
 };
 
 /// Whether each unit of a later lap lands where mana.ko has it.
@@ -46,43 +41,16 @@ fn cqes_come_from_their_place(ring: &Ring) -> bool {
     })
 }
 
-impl CqListener for Counter {
-    fn completion(&self) {
+impl InterruptHandler for Counter {
+    fn handle(&self) {
         self.add();
     }
 }
 
-/// A slot of mana.ko's table of CQs. The firmware gives out low ids first, so the last is free.
-struct Slot {
-    id: QueueId,
-    entry: *mut *mut bindings::gdma_queue,
-}
-
-impl Slot {
-    fn last(nic: &Nic) -> Result<Self> {
-        // SAFETY: The context is valid while `nic` lives.
-        let (table, id) = unsafe { ((*nic.context).cq_table, (*nic.context).max_num_cqs - 1) };
-        Ok(Self {
-            id: QueueId::new(id).ok_or(EINVAL)?,
-            entry: table.wrapping_add(id as usize),
-        })
-    }
-
-    fn open(&self, nic: &Nic, eq: &Arc<EventQueue>, listener: &Arc<Counter>) -> Result<OpenGate> {
-        OpenGate::new(&nic.gdma, self.id, eq, listener.clone())
-    }
-
-    /// Does what the interrupt handler does for an event. Returns false where that would warn.
-    fn interrupt(&self) -> bool {
-        let _rcu = rcu::read_lock();
-        // SAFETY: Each test holds a `Nic`, so the slot is valid. What it holds under RCU is a CQ.
-        unsafe {
-            let queue = self.entry.read_volatile();
-            let cq = queue.as_ref().map(|queue| &queue.__bindgen_anon_1.cq);
-            cq.and_then(|cq| cq.callback.map(|callback| callback(cq.context, queue)))
-                .is_some()
-        }
-    }
+/// Raises the vector of the command channel.
+fn send_a_command(nic: &Nic) -> Result {
+    let pd = nic.gdma.send(&CreatePd::USER)?;
+    Ok(nic.gdma.send(&DestroyPd(pd.handle))?)
 }
 
 #[kunit_tests(mana_ib_mana)]
@@ -195,66 +163,19 @@ mod tests {
     }
 
     #[test]
-    fn a_gate_passes_events_on_only_while_it_is_open() -> Result {
+    fn each_handler_of_a_vector_is_called_until_it_is_dropped() -> Result {
         let nic = Nic::find()?;
-        let (slot, eq) = (
-            Slot::last(&nic)?,
-            EventQueue::for_completions(&nic.gdma, 0)?,
-        );
         let (first, second) = (Counter::new()?, Counter::new()?);
+        let dropped = Interrupt::new(&nic.gdma, Vector::Channel, first.clone())?;
+        let _kept = Interrupt::new(&nic.gdma, Vector::Channel, second.clone())?;
+        send_a_command(&nic)?;
+        first.wait_for(1)?;
 
-        let gate = slot.open(&nic, &eq, &first)?;
-        assert!(slot.interrupt());
-        drop(gate);
-        // A late event finds a closed gate, and no empty slot.
-        assert!(slot.interrupt());
-        let _gate = slot.open(&nic, &eq, &second)?;
-        assert!(slot.interrupt());
-        assert_eq!((first.get(), second.get()), (1, 1));
-        Ok(())
-    }
-
-    #[test]
-    fn a_gate_is_taken_from_another_function_only_if_it_is_closed() -> Result {
-        let (nic, other) = (Nic::find()?, Nic::find()?);
-        let (slot, eq) = (
-            Slot::last(&nic)?,
-            EventQueue::for_completions(&nic.gdma, 0)?,
-        );
-        let (first, second) = (Counter::new()?, Counter::new()?);
-
-        let gate = slot.open(&other, &eq, &first)?;
-        assert_eq!(slot.open(&nic, &eq, &second).err(), Some(EINVAL));
-        drop(gate);
-        let _gate = slot.open(&nic, &eq, &second)?;
-        // Unbinding leaves a slot alone that is no longer its own.
-        drop(other);
-        assert!(slot.interrupt());
-        assert_eq!((first.get(), second.get()), (0, 1));
-        Ok(())
-    }
-
-    #[test]
-    fn unbinding_empties_the_slots() -> Result {
-        let (nic, unbound) = (Nic::find()?, Nic::find()?);
-        let (slot, eq) = (
-            Slot::last(&nic)?,
-            EventQueue::for_completions(&nic.gdma, 0)?,
-        );
-        drop(slot.open(&unbound, &eq, &Counter::new()?)?);
-        assert!(slot.interrupt());
-        drop(unbound);
-        assert!(!slot.interrupt());
-        Ok(())
-    }
-
-    #[test]
-    fn an_id_beyond_the_table_has_no_gate() -> Result {
-        let nic = Nic::find()?;
-        let eq = EventQueue::for_completions(&nic.gdma, 0)?;
-        let id = QueueId::new(Slot::last(&nic)?.id.get() + 1).ok_or(EINVAL)?;
-        let gate = OpenGate::new(&nic.gdma, id, &eq, Counter::new()?);
-        assert_eq!(gate.err(), Some(EINVAL));
+        drop(dropped);
+        let before = (first.get(), second.get());
+        send_a_command(&nic)?;
+        second.wait_for(before.1 + 1)?;
+        assert_eq!(first.get(), before.0);
         Ok(())
     }
 }

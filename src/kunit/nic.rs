@@ -40,7 +40,7 @@ impl Drop for Registered {
 
 /// The RNIC. Drop all that was made from `gdma` before this.
 pub(super) struct Nic {
-    /// Apart from that of the driver, with gates of its own.
+    /// Apart from that of the driver.
     pub(super) gdma: Arc<Gdma>,
     pub(super) context: *mut bindings::gdma_context,
     device: Registered,

@@ -9,7 +9,7 @@ use kernel::{
     sync::{rcu, Arc, Completion, Mutex},
 };
 
-use super::{channel::Buffers, gate::Gates};
+use super::channel::Buffers;
 use crate::bindings;
 
 /// Completes when dropped.
@@ -25,7 +25,7 @@ impl Drop for Release {
 ///
 /// # Invariants
 ///
-/// `function` and `context` are valid and set up, and so are the command channel, the CQ table,
+/// `function` and `context` are valid and set up, and so are the command channel,
 /// the BAR and the Ethernet ports that they point to. The fields that this module reads without a
 /// lock are fixed meanwhile, except where it says otherwise.
 #[pin_data(PinnedDrop)]
@@ -34,8 +34,6 @@ pub(crate) struct Gdma {
     pub(super) context: *mut bindings::gdma_context,
     #[pin]
     pub(super) buffers: Mutex<Buffers>,
-    #[pin]
-    pub(super) gates: Mutex<Gates>,
     // Unbinding goes on once this is dropped, so it comes last.
     _release: Release,
 }
@@ -67,7 +65,6 @@ impl Gdma {
             function,
             context,
             buffers <- new_mutex!(buffers, "Gdma::buffers"),
-            gates <- new_mutex!(Gates::new(), "Gdma::gates"),
             _release: Release(released),
         });
         Arc::pin_init(gdma, GFP_KERNEL)
@@ -115,9 +112,7 @@ impl Gdma {
 #[pinned_drop]
 impl PinnedDrop for Gdma {
     fn drop(self: Pin<&mut Self>) {
-        self.gates.lock().withdraw(&self);
-        // The interrupt handler runs under RCU. It may still be in a gate, or be copying a late
-        // reply into our buffer.
+        // The interrupt handler runs under RCU. It may be copying a late reply into our buffer.
         rcu::synchronize_rcu();
     }
 }

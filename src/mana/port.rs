@@ -2,7 +2,7 @@
 
 //! The Ethernet ports, and taking one over for raw packets.
 
-use core::ptr::{self, NonNull};
+use core::ptr::NonNull;
 
 use gdma::{
     command::{
@@ -13,7 +13,7 @@ use gdma::{
 };
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
-use super::{CommandError, EventQueue, Gdma};
+use super::{CommandError, Gdma};
 use crate::{
     bindings,
     rdma::netdev::{with_rtnl, NetDevice, NetDeviceRef},
@@ -111,16 +111,13 @@ impl Port {
 /// # Invariants
 ///
 /// `mana_cfg_vport` has succeeded for the port, and was not undone. So mana.ko leaves the port's
-/// EQs and its send offset alone.
+/// send offset alone.
 pub(super) struct Claim(Port);
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        // SAFETY: By the invariant, the port is ours, with EQs or without.
-        unsafe {
-            bindings::mana_destroy_eq(self.0.context());
-            bindings::mana_uncfg_vport(self.0.context());
-        }
+        // SAFETY: By the invariant, the port is ours.
+        unsafe { bindings::mana_uncfg_vport(self.0.context()) };
     }
 }
 
@@ -132,10 +129,10 @@ pub(crate) struct QueueSpec {
     pub(crate) size: u32,
 }
 
-/// A port that is taken over for raw packets, with its EQs.
+/// A port that is taken over for raw packets.
 pub(crate) struct Vport {
-    eqs: KVec<Arc<EventQueue>>,
-    claim: Arc<Claim>,
+    claim: Claim,
+    queues: u16,
     handle: Handle,
 }
 
@@ -151,29 +148,14 @@ impl Vport {
         // SAFETY: The port's context is valid.
         to_result(unsafe { bindings::mana_cfg_vport(context, pd_number, doorbell, true) })?;
         // INVARIANT: That has just succeeded.
-        let claim = Arc::new(Claim(port), GFP_KERNEL)?;
-
-        // SAFETY: The port is ours, and RTNL keeps mana.ko from setting it up anew meanwhile. On
-        // success it has an array of `num_queues` EQs, which lasts as long as the claim.
-        let (raw_eqs, handle) = unsafe {
-            to_result(bindings::mana_create_eq(context))?;
-            // Changing the MTU frees the port's debugfs folder, and destroying the EQs would then
-            // remove theirs a second time.
-            bindings::rs_debugfs_remove(
-                (&raw mut (*context).mana_eqs_debugfs).replace(ptr::null_mut()),
-            );
-            let eqs = core::slice::from_raw_parts((*context).eqs, (*context).num_queues as usize);
-            (eqs, Handle((*context).port_handle))
-        };
-        let mut eqs = KVec::with_capacity(raw_eqs.len(), GFP_KERNEL)?;
-        for raw in raw_eqs {
-            // SAFETY: The EQ is new, and only dropping the claim destroys it.
-            let eq = unsafe {
-                EventQueue::of_vport(NonNull::new(raw.eq).ok_or(ENODEV)?, claim.clone())
-            }?;
-            eqs.push(eq, GFP_KERNEL)?;
-        }
-        Ok(Self { eqs, claim, handle })
+        let claim = Claim(port);
+        // SAFETY: The context is valid, and RTNL keeps mana.ko from setting the port up anew.
+        let (queues, handle) = unsafe { ((*context).num_queues, (*context).port_handle) };
+        Ok(Self {
+            claim,
+            queues: queues.try_into()?,
+            handle: Handle(handle),
+        })
     }
 
     /// The port.
@@ -192,10 +174,9 @@ impl Vport {
         unsafe { (*self.port().context()).tx_vp_offset }
     }
 
-    /// The EQ for completion vector `vector`. A port may have fewer EQs than there are vectors.
-    pub(crate) fn eq(&self, vector: u32) -> Result<&Arc<EventQueue>> {
-        let index = (vector as usize).checked_rem(self.eqs.len());
-        index.and_then(|index| self.eqs.get(index)).ok_or(EINVAL)
+    /// The number of queues that the netdev is set to, and so of the EQs that the port gets.
+    pub(crate) fn queues(&self) -> u16 {
+        self.queues
     }
 
     /// Creates a WQ object: a work queue with a CQ of its own. Returns it and their two ids.
@@ -204,7 +185,7 @@ impl Vport {
         side: Side,
         work_queue: QueueSpec,
         cq: QueueSpec,
-        eq: &EventQueue,
+        eq_id: u32,
     ) -> Result<(Handle, [u32; 2]), CommandError> {
         let spec = |queue: QueueSpec, attached_eq| bindings::mana_obj_spec {
             queue_index: 0,
@@ -216,7 +197,7 @@ impl Vport {
             cq_moderation_comp: 0,
             cq_moderation_usec: 0,
         };
-        let (mut work_queue, mut cq, mut object) = (spec(work_queue, 0), spec(cq, eq.id()), 0);
+        let (mut work_queue, mut cq, mut object) = (spec(work_queue, 0), spec(cq, eq_id), 0);
         // SAFETY: All pointers are valid.
         to_result(unsafe {
             bindings::mana_create_wq_obj(

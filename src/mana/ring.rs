@@ -238,6 +238,19 @@ impl gdma::Ring for Ring {
     }
 }
 
+impl gdma::RingWords for Ring {
+    fn bytes(&self) -> u32 {
+        gdma::Ring::size(self)
+    }
+
+    fn read_word(&self, offset: u32) -> u32 {
+        // SAFETY: The block is aligned, and as large as a word.
+        let word = unsafe { self.block::<4>(offset).cast::<u32>().read_volatile() };
+        dma_mb(Read);
+        word
+    }
+}
+
 /// # Invariants
 ///
 /// `words` is an aligned block of [`CQE_SIZE`] bytes in a ring that lives throughout `'a`.

@@ -2,7 +2,6 @@
 """Faults that hit the first step of a verb, then the second, and so on until none is left."""
 
 import itertools
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -11,12 +10,6 @@ from harness.bench import Bench
 from tests.faults.firmware import traced
 
 _T = TypeVar("_T")
-
-LOST_BY_MANA_KO = {
-    "create_eq": Counter(dma_region=1),
-    "destroy_eq": Counter(eq=1, eth_eq=1),
-}
-"""What mana.ko may leave in the firmware when a command fails, out of any RDMA driver's reach."""
 
 
 @dataclass(frozen=True)
@@ -27,11 +20,6 @@ class Trial(Generic[_T]):
     """What was made to fail. None if the verb ended before that."""
     value: _T | None
     error: OSError | None
-
-    @property
-    def lost(self) -> Counter[str]:
-        """The objects that may remain through no fault of the driver."""
-        return LOST_BY_MANA_KO.get(self.step or "", Counter())
 
 
 Fault = Callable[[int, Callable[[], Any]], Trial[Any]]

@@ -18,7 +18,6 @@ from tests.faults.sweep import attempt
 from tests.kclient import Recv, Send, VerbError, eventually
 from tests.uverbs import Context, Process, QpType, rnic
 
-CHANNEL_CQ = 1
 KERNEL_DOORBELLS = (1, 2, 3)
 CAPABILITIES = {"rdma": ("query_adapter_caps", "mana_0"), "eth": ("query_max_resources", "manae_0")}
 QP_FATAL = 176
@@ -55,13 +54,12 @@ def test_extreme_capabilities_give_sane_limits_or_no_device(guest, model, value)
     guest.wait_for_port()
 
 
-def test_a_cq_id_beyond_the_table_or_in_use_is_refused(bench, guest, model):
+def test_a_cq_id_out_of_range_or_in_use_is_refused(bench, guest, model):
     with rnic(guest) as context, kernel_client(guest) as client:
-        (ethernet, *_) = (cq["id"] for cq in model.request("cqs") if cq["owner"] == "eth")
         cq = client.cq()
         qp = client.qp(cq)
         taken = model.request("qp", qp=qp.qpn)["send_cq"]
-        for wrong in (2**32 - 1, 2**24, 2**24 - 1, CHANNEL_CQ, ethernet, taken):
+        for wrong in (2**32 - 1, 2**24, taken):
             lie(model, "create_cq", cq_id=wrong)
             with refused(bench, errno.EINVAL, errno.EPROTO):
                 context.cq()

@@ -3,8 +3,6 @@
 
 from harness.guest import DEVICE, NETDEV
 from tests.faults.queries import device_attributes, port_attributes
-from tests.faults.scenarios import kernel_client
-from tests.kclient import Recv, Send
 from tests.uverbs import Context, rnic
 
 PORT = f"/sys/class/infiniband/{DEVICE}/ports/1"
@@ -64,14 +62,3 @@ def test_the_gids_follow_the_netdev_into_a_bond_and_back(guest):
     guest.run(f"ip link set {NETDEV} nomaster && ip link delete bond0")
     guest.start_network().wait()
     wait_for_netdev(NETDEV)
-
-
-def test_a_throttle_event_wakes_an_armed_cq(guest, model):
-    with kernel_client(guest) as client:
-        # More CQs than an EQ of mana.ko has room for as its children.
-        for qp, cq in [(client.qp(cq), cq) for cq in [client.cq() for _ in range(3)]]:
-            cq.arm()
-            model.request("throttle", qp=qp.qpn, side="send")
-            qp.post(Recv(1))
-            qp.post(Send(2, to=qp.peer))
-            assert cq.events(1, timeout_ms=20_000) == 1

@@ -9,7 +9,7 @@ import pytest
 
 from tests.faults import scenarios
 from tests.faults.allocations import allocation_fault, fallible_allocations
-from tests.faults.firmware import census, replug
+from tests.faults.firmware import census
 from tests.faults.sweep import command_fault, sweep
 from tests.kclient.device import Device, Feature
 from tests.uverbs import Context, State
@@ -27,7 +27,7 @@ def create_under(bench, fault, scenario):
         if trial.value:
             trial.value.destroy()
         after = census(bench)
-        left = after - before - trial.lost
+        left = after - before
         if scenario.name in ("RSS QP", "raw QP"):
             # Their CQs and WQs get new regions as needed, which last only as long as those do.
             del left["dma_region"]
@@ -48,7 +48,7 @@ def destroy_under(bench, fault, scenario, tidy=lambda: None):
         if trial.error:
             created.destroy()
         tidy()
-        assert not census(bench) - before - trial.lost, f"{scenario.name}, after {trial.step}"
+        assert not census(bench) - before, f"{scenario.name}, after {trial.step}"
         if not trial.step:
             return nth - 1
 
@@ -67,13 +67,6 @@ def modify_under(bench, fault, modify):
     return faults
 
 
-def restore(bench, before):
-    """Ends what mana.ko has lost. Anything else that is left is the driver's leak."""
-    assert set(census(bench) - before) <= {"dma_region", "eq", "eth_eq"}
-    replug(bench)
-    assert all("left when the channel closes" in text for text in bench.model.take_violations())
-
-
 @callers
 def test_a_create_fails_cleanly_at_each_command(bench, guest, verbs):
     before, steps = census(bench), Counter()
@@ -82,9 +75,7 @@ def test_a_create_fails_cleanly_at_each_command(bench, guest, verbs):
         assert all(trial.error for trial in trials), f"{scenario.name} ignores a failure"
         steps.update(trial.step for trial in trials)
     assert steps["create_cq"] and steps["create_dma_region"]
-    assert census(bench) - before == Counter(dma_region=steps["create_eq"])
-    if steps["create_eq"]:
-        replug(bench)
+    assert not census(bench) - before
 
 
 @callers
@@ -96,8 +87,7 @@ def test_a_destroy_that_is_refused_at_any_command_leaves_nothing(bench, guest, v
         tidy = lambda other=other: other.pd().destroy()  # noqa: E731
         refusals += destroy_under(bench, command_fault(bench, status=1), scenario, tidy)
     assert refusals
-    if census(bench) - before:
-        restore(bench, before)
+    assert not census(bench) - before
 
 
 def test_a_refused_modify_changes_nothing(bench, guest):
@@ -114,7 +104,7 @@ def test_a_probe_fails_cleanly_at_each_command(bench, guest):
             lambda trial: trial.step not in ("config_ip", "create_pd"), trials
         )
         assert {trial.error and trial.error.errno for trial in own} == {errno.EPROTO}
-    restore(bench, before)
+    assert not census(bench) - before
 
 
 def test_an_unbind_that_is_refused_at_any_command_leaves_nothing(bench, guest):
@@ -124,7 +114,7 @@ def test_an_unbind_that_is_refused_at_any_command_leaves_nothing(bench, guest):
         for scenario in scenarios.of_probing(guest)
     )
     assert refusals
-    restore(bench, before)
+    assert not census(bench) - before
 
 
 @pytest.mark.parametrize(

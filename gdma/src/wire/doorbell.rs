@@ -16,6 +16,8 @@ pub enum Register {
     Acknowledgement = 0x408,
     /// Takes the consumer index of a CQ, and may arm it.
     Completion = 0x800,
+    /// Takes the consumer index of an EQ, and may arm it.
+    Event = 0xff8,
 }
 
 impl From<Side> for Register {
@@ -50,4 +52,9 @@ pub(crate) const fn acknowledgement(id: QueueId, psn: u32) -> u64 {
 #[inline]
 pub(crate) const fn completion_queue(id: QueueId, index: u32, arm: bool) -> u64 {
     (arm as u64) << 63 | work_queue(id, index)
+}
+
+/// Reports `index` for EQ `id`, and asks for an interrupt once that entry is written.
+pub(crate) const fn arm_event_queue(id: u32, index: u32) -> u64 {
+    1 << 63 | (index as u64) << 32 | id as u16 as u64
 }

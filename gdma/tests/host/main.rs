@@ -5,6 +5,7 @@
 #![cfg(not(loom))]
 
 mod engine;
+mod event_queue;
 mod formats;
 mod properties;
 mod rig;

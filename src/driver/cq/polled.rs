@@ -9,8 +9,11 @@ use gdma::{
 use kernel::{prelude::*, sync::Arc};
 
 use crate::{
-    driver::engine::{no_memory, Kernel},
-    mana::{CqListener, Doorbell, Gdma, Ring},
+    driver::{
+        engine::{no_memory, Kernel},
+        eq::CqListener,
+    },
+    mana::{Doorbell, Gdma, Ring},
     rdma::{
         cq::{CompletionHandler, Polled},
         deferred::{Deferred, Job, Trigger},

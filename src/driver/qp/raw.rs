@@ -83,10 +83,12 @@ impl RawQp {
         let request = RawQpRequest::read(&udata)?;
         let cq = init.send_cq.and_then(Cq::ethernet).ok_or(EINVAL)?;
         let port = Port::new(&device.firmware.gdma, request.port)?;
-        let share = init
-            .pd
-            .vport
-            .join_to_send(port, init.pd.number, udata.context()?.doorbell)?;
+        let share = init.pd.vport.join_to_send(
+            &device.firmware,
+            port,
+            init.pd.number,
+            udata.context()?.doorbell,
+        )?;
         let mut qp = Self::new(share, init, State::ReadyToSend);
 
         let queue = SharedQueue::new(Queue::in_process(
@@ -95,7 +97,7 @@ impl RawQp {
             request.address,
             request.size,
         )?)?;
-        let object = WqObject::create(&device.firmware, &qp.share.vport, Side::Send, &queue, cq)?;
+        let object = WqObject::create(&device.firmware, &qp.share, Side::Send, &queue, cq)?;
         let response = RawQpResponse {
             send_queue: object.queue_id.get(),
             cq: object.cq_id.get(),
@@ -126,13 +128,8 @@ impl RawQp {
 
         for wq in table.wqs() {
             let cq = wq.cq.as_ref().ok_or(EINVAL)?;
-            let object = WqObject::create(
-                &device.firmware,
-                &qp.share.vport,
-                Side::Receive,
-                &wq.queue,
-                cq,
-            )?;
+            let object =
+                WqObject::create(&device.firmware, &qp.share, Side::Receive, &wq.queue, cq)?;
             qp.objects.push(object, GFP_KERNEL)?;
         }
         qp.steer(device, key)?;

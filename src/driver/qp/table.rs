@@ -10,7 +10,7 @@ use kernel::{
     sync::{Arc, SpinLockIrq},
 };
 
-use crate::mana::FatalListener;
+use crate::driver::eq::FatalListener;
 
 /// Hears what happens to a QP. It is called under a spinlock.
 pub(super) trait QpListener: Send + Sync {

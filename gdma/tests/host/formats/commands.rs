@@ -2,6 +2,7 @@
 
 //! Firmware commands. Sizes and offsets count the header, as those of the C structures do.
 
+mod eq;
 mod ethernet;
 mod memory;
 mod qp;

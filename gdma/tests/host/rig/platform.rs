@@ -6,7 +6,7 @@ use std::{cell::Cell, rc::Rc};
 
 use gdma::{
     wire::{doorbell::Register, wqe::Unit},
-    CqeSlot, Doorbell, OutOfMemory, Platform, Ring,
+    CqeSlot, Doorbell, OutOfMemory, Platform, Ring, RingWords,
 };
 
 thread_local! {
@@ -81,6 +81,17 @@ impl Ring for Memory {
     fn cqe(&self, position: u32) -> impl CqeSlot {
         assert_eq!(position % 64, 0, "a read straddles two CQEs");
         Slot(self, position)
+    }
+}
+
+impl RingWords for Memory {
+    fn bytes(&self) -> u32 {
+        self.size()
+    }
+
+    fn read_word(&self, offset: u32) -> u32 {
+        assert!(offset % 4 == 0 && offset < self.size(), "{offset}");
+        self.word(offset, 0).get()
     }
 }
 
