@@ -2,10 +2,13 @@
 
 //! What a test may choose about a NIC.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{json, Map, Value};
 
 use crate::queue::Side;
+use crate::quirks::Quirk;
 use crate::rdma::Role;
 
 /// RNIC feature: errors are reported as CQEs.
@@ -24,6 +27,15 @@ pub const FEATURE_EXTENDED_WQES: u64 = 1 << 9;
 pub const FEATURE_NO_TRAILER: u64 = 1 << 14;
 /// RNIC feature: each port can have a GSI QP.
 pub const FEATURE_GSI_PER_PORT: u64 = 1 << 15;
+/// The feature bits that some driver has a name for.
+pub const KNOWN_FEATURES: u64 = FEATURE_ERROR_CQES
+    | FEATURE_DEVICE_COUNTERS
+    | FEATURE_MULTI_PORT
+    | FEATURE_MSN_IN_WQE
+    | FEATURE_REG_MR_AS_OOB
+    | FEATURE_EXTENDED_WQES
+    | FEATURE_NO_TRAILER
+    | FEATURE_GSI_PER_PORT;
 
 const MAX_PORTS: u8 = 16;
 const MAX_QP_WR_LIMIT: u32 = 1 << 20;
@@ -74,11 +86,13 @@ pub struct Config {
     pub ports: u8,
     pub feature_flags: u64,
     pub max_qp_wr: u32,
+    pub vport_queues: u32,
     pub command_timeout_ms: u32,
     pub strict_cq_doorbells: bool,
     pub ud_flush_cqes: bool,
     pub trace_wqes: bool,
     pub refuse_err_to_err: bool,
+    pub quirks: BTreeSet<Quirk>,
     pub acks: Acks,
     pub nak_cqes: NakCqes,
     pub unsignalled_mmq_cqes: bool,
@@ -97,11 +111,13 @@ impl Default for Config {
             ports: 1,
             feature_flags: FEATURE_ERROR_CQES | FEATURE_DEVICE_COUNTERS | FEATURE_MULTI_PORT,
             max_qp_wr: 2048,
+            vport_queues: 32,
             command_timeout_ms: 60_000,
             strict_cq_doorbells: false,
             ud_flush_cqes: false,
             trace_wqes: false,
             refuse_err_to_err: false,
+            quirks: BTreeSet::new(),
             acks: Acks::Coalesced,
             nak_cqes: NakCqes::None,
             unsignalled_mmq_cqes: false,

@@ -13,11 +13,13 @@ mod doorbell;
 mod eth;
 mod fabric;
 mod firmware;
+mod handles;
 mod keys;
 mod nic;
 mod objects;
 mod pci;
 mod queue;
+mod quirks;
 mod rdma;
 mod server;
 #[cfg(test)]

@@ -10,10 +10,11 @@ use crate::config::Config;
 use crate::dma::GuestMemory;
 use crate::doorbell;
 use crate::fabric::Work;
-use crate::firmware::{Rule, MAILBOX_SIZE};
+use crate::firmware::{Channel, Rule, MAILBOX_SIZE};
 use crate::objects::Objects;
 use crate::pci::{ConfigSpace, Interrupts};
 use crate::queue::{Cqe, Event};
+use crate::quirks::QuirkCounts;
 use crate::timer::Timers;
 use crate::trace::Trace;
 use crate::violations::Violations;
@@ -52,6 +53,7 @@ pub struct Nic {
     /// How often each opcode has come.
     pub commands_seen: BTreeMap<u32, u64>,
     pub command_faults: Vec<Rule>,
+    pub quirk_counts: QuirkCounts,
     /// A command was tampered with, so the driver cannot be blamed for objects that it leaves.
     pub disturbed: bool,
     /// The firmware neither runs nor answers commands. RDMA goes on until the channel closes.
@@ -79,6 +81,7 @@ impl Nic {
             trace,
             commands_seen: BTreeMap::new(),
             command_faults: Vec::new(),
+            quirk_counts: QuirkCounts::default(),
             disturbed: false,
             halted: false,
             rdma_stopped: false,
@@ -197,6 +200,14 @@ impl Nic {
 
     /// Adds events to an EQ, and interrupts if it is armed and not empty.
     pub fn post_events(&mut self, eq_id: u32, events: &[Event]) {
+        let events: Vec<Event> = if eq_id == Channel::EQ {
+            events.to_vec()
+        } else {
+            events
+                .iter()
+                .flat_map(|&event| self.apply_event_quirks(event))
+                .collect()
+        };
         if let Some(eq) = self.objects.eqs.get_mut(&eq_id) {
             eq.waiting.extend(events);
             if eq.flush(&self.memory) {
@@ -213,8 +224,7 @@ impl Nic {
             .remove(&cq_id)
             .and_then(|cq| self.objects.eqs.get_mut(&cq.eq))
         {
-            eq.waiting
-                .retain(|&event| event != Event::new(Event::COMPLETION, cq_id));
+            eq.waiting.retain(|event| !event.is_completion_of(cq_id));
         }
     }
 }

@@ -53,28 +53,6 @@ pub enum IdKind {
     Doorbell,
 }
 
-/// The kinds of object that commands name by a handle.
-#[derive(Clone, Copy)]
-pub enum HandleKind {
-    Adapter = 1,
-    Cq,
-    Dm,
-    DmaRegion,
-    Mr,
-    Pd,
-    Qp,
-    WqObject,
-}
-
-/// The lowest handle of a kind that is not among `used`, which is in ascending order.
-///
-/// The kind is in the upper half, so a handle of the wrong kind, or one cut to 32 bits, is noticed.
-pub fn new_handle<'a>(kind: HandleKind, used: impl IntoIterator<Item = &'a u64>) -> u64 {
-    let first = 0x4d41 << 48 | (kind as u64) << 32 | 1;
-    let taken = used.into_iter().zip(first..);
-    first + taken.take_while(|(used, next)| *used == next).count() as u64
-}
-
 /// A protection domain.
 pub struct Pd {
     pub id: u32,

@@ -21,6 +21,7 @@ pub fn report(nic: &Nic, op: &str) -> Option<Value> {
             .as_ref()
             .map_or(&[][..], |adapter| &adapter.addresses)),
         "counters" => json!(nic.counters.0),
+        "quirks" => json!(nic.quirk_counts.0),
         "command_faults" => json!(nic.command_faults),
         "queues" => nic
             .objects

@@ -6,8 +6,9 @@ use super::gdma::{find_doorbell, find_eq};
 use super::message::{handle, id, list, plain, reserved, Field, Message};
 use super::{allow, misuse, require, resolve, Command, Outcome, Refusal, BASE};
 use crate::eth::{rss, WqObject, LINK_MBPS, MAX_FRAME_SIZE};
+use crate::handles::HandleKind;
 use crate::nic::Nic;
-use crate::objects::{new_handle, Device, HandleKind};
+use crate::objects::Device;
 use crate::queue::{CompletionQueue, CqOwner, Owner, Side, WorkQueue};
 
 pub const ETH: Command = Command {
@@ -17,7 +18,6 @@ pub const ETH: Command = Command {
 
 const VPORT: Field = handle("vport", "vport");
 const WQ_OBJECT: Field = handle("wq_object", "wq_object");
-const MAX_QUEUES: u32 = 32;
 const MAX_RING_SIZE: u32 = 2 << 20;
 const TABLE_OFFSET: u32 = 120;
 
@@ -158,8 +158,8 @@ pub const COMMANDS: &[Command] = &[
             let vport = resolve(request, "index", |index| {
                 nic.objects.vports.get(index as usize)
             })?;
-            reply.set("max_sq", MAX_QUEUES);
-            reply.set("max_rq", MAX_QUEUES);
+            reply.set("max_sq", nic.config.vport_queues);
+            reply.set("max_rq", nic.config.vport_queues);
             reply.set("table_entries", rss::TABLE_SIZE as u64);
             reply.set_bytes("mac", &vport.mac);
             reply.set("vport", vport.handle);
@@ -282,18 +282,16 @@ fn create_wq_object(nic: &mut Nic, request: &Message, reply: &mut Message) -> Ou
         .wq_objects
         .values()
         .filter(|object| (object.port, object.side) == (port, side));
-    allow(siblings.count() < MAX_QUEUES as usize)?;
+    allow(siblings.count() < nic.config.vport_queues as usize)?;
 
     let cq = nic.objects.new_cq_id().ok_or(Refusal::Denied)?;
     let (wq_region, cq_region) = (
         nic.take_region(request, "wq_region")?,
         nic.take_region(request, "cq_region")?,
     );
+    let handle = nic.new_handle(HandleKind::WqObject);
     let objects = &mut nic.objects;
-    let (wq, handle) = (
-        objects.new_wq_id(side),
-        new_handle(HandleKind::WqObject, objects.wq_objects.keys()),
-    );
+    let wq = objects.new_wq_id(side);
     objects.wqs.insert(
         (side, wq),
         WorkQueue::new(side, Owner::WqObject(handle), wq_region, wq_size, page),

@@ -99,9 +99,6 @@ impl Rule {
     }
 
     pub(super) fn rewrite(&self, reply: &mut Message) {
-        if let Some(status) = self.status {
-            reply.set("status", status);
-        }
         for (name, &value) in &self.set {
             if reply.has(name) {
                 reply.set(name, value);

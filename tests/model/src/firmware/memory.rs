@@ -7,9 +7,10 @@ use super::message::{handle, id, list, plain, reserved, Field, Message};
 use super::{allow, require, resolve, Command, Outcome, Refusal, BASE, STATUS_MORE_ENTRIES};
 use crate::config::FEATURE_EXTENDED_WQES;
 use crate::dma::{Region, PAGE_SIZE};
+use crate::handles::HandleKind;
 use crate::keys::{Backing, Mr, FIRST_TAG, LOCAL_READ, MAX_FAST_PAGES, REMOTE_KEY};
 use crate::nic::Nic;
-use crate::objects::{new_handle, HandleKind, Pd};
+use crate::objects::Pd;
 
 pub const MAX_MRS: u32 = 65536;
 pub const MAX_PDS: u32 = 4096;
@@ -244,7 +245,7 @@ fn create_region(nic: &mut Nic, request: &Message, reply: &mut Message) -> Outco
     )?;
     add_pages(&mut region, request, reply)?;
 
-    let handle = new_handle(HandleKind::DmaRegion, nic.objects.regions.keys());
+    let handle = nic.new_handle(HandleKind::DmaRegion);
     nic.objects.regions.insert(handle, region);
     reply.set("region", handle);
     Ok(())
@@ -290,7 +291,7 @@ fn create_pd(nic: &mut Nic, request: &Message, reply: &mut Message) -> Outcome {
     while used.contains(&id) {
         id += 1;
     }
-    let handle = new_handle(HandleKind::Pd, nic.objects.pds.keys());
+    let handle = nic.new_handle(HandleKind::Pd);
     nic.objects.pds.insert(
         handle,
         Pd {
@@ -333,7 +334,7 @@ fn rights(request: &Message) -> Outcome<u32> {
 }
 
 fn add_mr(nic: &mut Nic, reply: &mut Message, mr: Mr) {
-    let handle = new_handle(HandleKind::Mr, nic.objects.mr_handles.keys());
+    let handle = nic.new_handle(HandleKind::Mr);
     let mut keys = (nic.objects.new_serial()..).map(|index| index << 8 & !REMOTE_KEY | FIRST_TAG);
     let key = keys
         .find(|key| !nic.objects.keys.mrs.contains_key(key))
@@ -430,7 +431,7 @@ fn create_dm(nic: &mut Nic, request: &Message, reply: &mut Message) -> Outcome {
     if !(1..=DEVICE_MEMORY_SIZE - used as u64).contains(&length) {
         return Err(Refusal::Denied);
     }
-    let handle = new_handle(HandleKind::Dm, nic.objects.keys.device_memory.keys());
+    let handle = nic.new_handle(HandleKind::Dm);
     nic.objects
         .keys
         .device_memory

@@ -187,6 +187,27 @@ impl Message {
             .for_each(|(byte, new)| *byte = *new);
     }
 
+    pub fn fill_reserved(&mut self, byte: u8) {
+        let reserved = self
+            .fields()
+            .filter(|(field, _)| field.kind == Kind::Reserved);
+        for (_, place) in reserved.collect::<Vec<_>>() {
+            self.bytes[place].fill(byte);
+        }
+    }
+
+    /// The size of the body's last field, if that is there and is reserved.
+    pub fn trailing_reserved(&self) -> usize {
+        let last = self.fields().skip(self.header.len()).last();
+        last.filter(|(field, _)| field.kind == Kind::Reserved)
+            .map_or(0, |(field, _)| field.size)
+    }
+
+    /// Drops field `name` and all after it.
+    pub fn cut_before(&mut self, name: &str) {
+        self.bytes.truncate(self.place(name).start);
+    }
+
     /// Checks that the bytes end with the last field, and that reserved fields are zero.
     pub fn check_layout(&self) -> Result<(), String> {
         let (len, fixed) = (

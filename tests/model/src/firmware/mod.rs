@@ -27,7 +27,7 @@ use crate::objects::Device;
 use crate::timer::Timer;
 
 pub const STATUS_REFUSED: u32 = 0x1d;
-const STATUS_MORE_ENTRIES: u32 = 0x105;
+pub const STATUS_MORE_ENTRIES: u32 = 0x105;
 const STATUS_UNSUPPORTED: u32 = u32::MAX;
 
 /// Why a command fails.
@@ -180,6 +180,10 @@ impl Nic {
         if outcome.is_err() && reply.u32("status") == 0 {
             reply.set("status", STATUS_REFUSED);
         }
+        if let Some(status) = fault.status {
+            reply.set("status", status);
+        }
+        self.apply_reply_quirks(command, &request, &mut reply);
         fault.rewrite(&mut reply);
         let status = reply.u32("status");
         reply.bytes.truncate(fault.length.unwrap_or(usize::MAX));

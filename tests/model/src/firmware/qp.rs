@@ -12,8 +12,9 @@ use crate::bits::reversed;
 use crate::config::{
     FEATURE_EXTENDED_WQES, FEATURE_GSI_PER_PORT, FEATURE_MSN_IN_WQE, FEATURE_NO_TRAILER,
 };
+use crate::handles::HandleKind;
 use crate::nic::Nic;
-use crate::objects::{new_handle, Device, HandleKind, FIRST_USER_DOORBELL};
+use crate::objects::{Device, FIRST_USER_DOORBELL};
 use crate::queue::{Owner, Side, WorkQueue, BASIC_UNIT};
 use crate::rdma::{
     self, Half, Layout, Port, Qp, QpType, State, GSI_QP, READ_QUEUE, RESPONDER_QUEUE,
@@ -409,8 +410,7 @@ fn create_qp(nic: &mut Nic, request: &Message, reply: &mut Message, plan: Plan) 
         );
         reply.set(queue.id, id);
     }
-    let handles: BTreeSet<u64> = nic.objects.qps.values().map(|qp| qp.handle).collect();
-    let handle = new_handle(HandleKind::Qp, &handles);
+    let handle = nic.new_handle(HandleKind::Qp);
     let (send, recv) = (Half::new(send_id, send_cq), Half::new(number, recv_cq));
     let state = if port.is_some() {
         State::Init

@@ -11,8 +11,9 @@ use super::qp::{MAX_QPS, MAX_READS, MAX_RECV_SGES, MAX_SEND_SGES};
 use super::{misuse, require, resolve, Command, Outcome, Refusal, BASE};
 use crate::bits::reversed;
 use crate::config::FEATURE_ERROR_CQES;
+use crate::handles::HandleKind;
 use crate::nic::Nic;
-use crate::objects::{new_handle, Device, HandleKind, MAX_CQS};
+use crate::objects::{Device, MAX_CQS};
 use crate::queue::{CompletionQueue, CqOwner, Owner, Side, CQE_SIZE};
 use crate::rdma::{Adapter, State};
 
@@ -223,7 +224,7 @@ fn create_adapter(nic: &mut Nic, request: &Message, reply: &mut Message) -> Outc
         nic.report_leftover("an adapter is created while the last one exists");
         remove_adapter(nic);
     }
-    let handle = new_handle(HandleKind::Adapter, []);
+    let handle = nic.new_handle(HandleKind::Adapter);
     nic.objects.adapter = Some(Adapter {
         handle,
         eq,
@@ -255,7 +256,7 @@ fn create_cq(nic: &mut Nic, request: &Message, reply: &mut Message) -> Outcome {
 
     let id = nic.objects.new_cq_id().ok_or(Refusal::Denied)?;
     let region = nic.take_region(request, "region")?;
-    let handle = new_handle(HandleKind::Cq, nic.objects.cq_handles.keys());
+    let handle = nic.new_handle(HandleKind::Cq);
     nic.objects.cqs.insert(
         id,
         CompletionQueue::new(CqOwner::Rdma, region, size, eq, page),

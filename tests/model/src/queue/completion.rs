@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use serde::Serialize;
 
 use super::{Bell, Side, OWNER_LAPS, OWNER_SHIFT};
+use crate::bits::bit;
 use crate::dma::{GuestMemory, Region};
 
 pub const CQE_SIZE: u64 = 64;
@@ -23,6 +24,14 @@ impl Cqe {
         cqe.0[15] = id | u32::from(side == Side::Send) << 24;
         cqe.0[..words.len()].copy_from_slice(words);
         cqe
+    }
+
+    pub fn side(&self) -> Side {
+        if bit(self.0[15], 24) {
+            Side::Send
+        } else {
+            Side::Recv
+        }
     }
 }
 

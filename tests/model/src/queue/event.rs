@@ -5,16 +5,19 @@
 use std::collections::VecDeque;
 
 use super::{Bell, OWNER_LAPS, OWNER_SHIFT};
+use crate::bits::bits;
 use crate::dma::{GuestMemory, Region};
 use crate::objects::Device;
 
 const EQE_SIZE: u64 = 16;
 
 /// An EQE without its owner bits.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub struct Event {
     pub kind: u8,
     pub details: [u32; 3],
+    /// Further bits of the word that has the type.
+    pub reserved: u32,
 }
 
 impl Event {
@@ -33,7 +36,12 @@ impl Event {
         Self {
             kind,
             details: [detail, 0, 0],
+            reserved: 0,
         }
+    }
+
+    pub fn is_completion_of(&self, cq_id: u32) -> bool {
+        self.kind == Self::COMPLETION && bits(self.details[0], 23, 0) == cq_id
     }
 }
 
@@ -84,12 +92,13 @@ impl EventQueue {
             let Some(Event {
                 kind,
                 details: [a, b, c],
+                reserved,
             }) = self.waiting.pop_front()
             else {
                 break;
             };
-            let info =
-                u32::from(kind) | ((self.next / self.entries % OWNER_LAPS) as u32) << OWNER_SHIFT;
+            let lap = (self.next / self.entries % OWNER_LAPS) as u32;
+            let info = u32::from(kind) | reserved | lap << OWNER_SHIFT;
             memory.publish(
                 self.region.address(self.next % self.entries * EQE_SIZE),
                 &[a, b, c, info],

@@ -69,12 +69,15 @@ impl Qp {
 impl Nic {
     /// Writes a CQE to the CQ that serves a queue of a QP, unless a test keeps it back.
     pub(super) fn complete_qp(&mut self, number: u32, role: Role, cqe: Cqe) {
-        let half = self.qp(number).half(role);
-        let cq = half.cq;
-        match half.gate {
-            CqeGate::Open => self.complete(cq, cqe),
-            CqeGate::Stall => half.stalled.push_back(cqe),
-            CqeGate::Swallow => {}
+        let qp_type = self.qp(number).kind;
+        for cqe in self.apply_cqe_quirks(qp_type, cqe) {
+            let half = self.qp(number).half(role);
+            let cq = half.cq;
+            match half.gate {
+                CqeGate::Open => self.complete(cq, cqe),
+                CqeGate::Stall => half.stalled.push_back(cqe),
+                CqeGate::Swallow => {}
+            }
         }
     }
 

@@ -18,6 +18,7 @@ mod wqe;
 use std::collections::BTreeSet;
 use std::net::Ipv6Addr;
 
+pub use completion::kind as cqe_kind;
 pub use describe::describe;
 pub use path::{Path, ROCE_PORT};
 pub use qp::{CqeGate, Half, Injected, Layout, Port, Qp, QpType, Role, State};

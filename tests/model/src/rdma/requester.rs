@@ -14,6 +14,7 @@ use crate::fabric::Work;
 use crate::keys::LOCAL_WRITE;
 use crate::nic::Nic;
 use crate::queue::{Cqe, Side, BASIC_UNIT};
+use crate::quirks::Quirk;
 use crate::timer::Timer;
 
 /// Emulated guests are slow, so no retry comes sooner than this.
@@ -199,10 +200,14 @@ impl Nic {
                 .message_ends
                 .push_back(qp.requester.next_psn.previous());
         }
-        if qp.kind != QpType::Rc && request.signalled {
+        let (qp_type, wq) = (qp.kind, qp.send.wq);
+        if qp_type != QpType::Rc
+            && (request.signalled
+                || qp_type.is_datagram() && self.use_quirk(Quirk::UnsignalledSendCqes))
+        {
             let cqe = Cqe::new(
                 Side::Send,
-                qp.send.wq,
+                wq,
                 &[kind::DATAGRAM, (request.position / BASIC_UNIT) << 5],
             );
             self.complete_qp(number, Role::Send, cqe);

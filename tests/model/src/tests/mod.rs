@@ -18,5 +18,6 @@ mod kernel_errors;
 mod kernel_rc;
 mod noise;
 mod offloads;
+mod quirks;
 mod rings;
 mod verbs;
