@@ -69,7 +69,7 @@ DIFFERENCES: dict[str, list[Callable[[Difference], bool]]] = {
     "Queue reuse": [
         Rule(_REUSE, "create", "EPROTO", "ok"),
         Rule(_REUSE, "violation", ".*_region 0x0 does not exist", ABSENT),
-        Rule(_REUSE, r"create_wq_object\.(status|.q_region)", "[01]", r"\d+"),
+        Rule(_REUSE, r"create_wq_object\.(status|.q_region)", "0|29", r"\d+"),
         Rule(_REUSE, "create_dma_region|config_vport_rx|destroy_wq_object", ABSENT, SENT),
         Rule("reuse-cq", "destroy_dma_region", SENT, ABSENT),
     ],

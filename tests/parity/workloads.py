@@ -216,6 +216,15 @@ def dpdk(run: Run) -> Seen:
     return seen
 
 
+def widest_rss(run: Run) -> Seen:
+    """An indirection table has room for more queues than the real device has."""
+    usual = run.model.request("configure")["vport_queues"]
+    run.model.request("configure", vport_queues=64)
+    seen = scenarios.run(run.guest, "steering 2 6")
+    run.model.request("configure", vport_queues=usual)
+    return seen
+
+
 def _program(name: str, start: Any, *random: str) -> Workload:
     def run(run: Run) -> Seen:
         # These raise unless the payloads are right.
@@ -258,7 +267,8 @@ WHILE_LOADED = [
     _scenario(f"connect rc 1 {IPV6}", "RC over IPv6"),
     _scenario(f"connect uc 1 {IPV4}", "UC"),
     Workload("QP-fatal", qp_fatal),
-    *(_scenario(f"steering 2 {n}", f"RSS over {1 << n}", fixed_pages=True) for n in (0, 2, 6, 7)),
+    *(_scenario(f"steering 2 {n}", f"RSS over {1 << n}", fixed_pages=True) for n in (0, 2, 7)),
+    Workload("RSS over 64", widest_rss, fixed_pages=True),
     _scenario("vport-owners", fixed_pages=True),
     _scenario("reuse-wqs", fixed_pages=True),
     _scenario("reuse-cq", fixed_pages=True),

@@ -115,7 +115,9 @@ def test_a_list_may_have_more_receives_than_a_doorbell_can_count(client, device)
     assert [(wc.id, wc.tag) for wc in peer.cq.poll_all()] == [(id, id) for id in range(300)]
 
 
-def test_a_ring_may_have_more_pages_than_one_command_lists(device, cq):
+def test_a_ring_may_have_more_pages_than_one_command_lists(answer, device, cq):
+    # The real device's largest send ring has fewer.
+    answer(max_qp_wr=4096)
     qp, peer = RcQp(cq, send_wr=4096, send_sge=29), RcQp(cq.client.cq(), recv_wr=32)
     qp.connect(peer.peer)
     peer.connect(qp.peer)
