@@ -27,7 +27,7 @@ use kernel::{
     time::{delay::fsleep, Delta},
 };
 
-use crate::rdma::deferred::{Deferred, Job};
+use crate::rdma::deferred::{new_deferred, Deferred, Job, Next};
 
 /// Waits until `condition` holds, or fails after about a minute.
 fn wait_until(mut condition: impl FnMut() -> Result<bool>) -> Result {
@@ -65,14 +65,15 @@ impl Counter {
 struct Closure<F>(F);
 
 impl<F: Fn() + Send + Sync> Job for Closure<F> {
-    fn run(&self) {
+    fn run(&self) -> Next {
         (self.0)();
+        Next::Done
     }
 }
 
 /// Starts `job` in a work item. Dropping the result waits for it, if it has begun.
 fn spawn(job: impl Fn() + Send + Sync + 'static) -> Result<Deferred> {
-    let deferred = Deferred::new(Arc::new(Closure(job), GFP_KERNEL)?)?;
+    let deferred = new_deferred!(System, Arc::new(Closure(job), GFP_KERNEL)?)?;
     deferred.trigger().fire();
     Ok(deferred)
 }

@@ -15,17 +15,27 @@ mod channel;
 mod coherent;
 mod device;
 mod doorbell;
+mod held;
 mod interrupt;
 mod pool;
 mod port;
 mod ring;
+mod session;
+mod sessions;
 
-pub(crate) use bus::{Adapter, Driver, Function};
+pub(crate) use bus::{Driver, Function, Module};
 pub(crate) use channel::CommandError;
 pub(crate) use coherent::CoherentPage;
 pub(crate) use device::Gdma;
 pub(crate) use doorbell::{Doorbell, UserDoorbell};
+pub(crate) use held::{DestroyCommand, Memory};
 pub(crate) use interrupt::{Interrupt, InterruptHandler, Vector};
 pub(crate) use pool::{Pool, PoolBlock};
-pub(crate) use port::{default_hash_key, Port, QueueSpec, Vport};
+pub(crate) use port::{default_hash_key, Port, Vport};
 pub(crate) use ring::Ring;
+
+/// Whether the module's rate limit allows another line in the log.
+pub(crate) fn may_log() -> bool {
+    // SAFETY: The function has no requirements.
+    unsafe { crate::bindings::rs_ratelimit() }
+}

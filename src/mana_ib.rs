@@ -23,8 +23,10 @@ mod kunit;
 mod mana;
 mod rdma;
 
-kernel::module_auxiliary_driver! {
-    type: mana::Adapter<driver::ManaIb>,
+type Module = mana::Module<driver::ManaIb>;
+
+kernel::prelude::module! {
+    type: Module,
     name: "mana_ib",
     description: "Microsoft Azure Network Adapter RDMA driver in Rust",
     license: "GPL",

@@ -33,6 +33,76 @@ macro_rules! command {
     };
 }
 
+/// A command that makes an object in the firmware.
+pub trait Create: Command {
+    /// The command that ends the object.
+    type Destroy: Destroy;
+    /// The object can be destroyed if this many bytes of the reply's body have come.
+    const HANDLE_END: usize;
+    /// The object can be used if this many have come.
+    const REPLY_END: usize;
+
+    /// The command that ends the object that `reply` names.
+    fn destroy(&self, reply: &Self::Reply) -> Self::Destroy;
+}
+
+/// Implements [`Create`].
+macro_rules! creates {
+    ($request:ty, handle_end: $handle_end:expr, reply_end: $reply_end:expr,
+        |$command:pat_param, $reply:pat_param| -> $destroy:ty $body:block) => {
+        impl $crate::command::Create for $request {
+            type Destroy = $destroy;
+            const HANDLE_END: usize = $handle_end;
+            const REPLY_END: usize = $reply_end;
+
+            fn destroy(&self, $reply: &Self::Reply) -> $destroy {
+                let $command = self;
+                $body
+            }
+        }
+    };
+}
+
+/// A command that ends an object in the firmware.
+pub trait Destroy: Command<Reply = ()> {
+    /// The type of the object.
+    const OBJECT_TYPE: ObjectType;
+
+    /// The firmware's name for the object.
+    fn handle(&self) -> Handle;
+}
+
+/// Implements [`Destroy`].
+macro_rules! destroys {
+    ($request:ty, $object_type:ident, |$command:ident| $handle:expr) => {
+        impl $crate::command::Destroy for $request {
+            const OBJECT_TYPE: $crate::command::ObjectType =
+                $crate::command::ObjectType::$object_type;
+
+            fn handle(&self) -> $crate::command::Handle {
+                let $command = self;
+                $handle
+            }
+        }
+    };
+}
+
+/// The types of object in the firmware. Objects of different types may have equal handles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each is the object that it names")]
+pub enum ObjectType {
+    Adapter,
+    Cq,
+    Dm,
+    DmaRegion,
+    DoorbellPage,
+    Eq,
+    Mr,
+    Pd,
+    Qp,
+    WqObject,
+}
+
 pub mod eq;
 pub mod ethernet;
 pub mod memory;
@@ -61,10 +131,6 @@ pub struct Kind {
     pub version: u16,
     /// The version of the reply that is asked for.
     pub reply_version: u16,
-    /// The reply starts with the name of a new object, so it is of no use if it is cut short.
-    ///
-    /// Other replies have grown over time, and what old firmware leaves out counts as zero.
-    pub creates: bool,
 }
 
 impl Kind {
@@ -75,7 +141,6 @@ impl Kind {
             target,
             version: 1,
             reply_version: 1,
-            creates: false,
         }
     }
 }
@@ -159,12 +224,14 @@ impl ReplyHeader {
         Status(self.status)
     }
 
-    /// Whether this is the reply to `request`, as far as opcode and activity can tell.
-    ///
-    /// A request without an activity number is matched by its opcode alone.
-    pub fn answers(&self, request: &RequestHeader) -> bool {
-        self.reply.opcode == request.request.opcode
-            && (request.activity == 0 || self.activity == request.activity)
+    /// The request's `activity_id`. Only the Ethernet function is known to repeat it.
+    pub fn activity(&self) -> u32 {
+        self.activity
+    }
+
+    /// The size of the body, as the firmware states it.
+    pub fn body_size(&self) -> usize {
+        (self.reply.size as usize).saturating_sub(size_of::<Self>())
     }
 }
 
@@ -177,4 +244,9 @@ impl Status {
     pub const DONE: Self = Self(0);
     /// The DMA region awaits more pages.
     pub const MORE_PAGES: Self = Self(0x105);
+
+    /// Whether the command has had its effect.
+    pub fn is_success(self) -> bool {
+        self == Self::DONE || self == Self::MORE_PAGES
+    }
 }

@@ -211,3 +211,54 @@ void rs_log_refusal(int error, const char *reason)
 {
 	pr_debug(KBUILD_MODNAME ": %s: %pe\n", reason, ERR_PTR(error));
 }
+
+struct workqueue_struct *rs_alloc_reclaim_workqueue(void)
+{
+	return alloc_workqueue(KBUILD_MODNAME, WQ_UNBOUND | WQ_MEM_RECLAIM, 0);
+}
+
+void rs_init_delayed_work(struct delayed_work *work, work_func_t run, struct lock_class_key *key)
+{
+	INIT_DELAYED_WORK(work, run);
+	__INIT_WORK_KEY(&work->work, run, 0, key);
+}
+
+unsigned int rs_memalloc_noio_save(void)
+{
+	return memalloc_noio_save();
+}
+
+void rs_memalloc_noio_restore(unsigned int flags)
+{
+	memalloc_noio_restore(flags);
+}
+
+u32 rs_cmpxchg_u32(u32 *value, u32 old, u32 new)
+{
+	return cmpxchg(value, old, new);
+}
+
+bool rs_device_is_registered(struct device *device)
+{
+	return device_is_registered(device);
+}
+
+bool rs_device_trylock(struct device *device)
+{
+	return device_trylock(device);
+}
+
+void rs_device_unlock(struct device *device)
+{
+	device_unlock(device);
+}
+
+u32 rs_current_uid(void)
+{
+	return __kuid_val(current_uid());
+}
+
+bool rs_may_lock_memory(u64 bytes)
+{
+	return bytes <= rlimit(RLIMIT_MEMLOCK) || capable(CAP_IPC_LOCK);
+}

@@ -10,6 +10,7 @@
 
 #include <linux/dmapool.h>
 #include <linux/rtnetlink.h>
+#include <linux/sched/mm.h>
 #include <net/mana/mana_auxiliary.h>
 #include <net/mana/hw_channel.h> /* needs the header above */
 #include <rdma/ib_addr.h>
@@ -76,5 +77,16 @@ void rs_gic_set_handler(struct gdma_irq_context *gic, void (*handler)(void *eq))
 void rs_mana_request_service(struct gdma_context *gc, u8 eqe_type);
 bool rs_ratelimit(void);
 void rs_log_refusal(int error, const char *reason);
+
+struct workqueue_struct *rs_alloc_reclaim_workqueue(void);
+void rs_init_delayed_work(struct delayed_work *work, work_func_t run, struct lock_class_key *key);
+unsigned int rs_memalloc_noio_save(void);
+void rs_memalloc_noio_restore(unsigned int flags);
+u32 rs_cmpxchg_u32(u32 *value, u32 old, u32 new);
+bool rs_device_is_registered(struct device *device);
+bool rs_device_trylock(struct device *device);
+void rs_device_unlock(struct device *device);
+u32 rs_current_uid(void);
+bool rs_may_lock_memory(u64 bytes);
 
 #endif

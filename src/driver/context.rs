@@ -2,7 +2,7 @@
 
 //! User contexts. Each has a doorbell page, through which its process drives the device.
 
-use gdma::command::memory::{AllocateDoorbell, FreeDoorbell};
+use gdma::command::memory::AllocateDoorbell;
 use kernel::prelude::*;
 
 use super::{abi::ContextResponse, device::Device, firmware::Object};
@@ -24,8 +24,8 @@ impl rdma::context::Context<Device> for Context {
 
     fn open(device: &Device) -> Result<(Self, ContextResponse)> {
         let firmware = &device.firmware;
-        let doorbell = firmware.send(&AllocateDoorbell::new(UserDoorbell::ALIGNMENT))?;
-        let object = firmware.own(FreeDoorbell::new(doorbell), []);
+        let (doorbell, object) =
+            firmware.create(&AllocateDoorbell::new(UserDoorbell::ALIGNMENT))?;
         let context = Self {
             doorbell,
             page: UserDoorbell::new(&firmware.gdma, doorbell)?,

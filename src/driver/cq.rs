@@ -8,10 +8,7 @@
 mod polled;
 
 use gdma::{
-    command::{
-        rnic::{CreateCq, DestroyCq},
-        Handle,
-    },
+    command::{rnic::CreateCq, Handle},
     page::cq_ring_size,
     wire::{cqe::CQE_SIZE, QueueId},
 };
@@ -22,7 +19,8 @@ use super::{
     device::Device,
     eq::{CqEntry, CqListener},
     firmware::Object,
-    queue::{create_on, Queue},
+    memory::create_on,
+    queue::{queue_id, Queue},
     rnic::Rnic,
     vport::{EthernetCq, SharedQueue},
 };
@@ -66,18 +64,14 @@ impl Hardware {
     fn create(rnic: &Rnic, mut queue: Queue, vector: u32, doorbell: u32) -> Result<Self> {
         let command = CreateCq {
             adapter: rnic.adapter,
-            region: queue.region()?,
+            region: queue.region.handle()?,
             event_queue: rnic.eq(vector)?.id(),
             doorbell,
         };
-        let created = create_on(&rnic.firmware, &command, [&mut queue])?;
-        let object = rnic.firmware.own(
-            DestroyCq(rnic.adapter, created.handle),
-            [queue.created(created.id)],
-        );
+        let (created, object) = create_on(&rnic.firmware, &command, [&mut queue.region])?;
         Ok(Self {
             handle: created.handle,
-            id: queue.id()?,
+            id: queue_id(created.id)?,
             _object: object,
         })
     }

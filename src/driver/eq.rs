@@ -6,7 +6,7 @@
 //! would not pass throttle events on, and would look CQs up in a table that Ethernet shares.
 
 use gdma::{
-    command::eq::{CreateEq, DestroyEq, GenerateTestEqe, EQ_SIZE},
+    command::eq::{CreateEq, GenerateTestEqe, EQ_SIZE},
     wire::QueueId,
     EqRing, Event,
 };
@@ -21,7 +21,8 @@ use kernel::{
 
 use super::{
     firmware::{Firmware, Object},
-    queue::{create_on, Queue},
+    memory::create_on,
+    queue::Queue,
 };
 use crate::mana::{Doorbell, Gdma, Interrupt, InterruptHandler, Ring, Vector};
 
@@ -141,15 +142,15 @@ impl EventQueue {
         let command = CreateEq::new(
             gdma.pdid(),
             gdma.doorbell_index(),
-            queue.region()?,
+            queue.region.handle()?,
             interrupt.msix_index(),
         );
-        let id = create_on(firmware, &command, [&mut queue])?;
+        let (id, object) = create_on(firmware, &command, [&mut queue.region])?;
         let mut eq = Self {
             id,
             tested: false,
             dispatcher,
-            _object: firmware.own(DestroyEq::new(id), [queue.created(id)]),
+            _object: object,
             _interrupt: interrupt,
         };
         eq.dispatcher.state.lock().ring = Some(EqRing::new(id, ring, doorbell));

@@ -4,172 +4,168 @@
 
 use gdma::{
     command::{
-        memory::{AddRegionPages, CreateRegion, DestroyRegion},
-        Command, Handle, Status,
+        memory::{AddRegionPages, CreateRegion},
+        Command, Create, Handle,
     },
-    page::page_type,
+    page::{page_type, DEVICE_PAGE_SIZE},
 };
-use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
+use kernel::{prelude::*, sync::Arc};
 
 use super::firmware::{Firmware, Object};
 use crate::{
-    mana::{CommandError, Gdma, Ring},
-    rdma::umem::Umem,
+    mana::{CommandError, Gdma, Memory, Ring},
+    rdma::{
+        refuse,
+        umem::{may_pin, Umem},
+    },
 };
 
-/// A share in some memory. The last one releases it.
-#[derive(Clone)]
-pub(super) enum Memory {
-    /// Pinned pages of a process.
-    User(Arc<Umem>),
-    /// A ring of the kernel.
-    Kernel(Ring),
-}
-
-impl Memory {
-    /// Keeps the memory for ever.
-    pub(super) fn abandon(&self) {
-        match self {
-            Self::User(umem) => umem.abandon(),
-            Self::Kernel(ring) => ring.abandon(),
-        }
-    }
-}
-
-/// A DMA region that no queue or key has taken over yet.
+/// Memory, and the DMA region that describes it until a queue or an MR takes that over.
+///
+/// The device does no DMA through a bare region, so that holds no memory back.
 pub(super) struct Region {
-    handle: Handle,
-    object: Object<1>,
+    region: Option<(Handle, Object)>,
+    memory: Memory,
 }
 
 impl Region {
-    /// Takes charge of the region `handle`, which describes `memory`.
-    pub(super) fn adopt(firmware: &Arc<Firmware>, handle: Handle, memory: Memory) -> Self {
-        Self {
-            handle,
-            object: firmware.own(DestroyRegion(handle), [memory]),
+    /// Describes `umem`, which the current task has just pinned, to the firmware.
+    pub(super) fn of_umem(firmware: &Arc<Firmware>, umem: Umem) -> Result<Self> {
+        // The core's count ends with a process, so new processes could add to what is held for ever.
+        let held = firmware.gdma.held_bytes(umem.uid());
+        if held != 0 && !may_pin(held.saturating_add(umem.pinned_bytes())) {
+            return Err(refuse(
+                ENOMEM,
+                c"with the user's memory that the device has not released, this is over RLIMIT_MEMLOCK",
+            ));
         }
-    }
-
-    /// Describes `umem` to the firmware.
-    pub(super) fn create(firmware: &Arc<Firmware>, umem: &Arc<Umem>) -> Result<Self> {
-        let span = (umem.offset(), umem.length());
-        Self::of_pages(
-            firmware,
-            Memory::User(umem.clone()),
-            umem.pages(),
-            umem.page_size(),
-            span,
-        )
-    }
-
-    /// Describes `ring`, whose host pages are at `addresses`, to the firmware.
-    pub(super) fn of_ring(
-        firmware: &Arc<Firmware>,
-        ring: &Ring,
-        addresses: &[u64],
-    ) -> Result<Self> {
-        let span = (0, gdma::Ring::size(ring).into());
-        Self::of_pages(
-            firmware,
-            Memory::Kernel(ring.clone()),
-            addresses.iter().copied(),
-            PAGE_SIZE as u64,
-            span,
-        )
-    }
-
-    /// Describes `length` bytes at `offset` in `pages`, in as many commands as that takes.
-    fn of_pages(
-        firmware: &Arc<Firmware>,
-        memory: Memory,
-        pages: impl ExactSizeIterator<Item = u64>,
-        page_size: u64,
-        (offset, length): (u64, u64),
-    ) -> Result<Self> {
-        let mut batches = Batches::new(&firmware.gdma, pages)?;
-        let total_pages = batches.pages.len().try_into()?;
-        let (page_type, offset) = (page_type(page_size).ok_or(EINVAL)?, offset.try_into()?);
-        let handle = batches.send(|pages| CreateRegion {
-            length,
-            offset,
-            page_type,
-            total_pages,
-            pages,
-        })?;
-        // Commands use zero for "no region".
-        if handle == Handle::default() {
-            return Err(EPROTO);
-        }
-
-        let region = Self::adopt(firmware, handle, memory);
-        while batches.pages.len() != 0 {
-            batches.send(|pages| AddRegionPages::new(handle, pages))?;
-        }
+        let mut region = Self {
+            region: None,
+            memory: Memory::User(Arc::new(umem, GFP_KERNEL)?),
+        };
+        region.renew(firmware)?;
         Ok(region)
     }
 
-    pub(super) fn handle(&self) -> Handle {
-        self.handle
+    /// Describes `ring` to the firmware.
+    pub(super) fn of_ring(firmware: &Arc<Firmware>, ring: Ring) -> Result<Self> {
+        let mut region = Self {
+            region: None,
+            memory: Memory::Kernel(ring),
+        };
+        region.renew(firmware)?;
+        Ok(region)
     }
 
-    /// Notes that a new object has taken the region over, and will destroy it.
-    pub(super) fn taken_over(self) {
-        self.object.disown();
-    }
-
-    /// Ends the region after a command that was to take it over has failed with `error`.
-    ///
-    /// Without an answer, an object that we cannot name may be using the memory, and the region's
-    /// own name may be given out again.
-    pub(super) fn give_up(self, error: CommandError) {
-        if let CommandError::Unanswered(_) = error {
-            self.object.strand();
+    /// Makes a new DMA region, if an object has used up the last one.
+    pub(super) fn renew(&mut self, firmware: &Arc<Firmware>) -> Result {
+        if self.region.is_some() {
+            return Ok(());
         }
+        self.region = Some(match &self.memory {
+            Memory::User(umem) => {
+                let (pages, span) = (umem.pages(), (umem.offset(), umem.length()));
+                let pages = Batches::new(&firmware.gdma, pages.len(), pages)?;
+                create_region(firmware, pages, umem.page_size(), span)?
+            }
+            Memory::Kernel(ring) => {
+                let size = gdma::Ring::size(ring);
+                let count = (size / DEVICE_PAGE_SIZE) as usize;
+                let pages = Batches::new(&firmware.gdma, count, ring.dma_pages())?;
+                create_region(firmware, pages, DEVICE_PAGE_SIZE.into(), (0, size.into()))?
+            }
+        });
+        Ok(())
+    }
+
+    /// The DMA region, for the command that is to take it over.
+    pub(super) fn handle(&self) -> Result<Handle> {
+        self.region
+            .as_ref()
+            .map(|(handle, _)| *handle)
+            .ok_or(EINVAL)
     }
 }
 
-/// Sends a list of pages, as many at a time as fit in a command.
+/// Sends a `command` that creates an object from `regions`, and takes their DMA regions over.
+pub(super) fn create_on<C: Create, const N: usize>(
+    firmware: &Arc<Firmware>,
+    command: &C,
+    regions: [&mut Region; N],
+) -> Result<(C::Reply, Object<N>)> {
+    let memory = regions.each_ref().map(|region| region.memory.clone());
+    let result = firmware.create_with(command, &[], memory);
+    // Without an answer the regions may have been used up, and their handles given out again.
+    if matches!(result, Ok(_) | Err(CommandError::Unanswered(_))) {
+        for (_, object) in regions
+            .into_iter()
+            .filter_map(|region| region.region.take())
+        {
+            object.disown();
+        }
+    }
+    Ok(result?)
+}
+
+/// Describes `length` bytes at `offset` in `pages`, in as many commands as that takes.
+fn create_region(
+    firmware: &Arc<Firmware>,
+    mut pages: Batches<'_, impl Iterator<Item = u64>>,
+    page_size: u64,
+    (offset, length): (u64, u64),
+) -> Result<(Handle, Object)> {
+    let total_pages = pages.left.try_into()?;
+    let first = pages.next::<CreateRegion>()?;
+    let command = CreateRegion {
+        length,
+        offset: offset.try_into()?,
+        page_type: page_type(page_size).ok_or(EINVAL)?,
+        total_pages,
+        pages: first.len().try_into()?,
+    };
+    let (handle, object) = firmware.create_with(&command, first.as_bytes(), [])?;
+    // Commands use zero for "no region".
+    if handle == Handle::default() {
+        object.disown();
+        return Err(refuse(EPROTO, c"the firmware has named a DMA region 0"));
+    }
+    while pages.left != 0 {
+        let more = pages.next::<AddRegionPages>()?;
+        let command = AddRegionPages::new(handle, more.len().try_into()?);
+        firmware.gdma.send_with(&command, more.as_bytes())?;
+    }
+    Ok((handle, object))
+}
+
+/// A list of pages, as many at a time as fit in a command.
 struct Batches<'a, I> {
     gdma: &'a Gdma,
     pages: I,
+    left: usize,
     addresses: KVec<u64>,
 }
 
-impl<'a, I: ExactSizeIterator<Item = u64>> Batches<'a, I> {
-    fn new(gdma: &'a Gdma, pages: I) -> Result<Self> {
-        let most = pages.len().min(gdma.pages_after::<AddRegionPages>());
+impl<'a, I: Iterator<Item = u64>> Batches<'a, I> {
+    fn new(gdma: &'a Gdma, count: usize, pages: I) -> Result<Self> {
+        let most = count.min(gdma.pages_after::<AddRegionPages>());
         Ok(Self {
             gdma,
             pages,
+            left: count,
             addresses: KVec::zeroed(most, GFP_KERNEL)?,
         })
     }
 
-    /// Sends the next pages, after the command that `body` makes from their number.
-    fn send<C: Command>(&mut self, body: impl FnOnce(u32) -> C) -> Result<C::Reply> {
-        let count = self.gdma.pages_after::<C>().min(self.pages.len());
-        let addresses = self
-            .addresses
-            .get_mut(..count)
+    /// The next pages that fit after the body of a `C`.
+    fn next<C: Command>(&mut self) -> Result<&[u64]> {
+        let count = self.gdma.pages_after::<C>().min(self.left);
+        let addresses = (self.addresses.get_mut(..count))
             .filter(|_| count != 0)
             .ok_or(EINVAL)?;
         for address in addresses.iter_mut() {
             *address = self.pages.next().ok_or(EINVAL)?;
         }
-
-        let expected = match self.pages.len() {
-            0 => Status::DONE,
-            _ => Status::MORE_PAGES,
-        };
-        let body = body(count.try_into()?);
-        let mut reply: C::Reply = zerocopy::FromZeros::new_zeroed();
-        self.gdma.exchange(
-            C::KIND,
-            &[body.as_bytes(), addresses.as_bytes()],
-            reply.as_mut_bytes(),
-            expected,
-        )?;
-        Ok(reply)
+        self.left = self.left.saturating_sub(count);
+        Ok(addresses)
     }
 }

@@ -3,15 +3,15 @@
 //! Memory regions, memory windows and memory on the device.
 
 use gdma::command::{
-    memory::{AllocateDeviceMemory, CreateKey, DestroyKey, FreeDeviceMemory, KeyCreated, Rights},
+    memory::{AllocateDeviceMemory, CreateKey, KeyCreated, Rights},
     Handle,
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::prelude::*;
 
 use super::{
     device::Device,
     firmware::Object,
-    memory::{Memory, Region},
+    memory::{create_on, Region},
     page_list::PageList,
     pd::Pd,
 };
@@ -73,8 +73,7 @@ impl rdma::mr::Mr<Device> for Mr {
             Subject::WindowType1 => CreateKey::window_type_1(pd.handle),
             Subject::WindowType2 => CreateKey::window_type_2(pd.handle),
         };
-        let created = device.firmware.send(&command)?;
-        let object = device.firmware.own(DestroyKey(created.handle), []);
+        let (created, object) = device.firmware.create(&command)?;
         let mr = match page_list {
             Some(pages) => Self::Fast(object, pages),
             None => Self::Plain(object),
@@ -105,27 +104,14 @@ fn register(
     } else {
         EINVAL
     })?;
-    let umem = Arc::new(
-        memory.pin(device.attributes.page_sizes, address)?,
-        GFP_KERNEL,
-    )?;
-    let region = Region::create(&device.firmware, &umem)?;
+    let umem = memory.pin(device.attributes.page_sizes, address)?;
+    let mut region = Region::of_umem(&device.firmware, umem)?;
     let command = if access.has(Access::ZERO_BASED) {
-        CreateKey::zero_based(pd.handle, region.handle(), rights)
+        CreateKey::zero_based(pd.handle, region.handle()?, rights)
     } else {
-        CreateKey::at_address(pd.handle, region.handle(), address, rights)
+        CreateKey::at_address(pd.handle, region.handle()?, address, rights)
     };
-    let created = match device.firmware.gdma.send(&command) {
-        Ok(created) => created,
-        Err(error) => {
-            region.give_up(error);
-            return Err(error.into());
-        }
-    };
-    region.taken_over();
-    let object = device
-        .firmware
-        .own(DestroyKey(created.handle), [Memory::User(umem)]);
+    let (created, object) = create_on(&device.firmware, &command, [&mut region])?;
     Ok((Mr::Pinning(object), keys(&created)))
 }
 
@@ -164,14 +150,14 @@ pub(crate) struct DeviceMemory {
 
 impl rdma::mr::Dm<Device> for DeviceMemory {
     fn allocate(device: &Device, length: u64, alignment: u32, flags: u32) -> Result<Self> {
-        let handle = device.firmware.send(&AllocateDeviceMemory {
+        let (handle, object) = device.firmware.create(&AllocateDeviceMemory {
             length,
             alignment,
             flags,
         })?;
         Ok(Self {
             handle,
-            _object: device.firmware.own(FreeDeviceMemory(handle), []),
+            _object: object,
         })
     }
 }

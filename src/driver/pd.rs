@@ -2,10 +2,7 @@
 
 //! Protection domains.
 
-use gdma::command::{
-    memory::{CreatePd, DestroyPd},
-    Handle,
-};
+use gdma::command::{memory::CreatePd, Handle};
 use kernel::{prelude::*, sync::Arc};
 
 use super::{
@@ -35,12 +32,12 @@ impl rdma::pd::Pd<Device> for Pd {
             Some(_) => CreatePd::USER,
         };
         let vport = VportSlot::new()?;
-        let created = device.firmware.send(&command)?;
+        let (created, object) = device.firmware.create(&command)?;
         let pd = Self {
             handle: created.handle,
             number: created.number,
             vport,
-            _object: device.firmware.own(DestroyPd(created.handle), []),
+            _object: object,
         };
         if let Some(udata) = udata {
             udata.respond(&NumberResponse::new(pd.number))?;

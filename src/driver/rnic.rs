@@ -4,7 +4,7 @@
 
 use gdma::{
     command::{
-        rnic::{AddressChange, ConfigureIp, ConfigureMac, CreateAdapter, DestroyAdapter, Features},
+        rnic::{AddressChange, ConfigureIp, ConfigureMac, CreateAdapter, Features},
         Handle,
     },
     wire::address::AddressVector,
@@ -46,8 +46,7 @@ impl Rnic {
         let failures = EventQueue::for_failures(firmware, qps.clone())?;
         let completions = EventQueue::for_completions(firmware, gdma.vectors(), Vector::Rnic)?;
 
-        let adapter = firmware.send(&CreateAdapter::new(failures.id(), features))?;
-        let object = firmware.own(DestroyAdapter(adapter), []);
+        let (adapter, object) = firmware.create(&CreateAdapter::new(failures.id(), features))?;
         for number in 1..=ports {
             let netdev = Port::new(gdma, number.into())?
                 .primary_netdev()

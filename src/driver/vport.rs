@@ -2,10 +2,11 @@
 
 //! What raw packet QPs share: the vport of their PD, and the WQ objects on it.
 
-use core::sync::atomic::{AtomicBool, Ordering};
-
 use gdma::{
-    command::{ethernet::DestroyWqObject, Handle},
+    command::{
+        ethernet::{CreateWqObject, QueueSpec},
+        Handle,
+    },
     wire::{QueueId, Side},
 };
 use kernel::{
@@ -17,9 +18,13 @@ use kernel::{
 use super::{
     eq::{CompletionEqs, CqEntry, CqListener, EventQueue},
     firmware::{Firmware, Object},
-    queue::Queue,
+    memory::{create_on, Region},
+    queue::{queue_id, Queue},
 };
-use crate::mana::{Port, QueueSpec, Vector, Vport};
+use crate::{
+    mana::{Port, Vector, Vport},
+    rdma::refuse,
+};
 
 struct Tenancy {
     eqs: Arc<CompletionEqs>,
@@ -123,44 +128,50 @@ pub(super) struct VportUse {
 /// The queue of a CQ or WQ, which one WQ object at a time can use.
 #[pin_data]
 pub(super) struct SharedQueue {
-    lent: AtomicBool,
+    /// There is none while a [`Loan`] has it.
     #[pin]
-    queue: Mutex<Queue>,
+    queue: Mutex<Option<Queue>>,
 }
 
 impl SharedQueue {
     pub(super) fn new(queue: Queue) -> Result<Arc<Self>> {
-        let shared = pin_init!(Self {
-            lent: AtomicBool::new(false),
-            queue <- new_mutex!(queue, "SharedQueue::queue"),
-        });
+        let shared = pin_init!(Self { queue <- new_mutex!(Some(queue), "SharedQueue::queue") });
         Arc::pin_init(shared, GFP_KERNEL)
     }
 
     fn lend(self: &Arc<Self>) -> Result<Loan> {
-        if self.lent.swap(true, Ordering::Acquire) {
-            return Err(EINVAL);
-        }
-        Ok(Loan(self.clone()))
+        let Some(queue) = self.queue.lock().take() else {
+            return Err(refuse(EINVAL, c"another raw QP uses this CQ or WQ"));
+        };
+        Ok(Loan {
+            queue: Some(queue),
+            owner: self.clone(),
+        })
     }
 }
 
-struct Loan(Arc<SharedQueue>);
+/// The use of a [`SharedQueue`]. Dropping it gives the queue back.
+struct Loan {
+    queue: Option<Queue>,
+    owner: Arc<SharedQueue>,
+}
 
 impl Loan {
-    fn spec(&self, firmware: &Arc<Firmware>) -> Result<QueueSpec> {
-        let mut queue = self.0.queue.lock();
-        queue.renew(firmware)?;
-        Ok(QueueSpec {
-            region: queue.region()?,
-            size: queue.size(),
-        })
+    /// The queue, with a DMA region for a WQ object to take over.
+    fn prepare(&mut self, firmware: &Arc<Firmware>) -> Result<(QueueSpec, &mut Region)> {
+        let Queue { region, size } = self.queue.as_mut().ok_or(EINVAL)?;
+        region.renew(firmware)?;
+        let spec = QueueSpec {
+            region: region.handle()?,
+            size: *size,
+        };
+        Ok((spec, region))
     }
 }
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        self.0.lent.store(false, Ordering::Release);
+        *self.owner.queue.lock() = self.queue.take();
     }
 }
 
@@ -190,31 +201,17 @@ impl WqObject {
         queue: &Arc<SharedQueue>,
         cq: &EthernetCq,
     ) -> Result<Self> {
-        let (work, completions) = (queue.lend()?, cq.queue.lend()?);
+        let (mut work, mut completions) = (queue.lend()?, cq.queue.lend()?);
         let eq = share.eqs.get(cq.vector)?;
-        let (handle, [queue_id, cq_id]) = share
-            .vport
-            .create_wq_object(
-                side,
-                work.spec(firmware)?,
-                completions.spec(firmware)?,
-                eq.id(),
-            )
-            .inspect_err(|&error| {
-                for loan in [&work, &completions] {
-                    loan.0.queue.lock().not_created(error);
-                }
-            })?;
-        let memory = [(&work, queue_id), (&completions, cq_id)]
-            .map(|(loan, id)| loan.0.queue.lock().created(id));
-        // mana.ko has a function for this command, but it does not tell of a failure.
-        let object = firmware.own(DestroyWqObject::new(side, handle), memory);
+        let (wq_spec, wq_region) = work.prepare(firmware)?;
+        let (cq_spec, cq_region) = completions.prepare(firmware)?;
+        let command = CreateWqObject::new(share.vport.handle(), side, wq_spec, cq_spec, eq.id());
+        let (created, object) = create_on(firmware, &command, [wq_region, cq_region])?;
 
-        let queue_id = work.0.queue.lock().id()?;
-        let cq_id = completions.0.queue.lock().id()?;
+        let cq_id = queue_id(created.cq_id)?;
         Ok(Self {
-            handle,
-            queue_id,
+            handle: created.handle,
+            queue_id: queue_id(created.wq_id)?,
             cq_id,
             _events: eq.add_cq(cq_id, cq.listener.clone())?,
             _object: object,

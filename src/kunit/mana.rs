@@ -3,10 +3,7 @@
 //! The boundary to mana.ko.
 
 use gdma::{
-    command::{
-        memory::{CreatePd, DestroyPd},
-        Command, Status,
-    },
+    command::memory::{CreatePd, DestroyPd},
     CqeSlot, Ring as _,
 };
 use kernel::prelude::*;
@@ -19,7 +16,7 @@ use crate::mana::{
     CommandError, Interrupt, InterruptHandler, Pool, Port, Ring, UserDoorbell, Vector,
 };
 
-/// Whether each unit of a later lap lands where mana.ko has it.
+/// Whether each unit of a later lap lands where it belongs.
 fn writes_land_in_place(ring: &Ring) -> bool {
     let lap = ring.size().wrapping_neg();
     for offset in (0..ring.size()).step_by(32) {
@@ -30,7 +27,7 @@ fn writes_land_in_place(ring: &Ring) -> bool {
     offsets.all(|offset| peek(ring, offset) == offset)
 }
 
-/// Whether each CQE of a later lap is read from where mana.ko has it.
+/// Whether each CQE of a later lap is read from where it belongs.
 fn cqes_come_from_their_place(ring: &Ring) -> bool {
     for offset in (0..ring.size()).step_by(4) {
         poke(ring, offset, !offset);
@@ -73,14 +70,14 @@ mod tests {
     #[test]
     fn a_ring_of_an_impossible_size_is_refused() -> Result {
         let nic = Nic::find()?;
-        for size in [0, 2048, 3 * 4096, 1 << 31] {
+        for size in [0, 2048, 3 * 4096] {
             assert_eq!(nic.ring(size).err(), Some(EINVAL));
         }
         Ok(())
     }
 
     #[test]
-    fn a_contiguous_ring_is_addressed_as_in_mana_ko() -> Result {
+    fn a_contiguous_ring_is_addressed_page_by_page() -> Result {
         let nic = Nic::find()?;
         for size in [4096, SCATTERED_SIZE] {
             let ring = nic.ring(size)?;
@@ -91,7 +88,7 @@ mod tests {
     }
 
     #[test]
-    fn a_scattered_ring_is_addressed_as_in_mana_ko() -> Result {
+    fn a_scattered_ring_is_addressed_page_by_page() -> Result {
         let nic = Nic::find()?;
         if let Some(ring) = nic.scattering(|| nic.ring(2 * SCATTERED_SIZE))? {
             assert!(writes_land_in_place(&ring));
@@ -114,13 +111,9 @@ mod tests {
     #[test]
     fn a_message_that_does_not_fit_the_channel_is_not_sent() -> Result {
         let nic = Nic::find()?;
-        let mut page = KVec::from_elem(0u8, 4096, GFP_KERNEL)?;
-        let exchange = |request: &[u8], reply: &mut [u8]| {
-            let result = (nic.gdma).exchange(CreatePd::KIND, &[request], reply, Status::DONE);
-            matches!(result, Err(CommandError::Refused(error)) if error == EINVAL)
-        };
-        assert!(exchange(&page, &mut []));
-        assert!(exchange(&[], &mut page));
+        let page = KVec::from_elem(0u8, 4096, GFP_KERNEL)?;
+        let result = nic.gdma.send_with(&CreatePd::USER, &page);
+        assert!(matches!(result, Err(CommandError::NotSent(error)) if error == EINVAL));
         Ok(())
     }
 

@@ -2,9 +2,8 @@
 
 //! The NIC that the suites run on, and a look into its rings that does not go through the driver.
 
-use core::ptr::{self, NonNull};
+use core::ptr::NonNull;
 
-use gdma::command::memory::DestroyRegion;
 use kernel::{
     page::PAGE_SIZE,
     prelude::*,
@@ -42,7 +41,7 @@ impl Drop for Registered {
 pub(super) struct Nic {
     /// Apart from that of the driver.
     pub(super) gdma: Arc<Gdma>,
-    pub(super) context: *mut bindings::gdma_context,
+    pub(super) function: *mut bindings::gdma_dev,
     device: Registered,
 }
 
@@ -53,14 +52,15 @@ impl Nic {
         let released = Arc::pin_init(Completion::new(), GFP_KERNEL)?;
         // SAFETY: The bench has no upper devices, so the netdev is a port of mana.ko. It and the
         // function last while `device` is registered, which is longer than each test keeps `gdma`.
-        let (context, gdma) = unsafe {
+        let (function, gdma) = unsafe {
             let port = bindings::rs_netdev_priv(netdev).cast::<bindings::mana_port_context>();
             let context = (*(*(*port).ac).gdma_dev).gdma_context;
-            (context, Gdma::new(&raw mut (*context).mana_ib, released)?)
+            let function = &raw mut (*context).mana_ib;
+            (function, Gdma::new((*function).adev.cast(), released)?)
         };
         Ok(Self {
             gdma,
-            context,
+            function,
             device,
         })
     }
@@ -80,14 +80,11 @@ impl Nic {
         self.device.0.as_ptr()
     }
 
-    /// A ring that the firmware no longer knows of.
     pub(super) fn ring(&self, size: u32) -> Result<Ring> {
-        let (ring, region) = Ring::allocate(&self.gdma, size, |ring, region| (ring, region))?;
-        self.gdma.send(&DestroyRegion(region))?;
-        Ok(ring)
+        Ring::new(&self.gdma, size)
     }
 
-    /// Runs `create` so that mana.ko scatters each ring of at least [`SCATTERED_SIZE`].
+    /// Runs `create` so that each ring of at least [`SCATTERED_SIZE`] is scattered.
     ///
     /// That takes `fail_page_alloc`, set to fail this task's larger allocations as in
     /// `tests/kunit/`. Without it, this marks the running case as skipped and returns `None`.
@@ -112,23 +109,15 @@ impl Nic {
 }
 
 fn is_scattered(ring: &Ring) -> bool {
-    // SAFETY: The queue lasts as long as the ring.
-    unsafe { (*ring.queue()).mem_info.nr_pages > 0 }
+    ring.layout().1
 }
 
-/// Where mana.ko has the word at byte `position` of `ring`.
+/// Where the word at byte `position` of `ring` is.
 fn word(ring: &Ring, position: u32) -> *mut u32 {
-    // SAFETY: The queue lasts as long as the ring, and lists all pages if it is scattered.
-    unsafe {
-        let memory = &(*ring.queue()).mem_info;
-        let offset = (u64::from(position & !3) % memory.length) as usize;
-        if is_scattered(ring) {
-            let page = ptr::read(memory.pages_va.add(offset / PAGE_SIZE));
-            page.byte_add(offset % PAGE_SIZE).cast()
-        } else {
-            memory.virt_addr.byte_add(offset).cast()
-        }
-    }
+    let offset = ((position & !3) % gdma::Ring::size(ring)) as usize;
+    ring.layout().0[offset / PAGE_SIZE]
+        .wrapping_add(offset % PAGE_SIZE)
+        .cast()
 }
 
 /// Reads a word of `ring`, as the device would.

@@ -92,8 +92,15 @@ fn datagram(seed: u32) -> UdSend {
     }
 }
 
-/// Has mana.ko post request `seed` to `ring`. Returns its new position in bytes.
-fn post_in_c(ring: &Ring, side: Side, seed: u32, data: &[Sge]) -> Result<u32> {
+/// Has mana.ko post request `seed` to `ring` at byte `start`. Returns its new position in bytes.
+fn post_in_c(
+    nic: &Nic,
+    ring: &Ring,
+    start: u32,
+    side: Side,
+    seed: u32,
+    data: &[Sge],
+) -> Result<u32> {
     let (send, vector) = (datagram(seed), address_vector(seed));
     let vector = (side == Side::Send).then_some(&vector);
     let mut list = KVec::new();
@@ -121,16 +128,25 @@ fn post_in_c(ring: &Ring, side: Side, seed: u32, data: &[Sge]) -> Result<u32> {
         flags,
         client_data_unit: mtu(seed),
     };
-    let queue = ring.queue();
-    // SAFETY: Nothing else uses the queue, and all that the request points to is alive.
+    let (pages, is_scattered) = ring.layout();
+    // SAFETY: Zero is valid for all of a queue. It describes the ring as mana.ko would, and all that
+    // the request points to is alive.
     unsafe {
-        (*queue).type_ = queue_type;
+        let mut queue: bindings::gdma_queue = core::mem::zeroed();
+        queue.gdma_dev = nic.function;
+        queue.type_ = queue_type;
+        queue.queue_size = gdma::Ring::size(ring);
+        queue.head = start / 32;
+        queue.queue_mem_ptr = pages[0].cast();
+        if is_scattered {
+            queue.mem_info.nr_pages = pages.len() as u32;
+            queue.mem_info.pages_va = pages.as_ptr().cast_mut().cast();
+        }
+        let info = core::ptr::null_mut();
         to_result(bindings::mana_gd_post_work_request(
-            queue,
-            &request,
-            core::ptr::null_mut(),
+            &mut queue, &request, info,
         ))?;
-        Ok((*queue).head * 32)
+        Ok(queue.head * 32)
     }
 }
 
@@ -144,7 +160,7 @@ struct Comparison {
 }
 
 /// Fills two rings with the same requests for some laps, with 1 to `most` data SGEs each.
-fn compare([ours, theirs]: [Ring; 2], side: Side, most: u32) -> Result<Comparison> {
+fn compare(nic: &Nic, [ours, theirs]: [Ring; 2], side: Side, most: u32) -> Result<Comparison> {
     let size = gdma::Ring::size(&ours);
     let (producer, mut consumer) = shadow::channel(1, 0).map_err(|_| ENOMEM)?;
     let rung = Arc::new(AtomicU64::new(0), GFP_KERNEL)?;
@@ -170,7 +186,7 @@ fn compare([ours, theirs]: [Ring; 2], side: Side, most: u32) -> Result<Compariso
             poke(&theirs, position, 0);
         }
 
-        let end = post_in_c(&theirs, side, seed, data)?;
+        let end = post_in_c(nic, &theirs, start, side, seed, data)?;
         match side {
             Side::Send => queue.push_send(0, &mut source(seed), &datagram(seed), data),
             Side::Receive => queue.push_receive(0, data),
@@ -200,7 +216,7 @@ mod tests {
     #[test]
     fn sends_equal_those_of_mana_ko() -> Result {
         let nic = Nic::find()?;
-        let comparison = compare(two_rings(&nic, 4096)?, Side::Send, 2)?;
+        let comparison = compare(&nic, two_rings(&nic, 4096)?, Side::Send, 2)?;
         assert_eq!(comparison.differences, 0);
         assert!(comparison.wrapped > 0);
         Ok(())
@@ -209,7 +225,7 @@ mod tests {
     #[test]
     fn receives_equal_those_of_mana_ko() -> Result {
         let nic = Nic::find()?;
-        let comparison = compare(two_rings(&nic, 4096)?, Side::Receive, 15)?;
+        let comparison = compare(&nic, two_rings(&nic, 4096)?, Side::Receive, 15)?;
         assert_eq!(comparison.differences, 0);
         assert!(comparison.wrapped > 0);
         Ok(())
@@ -220,7 +236,7 @@ mod tests {
         let nic = Nic::find()?;
         for (side, most) in [(Side::Send, 2), (Side::Receive, 15)] {
             if let Some(rings) = nic.scattering(|| two_rings(&nic, SCATTERED_SIZE))? {
-                let comparison = compare(rings, side, most)?;
+                let comparison = compare(&nic, rings, side, most)?;
                 assert_eq!(comparison.differences, 0);
                 assert!(comparison.wrapped > 0);
             }

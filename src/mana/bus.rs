@@ -7,12 +7,14 @@ use core::{marker::PhantomData, ptr};
 use kernel::{
     auxiliary,
     device::Core,
+    driver,
     prelude::*,
     sync::{Arc, Completion},
+    InPlaceModule,
 };
 
-use super::Gdma;
-use crate::bindings;
+use super::{sessions::Sessions, Gdma};
+use crate::rdma::deferred::ReclaimQueue;
 
 /// The functions of the NIC that can be bound.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,7 +26,7 @@ pub(crate) enum Function {
 }
 
 /// A driver for the functions of the NIC.
-pub(crate) trait Driver {
+pub(crate) trait Driver: 'static {
     /// What it keeps while bound.
     type Data: Send + 'static;
 
@@ -54,13 +56,13 @@ impl Drop for Lease {
 }
 
 /// The data of a bound function.
-pub(crate) struct Binding<T> {
+struct Binding<T> {
     _data: T,
     _lease: Lease,
 }
 
 /// Makes an auxiliary driver of a [`Driver`].
-pub(crate) struct Adapter<T>(PhantomData<T>);
+struct Adapter<T>(PhantomData<T>);
 
 impl<T: Driver> Adapter<T> {
     fn bind(device: &auxiliary::Device<Core<'_>>, function: Function) -> Result<Binding<T::Data>> {
@@ -68,10 +70,7 @@ impl<T: Driver> Adapter<T> {
         // SAFETY: The device matched our table, so mana.ko made it as the first field of a
         // `mana_adev`. That module removes the device before it tears down the function, and the
         // lease holds up both a failed probe and unbinding until the `Gdma` is gone.
-        let gdma = unsafe {
-            let function = (*ptr::from_ref(device).cast::<bindings::mana_adev>()).mdev;
-            Gdma::new(function, released.clone())
-        }?;
+        let gdma = unsafe { Gdma::new(ptr::from_ref(device).cast_mut().cast(), released.clone()) }?;
         let lease = Lease(released);
         Ok(Binding {
             _data: T::probe(gdma, function)?,
@@ -91,5 +90,26 @@ impl<T: Driver> auxiliary::Driver for Adapter<T> {
         function: &'bound Function,
     ) -> impl PinInit<Self::Data<'bound>, Error> + 'bound {
         Self::bind(device, *function)
+    }
+}
+
+/// A module that registers the driver `T`. Only the `module!` macro may make one.
+#[pin_data]
+pub(crate) struct Module<T: Driver> {
+    #[pin]
+    _driver: driver::Registration<auxiliary::Adapter<Adapter<T>>>,
+    _sessions: Sessions,
+    _queue: ReclaimQueue,
+}
+
+impl<T: Driver> InPlaceModule for Module<T> {
+    fn init(module: &'static ThisModule) -> impl PinInit<Self, Error> {
+        try_pin_init!(Self {
+            // SAFETY: There is one module, and this field is made first and dropped last.
+            _queue: unsafe { ReclaimQueue::new() }?,
+            // SAFETY: There is one module, and this field outlives the driver's registration.
+            _sessions: unsafe { Sessions::new() }?,
+            _driver <- driver::Registration::new(c"mana_ib", module),
+        })
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Pages of coherent memory that do not come from mana.ko.
+//! Single pages of coherent memory.
 
 use core::ptr::NonNull;
 
@@ -20,7 +20,6 @@ use crate::bindings;
 pub(crate) struct CoherentPage {
     start: NonNull<u8>,
     address: u64,
-    abandoned: bool,
     gdma: Arc<Gdma>,
 }
 
@@ -46,7 +45,6 @@ impl CoherentPage {
         Ok(Self {
             start: NonNull::new(start.cast()).ok_or(ENOMEM)?,
             address,
-            abandoned: false,
             gdma: gdma.clone(),
         })
     }
@@ -72,30 +70,19 @@ impl CoherentPage {
         };
         Ok(())
     }
-
-    pub(super) fn start(&self) -> *mut u8 {
-        self.start.as_ptr()
-    }
-
-    /// Keeps the memory for ever, but lets unbinding go on.
-    pub(super) fn abandon(&mut self) {
-        self.abandoned = true;
-    }
 }
 
 impl Drop for CoherentPage {
     fn drop(&mut self) {
-        if !self.abandoned {
-            // SAFETY: By the invariant, the allocation is ours and was made with these arguments.
-            unsafe {
-                bindings::dma_free_attrs(
-                    (*self.gdma.context).dev,
-                    PAGE_SIZE,
-                    self.start().cast(),
-                    self.address,
-                    0,
-                )
-            };
-        }
+        // SAFETY: By the invariant, the allocation is ours and was made with these arguments.
+        unsafe {
+            bindings::dma_free_attrs(
+                (*self.gdma.context).dev,
+                PAGE_SIZE,
+                self.start.as_ptr().cast(),
+                self.address,
+                0,
+            )
+        };
     }
 }

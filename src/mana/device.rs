@@ -2,14 +2,15 @@
 
 //! A bound function of the NIC.
 
+use core::sync::atomic::{AtomicBool, Ordering};
+
 use kernel::{
-    device::Device,
-    new_mutex,
+    device::{Bound, Device},
     prelude::*,
-    sync::{rcu, Arc, Completion, Mutex},
+    sync::{Arc, Completion},
 };
 
-use super::channel::Buffers;
+use super::{session::Session, sessions::Sessions};
 use crate::bindings;
 
 /// Completes when dropped.
@@ -28,12 +29,12 @@ impl Drop for Release {
 /// `function` and `context` are valid and set up, and so are the command channel,
 /// the BAR and the Ethernet ports that they point to. The fields that this module reads without a
 /// lock are fixed meanwhile, except where it says otherwise.
-#[pin_data(PinnedDrop)]
 pub(crate) struct Gdma {
     pub(super) function: *mut bindings::gdma_dev,
     pub(super) context: *mut bindings::gdma_context,
-    #[pin]
-    pub(super) buffers: Mutex<Buffers>,
+    pub(super) session: Arc<Session>,
+    pub(super) max_request_size: usize,
+    attached: AtomicBool,
     // Unbinding goes on once this is dropped, so it comes last.
     _release: Release,
 }
@@ -46,39 +47,65 @@ unsafe impl Sync for Gdma {}
 impl Gdma {
     /// # Safety
     ///
-    /// `function` must belong to a bound auxiliary device of mana.ko. If this succeeds, the device
-    /// must stay bound until `released` completes.
+    /// `bound` must be a bound auxiliary device of mana.ko. If this succeeds, the device must stay
+    /// bound until `released` completes.
     pub(crate) unsafe fn new(
-        function: *mut bindings::gdma_dev,
+        bound: *mut bindings::mana_adev,
         released: Arc<Completion>,
     ) -> Result<Arc<Self>> {
-        // SAFETY: A bound function has its context.
-        let context = unsafe { (*function).gdma_context };
-        // SAFETY: As above.
-        if unsafe { (*context).mana.driver_data }.is_null() {
-            return Err(ENODEV);
-        }
-        let buffers = Buffers::new()?;
+        // SAFETY: A bound device has its function, and that has its context and its channel.
+        // mana.ko notes the Ethernet device only after its probe, but before it adds the other one,
+        // and keeps both while it is bound to the PCI device.
+        let (function, context, session, max_request_size) = unsafe {
+            let function = (*bound).mdev;
+            let context = (*function).gdma_context;
+            let ethernet = match function == &raw mut (*context).mana {
+                true => &raw mut (*bound).adev,
+                false => (*context).mana.adev,
+            };
+            if ethernet.is_null() || (*context).mana.driver_data.is_null() {
+                return Err(ENODEV);
+            }
+            let pci = Device::from_raw((*context).dev);
+            let session = Sessions::join(context, pci, Device::from_raw(&raw mut (*ethernet).dev))?;
+            let channel = (*context)
+                .hwc
+                .driver_data
+                .cast::<bindings::hw_channel_context>();
+            (
+                function,
+                context,
+                session,
+                (*channel).max_req_msg_size as usize,
+            )
+        };
         // INVARIANT: mana.ko sets all of it up before it adds either auxiliary device, and removes
         // both before it tears any of it down.
-        let gdma = pin_init!(Self {
+        let gdma = Self {
             function,
             context,
-            buffers <- new_mutex!(buffers, "Gdma::buffers"),
+            session,
+            max_request_size,
+            attached: AtomicBool::new(true),
             _release: Release(released),
-        });
-        Arc::pin_init(gdma, GFP_KERNEL)
+        };
+        Ok(Arc::new(gdma, GFP_KERNEL)?)
     }
 
     /// The PCI device.
-    pub(crate) fn device(&self) -> &Device {
-        // SAFETY: The device is the parent of the bound one, so it outlives `self`.
+    pub(crate) fn device(&self) -> &Device<Bound> {
+        // SAFETY: By the invariant, mana.ko is bound to the device for as long as `self` lives.
         unsafe { Device::from_raw((*self.context).dev) }
+    }
+
+    /// Whether mana.ko's command channel, interrupts and doorbells may be used.
+    pub(super) fn is_attached(&self) -> bool {
+        self.attached.load(Ordering::Relaxed)
     }
 
     /// The PCI vendor.
     pub(crate) fn vendor(&self) -> Result<u16> {
-        let pci: &kernel::pci::Device = self.device().try_into()?;
+        let pci: &kernel::pci::Device<Bound> = self.device().try_into()?;
         Ok(pci.vendor_id().as_raw())
     }
 
@@ -86,6 +113,12 @@ impl Gdma {
     pub(super) fn id(&self) -> u32 {
         // SAFETY: By the invariant, the function is valid. Both members of the union are plain.
         unsafe { *(*self.function).dev_id.__bindgen_anon_1.as_uint32 }
+    }
+
+    /// The id of the Ethernet function.
+    pub(super) fn ethernet_id(&self) -> u32 {
+        // SAFETY: By the invariant, the context is valid. Both members of the union are plain.
+        unsafe { *(*self.context).mana.dev_id.__bindgen_anon_1.as_uint32 }
     }
 
     /// The function's type, which is the low half of its id.
@@ -106,13 +139,5 @@ impl Gdma {
         // SAFETY: By the invariant, the context is valid.
         let capabilities = unsafe { (*self.context).pf_cap_flags1 };
         capabilities & bindings::RS_GDMA_CAP_LARGE_PAGES != 0
-    }
-}
-
-#[pinned_drop]
-impl PinnedDrop for Gdma {
-    fn drop(self: Pin<&mut Self>) {
-        // The interrupt handler runs under RCU. It may be copying a late reply into our buffer.
-        rcu::synchronize_rcu();
     }
 }

@@ -4,16 +4,13 @@
 
 use core::ptr::NonNull;
 
-use gdma::{
-    command::{
-        ethernet::{queue_type, SteerReception, HASH_KEY_SIZE},
-        Handle,
-    },
-    wire::Side,
+use gdma::command::{
+    ethernet::{SteerReception, HASH_KEY_SIZE},
+    Handle,
 };
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
-use super::{CommandError, Gdma};
+use super::Gdma;
 use crate::{
     bindings,
     rdma::netdev::{with_rtnl, NetDevice, NetDeviceRef},
@@ -121,14 +118,6 @@ impl Drop for Claim {
     }
 }
 
-/// A queue for a WQ object to take over.
-pub(crate) struct QueueSpec {
-    /// Its DMA region.
-    pub(crate) region: Handle,
-    /// Its size in bytes.
-    pub(crate) size: u32,
-}
-
 /// A port that is taken over for raw packets.
 pub(crate) struct Vport {
     claim: Claim,
@@ -177,47 +166,6 @@ impl Vport {
     /// The number of queues that the netdev is set to, and so of the EQs that the port gets.
     pub(crate) fn queues(&self) -> u16 {
         self.queues
-    }
-
-    /// Creates a WQ object: a work queue with a CQ of its own. Returns it and their two ids.
-    pub(crate) fn create_wq_object(
-        &self,
-        side: Side,
-        work_queue: QueueSpec,
-        cq: QueueSpec,
-        eq_id: u32,
-    ) -> Result<(Handle, [u32; 2]), CommandError> {
-        let spec = |queue: QueueSpec, attached_eq| bindings::mana_obj_spec {
-            queue_index: 0,
-            gdma_region: queue.region.0,
-            queue_size: queue.size,
-            attached_eq,
-            modr_ctx_id: 0,
-            req_cq_moderation: 0,
-            cq_moderation_comp: 0,
-            cq_moderation_usec: 0,
-        };
-        let (mut work_queue, mut cq, mut object) = (spec(work_queue, 0), spec(cq, eq_id), 0);
-        // SAFETY: All pointers are valid.
-        to_result(unsafe {
-            bindings::mana_create_wq_obj(
-                self.port().context(),
-                self.handle().0,
-                queue_type(side),
-                &mut work_queue,
-                &mut cq,
-                &mut object,
-            )
-        })
-        // mana.ko does not tell a garbled reply from a refusal.
-        .map_err(|error| {
-            if error == ETIMEDOUT {
-                CommandError::Unanswered(error)
-            } else {
-                CommandError::Refused(error)
-            }
-        })?;
-        Ok((Handle(object), [work_queue.queue_index, cq.queue_index]))
     }
 
     /// Stops packets from going to any WQ object. A failure is only logged.

@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Rings in kernel memory. mana.ko allocates those that it can, and this module reads and writes them.
+//! Rings in kernel memory.
+//!
+//! They hold nothing of mana.ko's, so one that the device may still write can outlive the binding.
 
 use core::{
     marker::PhantomData,
-    ptr::NonNull,
-    sync::atomic::{compiler_fence, AtomicBool, Ordering},
+    sync::atomic::{compiler_fence, Ordering},
 };
 
 use gdma::{
-    command::{memory::CreateRegion, Handle},
     page::DEVICE_PAGE_SIZE,
     wire::{
         cqe::CQE_SIZE,
@@ -18,46 +18,25 @@ use gdma::{
     CqeSlot,
 };
 use kernel::{
-    error::to_result,
+    alloc::flags::__GFP_NOWARN,
+    dma::Coherent,
     page::{PAGE_SHIFT, PAGE_SIZE},
     prelude::*,
     sync::{
         barrier::{dma_mb, Read},
-        Arc, UniqueArc,
+        Arc,
     },
 };
 
-use super::{CoherentPage, Gdma};
-use crate::bindings;
-
-enum Backing {
-    Queue(NonNull<bindings::gdma_queue>),
-    Pages(KVVec<CoherentPage>),
-}
+use super::Gdma;
 
 /// # Invariants
 ///
-/// This owns `backing`. If that is a queue, mana.ko made it for `gdma`, and it no longer names a
-/// DMA region.
+/// `pages` has the start of each host page of `blocks`.
 struct Allocation {
-    backing: Backing,
-    /// The start of each host page, whether or not the ring is contiguous.
+    /// One for the whole ring or, if memory is too fragmented for that, one for each host page.
+    blocks: KVVec<Coherent<[u8]>>,
     pages: KVVec<*mut u8>,
-    abandoned: AtomicBool,
-    gdma: Arc<Gdma>,
-}
-
-impl Drop for Allocation {
-    fn drop(&mut self) {
-        match (&mut self.backing, *self.abandoned.get_mut()) {
-            // SAFETY: By the invariant, the queue is ours and its context is valid.
-            (Backing::Queue(queue), false) => unsafe {
-                bindings::mana_gd_destroy_queue(self.gdma.context, queue.as_ptr());
-            },
-            (Backing::Pages(pages), true) => pages.iter_mut().for_each(CoherentPage::abandon),
-            _ => {}
-        }
-    }
 }
 
 /// Coherent memory that is shared with the device. Dropping the last clone may sleep.
@@ -81,113 +60,51 @@ unsafe impl Send for Ring {}
 unsafe impl Sync for Ring {}
 
 impl Ring {
-    /// Whether [`Self::allocate`] can serve `size`. mana.ko lists a ring's pages in a single command.
-    pub(crate) fn fits_one_command(gdma: &Gdma, size: u32) -> bool {
-        (size / DEVICE_PAGE_SIZE) as usize <= gdma.pages_after::<CreateRegion>()
-    }
-
-    /// Allocates `size` zeroed bytes, and a DMA region for them that `adopt` is to take charge of.
-    pub(crate) fn allocate<R>(
-        gdma: &Arc<Gdma>,
-        size: u32,
-        adopt: impl FnOnce(Self, Handle) -> R,
-    ) -> Result<R> {
-        // mana.ko would allocate the pages before it finds out.
-        if !Self::fits_one_command(gdma, size) {
-            return Err(EINVAL);
-        }
-        // Once there is a region, nothing may fail before `adopt` has it.
-        let mut pages = KVVec::from_elem(core::ptr::null_mut(), page_count(size)?, GFP_KERNEL)?;
-        let allocation = UniqueArc::new_uninit(GFP_KERNEL)?;
-
-        // SAFETY: The spec holds only integers and nullable pointers, for which zero is valid.
-        let mut spec: bindings::gdma_queue_spec = unsafe { core::mem::zeroed() };
-        // The firmware is not told the type, and this one keeps mana.ko away from the CQ table.
-        spec.type_ = bindings::GDMA_SQ;
-        spec.queue_size = size;
-        let mut queue = core::ptr::null_mut();
-        // SAFETY: All three pointers are valid.
-        to_result(unsafe {
-            bindings::mana_gd_create_mana_wq_cq(gdma.function, &spec, &mut queue)
-        })?;
-        let queue = NonNull::new(queue).ok_or(ENOMEM)?;
-
-        // SAFETY: The queue is new, so nothing else uses it.
-        let memory = unsafe { &mut (*queue.as_ptr()).mem_info };
-        let region = Handle(core::mem::take(&mut memory.dma_region_handle));
-        for (index, page) in pages.iter_mut().enumerate() {
-            *page = if memory.nr_pages == 0 {
-                memory
-                    .virt_addr
-                    .cast::<u8>()
-                    .wrapping_add(index << PAGE_SHIFT)
-            } else {
-                // SAFETY: A scattered ring lists one address for each of its host pages.
-                unsafe { memory.pages_va.add(index).read().cast() }
-            };
-        }
-
-        // INVARIANT: The pages are filled in, and the region was taken.
-        let allocation: Arc<_> = allocation
-            .write(Allocation {
-                backing: Backing::Queue(queue),
-                pages,
-                abandoned: AtomicBool::new(false),
-                gdma: gdma.clone(),
-            })
-            .into();
-        // SAFETY: The list was made for `size`.
-        Ok(adopt(unsafe { Self::over(allocation, size) }, region))
-    }
-
-    /// Allocates `size` zeroed bytes. Also returns the DMA address of each host page, for a region.
-    pub(crate) fn allocate_pages(gdma: &Arc<Gdma>, size: u32) -> Result<(Self, KVVec<u64>)> {
+    /// Allocates `size` zeroed bytes.
+    pub(crate) fn new(gdma: &Gdma, size: u32) -> Result<Self> {
         let count = page_count(size)?;
-        let mut owned = KVVec::with_capacity(count, GFP_KERNEL)?;
-        let mut pages = KVVec::with_capacity(count, GFP_KERNEL)?;
-        let mut addresses = KVVec::with_capacity(count, GFP_KERNEL)?;
-        for _ in 0..count {
-            let page = CoherentPage::new(gdma)?;
-            pages.push(page.start(), GFP_KERNEL)?;
-            addresses.push(page.address(), GFP_KERNEL)?;
-            owned.push(page, GFP_KERNEL)?;
+        let mut blocks = KVVec::new();
+        match Coherent::zeroed_slice(gdma.device(), size as usize, GFP_KERNEL | __GFP_NOWARN) {
+            Ok(whole) => blocks.push(whole, GFP_KERNEL)?,
+            Err(error) if count == 1 => return Err(error),
+            Err(_) => {
+                for _ in 0..count {
+                    let page = Coherent::zeroed_slice(gdma.device(), PAGE_SIZE, GFP_KERNEL)?;
+                    blocks.push(page, GFP_KERNEL)?;
+                }
+            }
         }
-        // INVARIANT: The pages move into the allocation.
-        let allocation = Allocation {
-            backing: Backing::Pages(owned),
-            pages,
-            abandoned: AtomicBool::new(false),
-            gdma: gdma.clone(),
-        };
-        let allocation = Arc::new(allocation, GFP_KERNEL)?;
-        // SAFETY: The list was made for `size`.
-        Ok((unsafe { Self::over(allocation, size) }, addresses))
-    }
 
-    /// # Safety
-    ///
-    /// `allocation` must list as many pages as [`page_count`] gives for `size`.
-    unsafe fn over(allocation: Arc<Allocation>, size: u32) -> Self {
-        // INVARIANT: `page_count` has checked the size.
-        Self {
+        let mut pages = KVVec::with_capacity(count, GFP_KERNEL)?;
+        for block in blocks.iter() {
+            for offset in (0..block.size()).step_by(PAGE_SIZE) {
+                pages.push(
+                    block.as_mut_ptr().cast::<u8>().wrapping_add(offset),
+                    GFP_KERNEL,
+                )?;
+            }
+        }
+        // INVARIANT: The pages were just listed, and `page_count` has checked the size.
+        let allocation = Arc::new(Allocation { blocks, pages }, GFP_KERNEL)?;
+        Ok(Self {
             pages: allocation.pages.as_ptr(),
             mask: size.wrapping_sub(1),
             allocation,
-        }
+        })
     }
 
-    /// Keeps the memory for ever, because the device may still use it.
-    pub(crate) fn abandon(&self) {
-        self.allocation.abandoned.store(true, Ordering::Relaxed);
+    /// The DMA address of each [`DEVICE_PAGE_SIZE`] bytes.
+    pub(crate) fn dma_pages(&self) -> impl Iterator<Item = u64> + '_ {
+        self.allocation.blocks.iter().flat_map(|block| {
+            let offsets = (0..block.size() as u64).step_by(DEVICE_PAGE_SIZE as usize);
+            offsets.map(|offset| block.dma_address().wrapping_add(offset))
+        })
     }
 
-    /// The queue that mana.ko made, which lasts as long as the ring. Null if it made none.
+    /// Where the CPU has each host page, and whether they were allocated one by one.
     #[cfg(kunit)]
-    pub(crate) fn queue(&self) -> *mut bindings::gdma_queue {
-        match self.allocation.backing {
-            Backing::Queue(queue) => queue.as_ptr(),
-            Backing::Pages(_) => core::ptr::null_mut(),
-        }
+    pub(crate) fn layout(&self) -> (&[*mut u8], bool) {
+        (&self.allocation.pages, self.allocation.blocks.len() > 1)
     }
 
     /// The block of `SIZE` bytes that holds `position`. It is aligned to its size.

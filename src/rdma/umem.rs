@@ -2,12 +2,9 @@
 
 //! Memory of a process, pinned and mapped for DMA.
 
-use core::{
-    marker::PhantomData,
-    sync::atomic::{AtomicBool, Ordering},
-};
+use core::marker::PhantomData;
 
-use kernel::{device::Device, error::from_err_ptr, prelude::*, sync::aref::ARef};
+use kernel::{device::Device, error::from_err_ptr, page::PAGE_SIZE, prelude::*, sync::aref::ARef};
 
 use super::device::as_device;
 use crate::bindings;
@@ -77,7 +74,8 @@ impl UserMemory<'_> {
             raw,
             // SAFETY: Nothing else has the umem, in which this notes the address.
             page_size: unsafe { bindings::ib_umem_find_best_pgsz(raw, page_sizes, address) },
-            abandoned: AtomicBool::new(false),
+            // SAFETY: The function has no requirements.
+            uid: unsafe { bindings::rs_current_uid() },
             // SAFETY: The device is registered, so both have a reference to add to.
             _devices: unsafe {
                 [as_device(self.device), (*self.device).dma_device]
@@ -101,7 +99,7 @@ impl UserMemory<'_> {
 pub(crate) struct Umem {
     raw: *mut bindings::ib_umem,
     page_size: usize,
-    abandoned: AtomicBool,
+    uid: u32,
     /// Releasing the umem uses the `ib_device`, and the device that does its DMA.
     _devices: [ARef<Device>; 2],
 }
@@ -144,24 +142,39 @@ impl Umem {
         }
     }
 
-    /// Keeps the memory pinned for ever, because a device may still use it.
-    pub(crate) fn abandon(&self) {
-        self.abandoned.store(true, Ordering::Relaxed);
+    /// The size of the host pages that it pins.
+    pub(crate) fn pinned_bytes(&self) -> u64 {
+        // SAFETY: By the invariant, `raw` is valid.
+        let offset = unsafe { (*self.raw).address } % PAGE_SIZE;
+        let pages = self
+            .length()
+            .saturating_add(offset as u64)
+            .div_ceil(PAGE_SIZE as u64);
+        pages.saturating_mul(PAGE_SIZE as u64)
+    }
+
+    /// The user who pinned it.
+    pub(crate) fn uid(&self) -> u32 {
+        self.uid
     }
 }
 
 impl Drop for Umem {
     fn drop(&mut self) {
-        if !*self.abandoned.get_mut() {
-            // The core counts the pinned pages from `iova`, which choosing a page size has changed.
-            // Unless it is put back, a process could lower its own count, and pin without limit.
-            // SAFETY: We own the umem, and still hold its devices.
-            unsafe {
-                (*self.raw).iova = (*self.raw).address as u64;
-                bindings::ib_umem_release(self.raw);
-            }
+        // The core counts the pinned pages from `iova`, which choosing a page size has changed.
+        // Unless it is put back, a process could lower its own count, and pin without limit.
+        // SAFETY: We own the umem, and still hold its devices.
+        unsafe {
+            (*self.raw).iova = (*self.raw).address as u64;
+            bindings::ib_umem_release(self.raw);
         }
     }
+}
+
+/// Whether `RLIMIT_MEMLOCK` or a capability lets the current task pin `bytes`.
+pub(crate) fn may_pin(bytes: u64) -> bool {
+    // SAFETY: The function has no requirements.
+    unsafe { bindings::rs_may_lock_memory(bytes) }
 }
 
 /// The DMA addresses of the pages of a [`Umem`].

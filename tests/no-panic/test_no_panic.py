@@ -22,7 +22,7 @@ ALLOWED = {
     "_raw_spin_lock_irqsave",
     "_raw_spin_unlock_irqrestore",
     # Wake-ups for flush work, and the move to the error state.
-    "queue_work_on",
+    "mod_delayed_work_on",
 }
 
 

@@ -31,7 +31,10 @@ pub struct CreateEq {
     msix_index: u32,
     not_for_eqs: [u32; 4],
 }
-command!(CreateEq = 0x0c to Function -> u32, creates: true);
+command!(CreateEq = 0x0c to Function -> u32);
+creates!(CreateEq, handle_end: 4, reply_end: 4, |_, id| -> DestroyEq {
+    DestroyEq::new(*id)
+});
 
 impl CreateEq {
     /// An EQ that takes over `region`, which has [`EQ_SIZE`] bytes, and raises `msix_index`.
@@ -68,6 +71,7 @@ pub struct DestroyEq {
     alloc_res_id_on_creation: u32,
 }
 command!(DestroyEq = 0x0d to Function -> ());
+destroys!(DestroyEq, Eq, |it| Handle(it.id.into()));
 
 impl DestroyEq {
     /// Destroys the EQ `id`, and frees the id.

@@ -15,6 +15,10 @@ pub const INDIRECTION_ENTRIES: usize = 64;
 /// The size of the Toeplitz key in bytes.
 pub const HASH_KEY_SIZE: usize = 40;
 
+// From `enum gdma_queue_type`.
+const GDMA_SQ: u32 = 1;
+const GDMA_RQ: u32 = 2;
+
 /// Asks how many queues and keys the device has.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
@@ -36,12 +40,75 @@ pub struct Resources {
     moderation_and_vectors: [u32; 3],
 }
 
-/// The firmware's code for a work queue on `side`.
-pub const fn queue_type(side: Side) -> u32 {
-    match side {
-        Side::Send => 1,
-        Side::Receive => 2,
+/// Reads no counter, and so only shows that the firmware answers: `mana_query_gf_stat_req`.
+#[derive(Default, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct QueryStats {
+    requested: u64,
+}
+command!(QueryStats = 0x20002 to Function -> [u64; 28], reply_version: 2);
+
+/// A queue for a WQ object to take over.
+#[derive(Clone, Copy)]
+pub struct QueueSpec {
+    /// Its DMA region.
+    pub region: Handle,
+    /// Its size in bytes.
+    pub size: u32,
+}
+
+/// Creates a WQ object, which is a work queue with a CQ of its own: `mana_create_wqobj_req`.
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+pub struct CreateWqObject {
+    vport: Handle,
+    queue_type: u32,
+    reserved: u32,
+    wq_region: Handle,
+    cq_region: Handle,
+    wq_size: u32,
+    cq_size: u32,
+    moderation_context: u32,
+    eq: u32,
+    chaining_and_moderation: [u8; 8],
+}
+command!(CreateWqObject = 0x20004 to Function -> WqObjectCreated, version: 3, reply_version: 2);
+creates!(CreateWqObject, handle_end: 16, reply_end: 16, |command, reply| -> DestroyWqObject {
+    DestroyWqObject { queue_type: command.queue_type, reserved: 0, object: reply.handle }
+});
+
+impl CreateWqObject {
+    /// A work queue on `side` of `vport`, whose CQ sends its events to the EQ with the id `eq`.
+    pub const fn new(vport: Handle, side: Side, wq: QueueSpec, cq: QueueSpec, eq: u32) -> Self {
+        Self {
+            vport,
+            queue_type: match side {
+                Side::Send => GDMA_SQ,
+                Side::Receive => GDMA_RQ,
+            },
+            reserved: 0,
+            wq_region: wq.region,
+            cq_region: cq.region,
+            wq_size: wq.size,
+            cq_size: cq.size,
+            moderation_context: 0,
+            eq,
+            chaining_and_moderation: [0; 8],
+        }
     }
+}
+
+/// The reply to [`CreateWqObject`].
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+pub struct WqObjectCreated {
+    /// The id of the work queue.
+    pub wq_id: u32,
+    /// The id of the CQ.
+    pub cq_id: u32,
+    /// The new WQ object.
+    pub handle: Handle,
+    moderation: [u8; 8],
 }
 
 /// Destroys a WQ object: a work queue together with its CQ.
@@ -53,17 +120,7 @@ pub struct DestroyWqObject {
     object: Handle,
 }
 command!(DestroyWqObject = 0x20005 to Function -> ());
-
-impl DestroyWqObject {
-    /// Destroys `object`, whose work queue is on `side`.
-    pub const fn new(side: Side, object: Handle) -> Self {
-        Self {
-            queue_type: queue_type(side),
-            reserved: 0,
-            object,
-        }
-    }
-}
+destroys!(DestroyWqObject, WqObject, |it| it.object);
 
 /// Turns reception on or off for a vport, and says which WQ objects get its packets.
 #[derive(IntoBytes, Immutable)]

@@ -17,7 +17,10 @@ pub struct AllocateDoorbell {
     alignment: u32,
     search_from: u32,
 }
-command!(AllocateDoorbell = 0x16 to Gdma -> u32, creates: true);
+command!(AllocateDoorbell = 0x16 to Gdma -> u32);
+creates!(AllocateDoorbell, handle_end: 4, reply_end: 4, |_, index| -> FreeDoorbell {
+    FreeDoorbell::new(*index)
+});
 
 impl AllocateDoorbell {
     /// Asks for an index that is a multiple of `alignment`.
@@ -40,6 +43,7 @@ pub struct FreeDoorbell {
     index: u32,
 }
 command!(FreeDoorbell = 0x18 to Gdma -> ());
+destroys!(FreeDoorbell, DoorbellPage, |it| Handle(it.index.into()));
 
 impl FreeDoorbell {
     /// Frees page `index`.
@@ -69,7 +73,10 @@ pub struct CreateRegion {
     /// The number of pages in this message.
     pub pages: u32,
 }
-command!(CreateRegion = 0x19 to Gdma -> Handle, creates: true);
+command!(CreateRegion = 0x19 to Gdma -> Handle);
+creates!(CreateRegion, handle_end: 8, reply_end: 8, |_, handle| -> DestroyRegion {
+    DestroyRegion(*handle)
+});
 
 /// Continues a DMA region. The addresses of the pages follow the body.
 #[derive(IntoBytes, Immutable)]
@@ -97,6 +104,7 @@ impl AddRegionPages {
 #[repr(C)]
 pub struct DestroyRegion(pub Handle);
 command!(DestroyRegion = 0x1b to Gdma -> ());
+destroys!(DestroyRegion, DmaRegion, |it| it.0);
 
 /// Creates a protection domain.
 #[derive(IntoBytes, Immutable)]
@@ -105,7 +113,10 @@ pub struct CreatePd {
     flags: u32,
     reserved: u32,
 }
-command!(CreatePd = 0x1d to Gdma -> PdCreated, creates: true);
+command!(CreatePd = 0x1d to Gdma -> PdCreated);
+creates!(CreatePd, handle_end: 8, reply_end: 12, |_, reply| -> DestroyPd {
+    DestroyPd(reply.handle)
+});
 
 impl CreatePd {
     /// A PD for the kernel, which may have a key for all of memory.
@@ -138,6 +149,7 @@ pub struct PdCreated {
 #[repr(C)]
 pub struct DestroyPd(pub Handle);
 command!(DestroyPd = 0x1e to Gdma -> ());
+destroys!(DestroyPd, Pd, |it| it.0);
 
 /// What a memory key allows besides local reads.
 #[derive(Clone, Copy, Debug, Default)]
@@ -179,7 +191,10 @@ pub struct CreateKey {
     reserved_too: u32,
     length: u64,
 }
-command!(CreateKey = 0x1f to Gdma -> KeyCreated, version: 2, creates: true);
+command!(CreateKey = 0x1f to Gdma -> KeyCreated, version: 2);
+creates!(CreateKey, handle_end: 8, reply_end: 16, |_, reply| -> DestroyKey {
+    DestroyKey(reply.handle)
+});
 
 impl CreateKey {
     fn of_kind(pd: Handle, kind: u32) -> Self {
@@ -261,6 +276,7 @@ pub struct KeyCreated {
 #[repr(C)]
 pub struct DestroyKey(pub Handle);
 command!(DestroyKey = 0x20 to Gdma -> ());
+destroys!(DestroyKey, Mr, |it| it.0);
 
 /// Allocates memory on the device.
 #[derive(IntoBytes, Immutable)]
@@ -273,10 +289,14 @@ pub struct AllocateDeviceMemory {
     /// The flags, as the verb gives them.
     pub flags: u32,
 }
-command!(AllocateDeviceMemory = 0x60 to Gdma -> Handle, creates: true);
+command!(AllocateDeviceMemory = 0x60 to Gdma -> Handle);
+creates!(AllocateDeviceMemory, handle_end: 8, reply_end: 8, |_, handle| -> FreeDeviceMemory {
+    FreeDeviceMemory(*handle)
+});
 
 /// Frees memory on the device.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct FreeDeviceMemory(pub Handle);
 command!(FreeDeviceMemory = 0x61 to Gdma -> ());
+destroys!(FreeDeviceMemory, Dm, |it| it.0);

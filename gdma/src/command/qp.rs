@@ -58,7 +58,10 @@ pub struct CreateRcQp {
     /// The size of a fixed-size WQE, in basic units.
     wqe_units: u32,
 }
-command!(CreateRcQp = 0x3000a to Function -> RcQpCreated, creates: true);
+command!(CreateRcQp = 0x3000a to Function -> RcQpCreated);
+creates!(CreateRcQp, handle_end: 8, reply_end: 28, |command, reply| -> DestroyConnectedQp {
+    DestroyConnectedQp(command.parents.adapter, reply.handle)
+});
 
 impl CreateRcQp {
     const NO_MEMORY_MANAGEMENT_QUEUE: u64 = 1 << 1;
@@ -117,7 +120,10 @@ pub struct CreateUcQp {
     shape: Shape,
     reserved: u32,
 }
-command!(CreateUcQp = 0x30020 to Function -> UcQpCreated, creates: true);
+command!(CreateUcQp = 0x30020 to Function -> UcQpCreated);
+creates!(CreateUcQp, handle_end: 8, reply_end: 20, |command, reply| -> DestroyConnectedQp {
+    DestroyConnectedQp(command.parents.adapter, reply.handle)
+});
 
 impl CreateUcQp {
     /// A QP on `regions`.
@@ -148,6 +154,7 @@ pub struct UcQpCreated {
 #[repr(C)]
 pub struct DestroyConnectedQp(pub Handle, pub Handle);
 command!(DestroyConnectedQp = 0x3000b to Function -> ());
+destroys!(DestroyConnectedQp, Qp, |it| it.1);
 
 /// Creates a UD or GSI QP.
 #[derive(IntoBytes, Immutable)]
@@ -162,7 +169,10 @@ pub struct CreateUdQp {
     /// Its doorbell page and limits.
     pub shape: Shape,
 }
-command!(CreateUdQp = 0x30006 to Function -> UdQpCreated, creates: true);
+command!(CreateUdQp = 0x30006 to Function -> UdQpCreated);
+creates!(CreateUdQp, handle_end: 8, reply_end: 16, |command, reply| -> DestroyUdQp {
+    DestroyUdQp(command.parents.adapter, reply.handle)
+});
 
 /// Creates the GSI QP of one port, which starts out in INIT.
 #[derive(IntoBytes, Immutable)]
@@ -172,7 +182,10 @@ pub struct CreatePortGsiQp {
     mac: [u8; 6],
     flags: u16,
 }
-command!(CreatePortGsiQp = 0x30006 to Function -> UdQpCreated, version: 2, creates: true);
+command!(CreatePortGsiQp = 0x30006 to Function -> UdQpCreated, version: 2);
+creates!(CreatePortGsiQp, handle_end: 8, reply_end: 16, |command, reply| -> DestroyUdQp {
+    command.qp.destroy(reply)
+});
 
 impl CreatePortGsiQp {
     const START_IN_INIT: u16 = 1;
@@ -202,6 +215,7 @@ pub struct UdQpCreated {
 #[repr(C)]
 pub struct DestroyUdQp(pub Handle, pub Handle);
 command!(DestroyUdQp = 0x30007 to Function -> ());
+destroys!(DestroyUdQp, Qp, |it| it.1);
 
 /// A [`Path`] as a connected QP is given it.
 #[derive(Default, IntoBytes, Immutable)]

@@ -74,7 +74,10 @@ pub struct CreateAdapter {
     reserved: u32,
     requests: u64,
 }
-command!(CreateAdapter = 0x30002 to Function -> Handle, version: 2, creates: true);
+command!(CreateAdapter = 0x30002 to Function -> Handle, version: 2);
+creates!(CreateAdapter, handle_end: 8, reply_end: 8, |_, handle| -> DestroyAdapter {
+    DestroyAdapter(*handle)
+});
 
 impl CreateAdapter {
     const WANT_ERROR_CQES: u64 = 1 << 1;
@@ -98,6 +101,7 @@ impl CreateAdapter {
 #[repr(C)]
 pub struct DestroyAdapter(pub Handle);
 command!(DestroyAdapter = 0x30003 to Function -> ());
+destroys!(DestroyAdapter, Adapter, |it| it.0);
 
 /// What to do with an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -167,7 +171,10 @@ pub struct CreateCq {
     /// The doorbell page that may arm it.
     pub doorbell: u32,
 }
-command!(CreateCq = 0x30008 to Function -> CqCreated, creates: true);
+command!(CreateCq = 0x30008 to Function -> CqCreated);
+creates!(CreateCq, handle_end: 8, reply_end: 12, |command, reply| -> DestroyCq {
+    DestroyCq(command.adapter, reply.handle)
+});
 
 /// The reply to [`CreateCq`].
 #[derive(FromBytes, IntoBytes)]
@@ -185,6 +192,7 @@ pub struct CqCreated {
 #[repr(C)]
 pub struct DestroyCq(pub Handle, pub Handle);
 command!(DestroyCq = 0x30009 to Function -> ());
+destroys!(DestroyCq, Cq, |it| it.1);
 
 /// Reads the adapter's transport counters.
 #[derive(IntoBytes, Immutable)]

@@ -16,7 +16,7 @@ use crate::{
     mana::{Doorbell, Gdma, Ring},
     rdma::{
         cq::{CompletionHandler, Polled},
-        deferred::{Deferred, Job, Trigger},
+        deferred::{new_deferred, Deferred, Job, Next, Trigger},
         details::Details,
         lock::{new_irq_lock, IrqLock},
         wc::Completions,
@@ -41,8 +41,9 @@ impl CqListener for Shared {
 
 /// Announces flush work. That comes up inside verbs, where no handler may run.
 impl Job for Shared {
-    fn run(&self) {
+    fn run(&self) -> Next {
         self.handler.call();
+        Next::Done
     }
 }
 
@@ -68,7 +69,7 @@ impl PolledCq {
             handler,
         });
         let shared = Arc::pin_init(shared, GFP_KERNEL)?;
-        let wake_ups = Deferred::new(shared.clone())?;
+        let wake_ups = new_deferred!(Reclaim, shared.clone())?;
         let wake_up = wake_ups.trigger();
         Ok((Self { shared, wake_up }, wake_ups))
     }

@@ -4,7 +4,7 @@
 
 use gdma::{
     command::{
-        qp::{CreateRcQp, CreateUcQp, DestroyConnectedQp, Parents, Shape},
+        qp::{CreateRcQp, CreateUcQp, Parents, Shape},
         Handle,
     },
     wire::QueueId,
@@ -24,7 +24,8 @@ use crate::{
         abi::{QueueIdsResponse, RcExtension, RcQpRequest, Request, UcQpRequest},
         device::Device,
         firmware::Object,
-        queue::{create_on, Queue},
+        memory::{create_on, Region},
+        queue::{queue_id, Queue},
     },
     rdma::{
         qp::{EventHandler, QpInit},
@@ -67,54 +68,40 @@ impl Created {
         let (mut send, mut responses, mut reads, mut receive) =
             (queues()?, queues()?, queues()?, queues()?);
         let regions = [
-            send.region()?,
-            responses.region()?,
-            reads.region()?,
-            receive.region()?,
+            send.handle()?,
+            responses.handle()?,
+            reads.handle()?,
+            receive.handle()?,
         ];
         let mmq = extension
             .mmq()
             .map(|(address, size)| Queue::in_process(device, udata, address, size));
-        let mut mmq = mmq.transpose()?;
-        let mut command = CreateRcQp::new(
-            parents,
-            regions,
-            mmq.as_ref().map(Queue::region).transpose()?,
-            shape,
-        );
+        let mut mmq = mmq.transpose()?.map(|queue| queue.region);
+        let mmq_region = mmq.as_ref().map(Region::handle).transpose()?;
+        let mut command = CreateRcQp::new(parents, regions, mmq_region, shape);
         if extension.wants_fixed_size() {
             command = command.with_fixed_size(device.features()).ok_or(EINVAL)?;
         }
-        let required = [&mut send, &mut responses, &mut reads, &mut receive];
-        let created = create_on(
-            &device.firmware,
-            &command,
-            Iterator::chain(required.into_iter(), &mut mmq),
-        )?;
-
-        let [a, b, m, c, d] = created.ids;
-        let (a, b, c, d) = (
-            send.created(a),
-            responses.created(b),
-            reads.created(c),
-            receive.created(d),
-        );
-        let destroy = DestroyConnectedQp(parents.adapter, created.handle);
-        let hardware = match &mut mmq {
-            Some(mmq) => {
-                Hardware::RcWithMmq(device.firmware.own(destroy, [a, b, c, d, mmq.created(m)]))
-            }
-            None => Hardware::Rc(device.firmware.own(destroy, [a, b, c, d])),
+        let (created, hardware) = if let Some(mmq) = &mut mmq {
+            let regions = [&mut send, &mut responses, mmq, &mut reads, &mut receive];
+            let (created, object) = create_on(&device.firmware, &command, regions)?;
+            (created, Hardware::RcWithMmq(object))
+        } else {
+            let regions = [&mut send, &mut responses, &mut reads, &mut receive];
+            let (created, object) = create_on(&device.firmware, &command, regions)?;
+            (created, Hardware::Rc(object))
         };
-        let [a, b, c, d] =
-            [send.id()?, responses.id()?, reads.id()?, receive.id()?].map(QueueId::get);
-        let m = mmq.as_ref().map(Queue::id).transpose()?;
-        Ok(Self {
-            hardware,
-            handle: created.handle,
-            number: receive.id()?,
-            response: [a, b, c, d, m.map_or(0, QueueId::get), 0],
-        })
+
+        let [send, responses, mmq_id, reads, receive] = created.ids;
+        let response = [
+            send,
+            responses,
+            reads,
+            receive,
+            mmq.map_or(0, |_| mmq_id),
+            0,
+        ];
+        Self::new(hardware, created.handle, receive, response)
     }
 
     #[inline(never)]
@@ -127,31 +114,25 @@ impl Created {
         let request = UcQpRequest::read(udata)?;
         let mut queues = queues(device, udata, &request.addresses, &request.sizes);
         let (mut send, mut receive, mut binds) = (queues()?, queues()?, queues()?);
-        let regions = [send.region()?, receive.region()?, binds.region()?];
-        let created = create_on(
+        let regions = [send.handle()?, receive.handle()?, binds.handle()?];
+        let (created, object) = create_on(
             &device.firmware,
             &CreateUcQp::new(parents, regions, shape),
             [&mut send, &mut receive, &mut binds],
         )?;
 
-        let [a, b, c] = created.ids;
-        let memory = [send.created(a), receive.created(b), binds.created(c)];
+        let [send, receive, binds] = created.ids;
+        let response = [send, receive, binds, 0, 0, 0];
+        Self::new(Hardware::Uc(object), created.handle, receive, response)
+    }
+
+    fn new(hardware: Hardware, handle: Handle, number: u32, ids: QueueIdsResponse) -> Result<Self> {
+        ids.into_iter().try_for_each(|id| queue_id(id).map(drop))?;
         Ok(Self {
-            hardware: Hardware::Uc(
-                device
-                    .firmware
-                    .own(DestroyConnectedQp(parents.adapter, created.handle), memory),
-            ),
-            handle: created.handle,
-            number: receive.id()?,
-            response: [
-                send.id()?.get(),
-                receive.id()?.get(),
-                binds.id()?.get(),
-                0,
-                0,
-                0,
-            ],
+            hardware,
+            handle,
+            number: queue_id(number)?,
+            response: ids,
         })
     }
 }
@@ -162,11 +143,11 @@ fn queues<'a>(
     udata: &'a Udata<'a, Device>,
     addresses: &'a [u64],
     sizes: &'a [u32],
-) -> impl FnMut() -> Result<Queue> + 'a {
+) -> impl FnMut() -> Result<Region> + 'a {
     let mut listed = addresses.iter().zip(sizes);
     move || {
         let (&address, &size) = listed.next().ok_or(EINVAL)?;
-        Queue::in_process(device, udata, address, size)
+        Ok(Queue::in_process(device, udata, address, size)?.region)
     }
 }
 

@@ -97,7 +97,7 @@ impl Control {
 
         match self.rnic.firmware.gdma.send(&self.command(change, &port)) {
             // A silent device is about to be reset. Its clients must be able to drain their QPs.
-            Err(CommandError::Unanswered(_))
+            Err(CommandError::Unanswered(_) | CommandError::NotSent(_))
                 if matches!(change.state, Some(State::Error | State::Reset)) => {}
             result => result?,
         }

@@ -4,7 +4,7 @@
 
 use gdma::{
     command::{
-        qp::{CreatePortGsiQp, CreateUdQp, DestroyUdQp},
+        qp::{CreatePortGsiQp, CreateUdQp},
         rnic::Features,
     },
     wire::{
@@ -17,7 +17,7 @@ use kernel::{prelude::*, sync::Arc};
 
 use super::{
     control::{parents, shape, Control},
-    half::{geometries, Plan},
+    half::{geometries, work_queue_id, Plan},
     in_kernel::{Hardware, Parts},
     post::Sender,
 };
@@ -25,7 +25,7 @@ use crate::{
     driver::{
         device::Device,
         engine::{errno, send_flags, Kernel},
-        queue::create_on,
+        memory::create_on,
         rnic::Rnic,
     },
     mana::Port,
@@ -51,34 +51,26 @@ pub(super) fn create(rnic: &Arc<Rnic>, init: &mut QpInit<'_, Device>) -> Result<
     let (mut send, mut receive) = (Plan::new(rnic, send)?, Plan::new(rnic, receive)?);
     let command = CreateUdQp {
         parents,
-        regions: [send.queue.region()?, receive.queue.region()?],
+        regions: [send.region.handle()?, receive.region.handle()?],
         qp_type: init.qp_type as u32,
         shape: shape(rnic.firmware.gdma.doorbell_index(), &init.capacities),
     };
     let (queues, is_gsi) = (
-        [&mut send.queue, &mut receive.queue],
+        [&mut send.region, &mut receive.region],
         init.qp_type == QpType::Gsi,
     );
-    let created = if is_gsi && rnic.features.has(Features::GSI_ON_EACH_PORT) {
+    let (created, object) = if is_gsi && rnic.features.has(Features::GSI_ON_EACH_PORT) {
         let command = CreatePortGsiQp::new(command, rnic.port(init.port)?.mac());
         create_on(&rnic.firmware, &command, queues)?
     } else {
         create_on(&rnic.firmware, &command, queues)?
     };
-    let [send_id, receive_id] = created.ids;
-    let memory = [
-        send.queue.created(send_id),
-        receive.queue.created(receive_id),
-    ];
-    let object = rnic
-        .firmware
-        .own(DestroyUdQp(rnic.adapter, created.handle), memory);
-
-    let id = receive.id()?;
+    let [send_id, id] = created.ids.map(work_queue_id);
+    let (send_id, id) = (send_id?, id?);
     let number = if is_gsi { GSI_NUMBER } else { id.get() };
     let control = Control::new(rnic, created.handle, number, init)?;
-    let (send, sends) = send.into_half(rnic, init.send_cq)?;
-    let (receive, receives) = receive.into_half(rnic, init.receive_cq)?;
+    let (send, sends) = send.into_half(rnic, send_id, init.send_cq)?;
+    let (receive, receives) = receive.into_half(rnic, id, init.receive_cq)?;
     let sender = DatagramSender {
         port: control.port().clone(),
         link_mtu: 0,

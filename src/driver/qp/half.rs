@@ -13,11 +13,12 @@ use crate::{
     driver::{
         cq::{Cq, PolledCq},
         engine::{no_memory, Kernel},
-        queue::Queue,
+        memory::Region,
+        queue::{queue_id, Queue},
         rnic::Rnic,
     },
     mana::{Doorbell, Ring},
-    rdma::{cq::Cq as _, qp_attr::Capacities},
+    rdma::{cq::Cq as _, qp_attr::Capacities, refuse},
 };
 
 /// The completing end of a shadow queue.
@@ -33,7 +34,7 @@ pub(super) struct Half {
 /// A work queue of a QP that is being created.
 pub(super) struct Plan {
     geometry: Geometry,
-    pub(super) queue: Queue,
+    pub(super) region: Region,
     ring: Ring,
 }
 
@@ -42,24 +43,17 @@ impl Plan {
         let (queue, ring) = Queue::in_kernel(&rnic.firmware, geometry.ring_size())?;
         Ok(Self {
             geometry,
-            queue,
+            region: queue.region,
             ring,
         })
     }
 
-    /// The id that the firmware has given, unless a CQE could not name it.
-    pub(super) fn id(&self) -> Result<QueueId> {
-        Some(self.queue.id()?)
-            .filter(|id| id.get() != 0)
-            .ok_or(EPROTO)
-    }
-
     /// Makes a queue whose requests are recorded with those of another.
-    pub(super) fn into_ring(self, rnic: &Rnic) -> Result<WorkRing<Kernel>> {
+    pub(super) fn into_ring(self, rnic: &Rnic, id: QueueId) -> Result<WorkRing<Kernel>> {
         let doorbell = Doorbell::new(&rnic.firmware.gdma)?;
         Ok(WorkRing::new(
             self.geometry.side(),
-            self.id()?,
+            id,
             self.ring,
             doorbell,
             0,
@@ -67,11 +61,16 @@ impl Plan {
     }
 
     /// Makes the main queue of a side, which completes on `cq`.
-    pub(super) fn into_half(self, rnic: &Rnic, cq: Option<&Cq>) -> Result<(Half, Records)> {
-        let (geometry, id) = (self.geometry, self.id()?);
+    pub(super) fn into_half(
+        self,
+        rnic: &Rnic,
+        id: QueueId,
+        cq: Option<&Cq>,
+    ) -> Result<(Half, Records)> {
+        let geometry = self.geometry;
         let (producer, consumer) = shadow::channel(geometry.requests(), 0).map_err(no_memory)?;
         let half = Half {
-            queue: WorkQueue::new(geometry, self.into_ring(rnic)?, producer),
+            queue: WorkQueue::new(geometry, self.into_ring(rnic, id)?, producer),
             cq: cq.ok_or(EINVAL)?.polled()?.clone(),
             key: QueueKey::new(geometry.side(), id),
         };
@@ -91,4 +90,16 @@ pub(super) fn geometries(
     (capacities.sends, capacities.send_sges) = (send.requests(), send.sges());
     (capacities.receives, capacities.receive_sges) = (receive.requests(), receive.sges());
     Ok((send, receive))
+}
+
+/// Checks the id that the firmware has given to a work queue. Polls ignore a CQE for id 0, as
+/// upstream's do, because the device never uses that id.
+pub(super) fn work_queue_id(id: u32) -> Result<QueueId> {
+    if id == 0 {
+        return Err(refuse(
+            EPROTO,
+            c"the firmware has given a work queue the id 0",
+        ));
+    }
+    queue_id(id)
 }

@@ -31,7 +31,7 @@ use crate::{
         rnic::Rnic,
     },
     rdma::{
-        deferred::{Deferred, Job, Trigger},
+        deferred::{new_deferred, Deferred, Job, Next, Trigger},
         qp::{EventHandler, QpInit},
         qp_attr::{Attributes, Change, QpType, State},
     },
@@ -66,8 +66,9 @@ impl Shared {
 }
 
 impl Job for Shared {
-    fn run(&self) {
+    fn run(&self) -> Next {
         self.settle(&mut self.control.lock());
+        Next::Done
     }
 }
 
@@ -170,7 +171,7 @@ impl KernelQp {
         });
         let shared = Arc::pin_init(shared, GFP_KERNEL)?;
 
-        let settling = Deferred::new(shared.clone())?;
+        let settling = new_deferred!(Reclaim, shared.clone())?;
         let alarm = Alarm {
             qp: shared.clone(),
             settle: settling.trigger(),

@@ -148,7 +148,7 @@ impl RawQp {
             SteerReception::new(self.share.vport.handle(), &handles, key).ok_or(EINVAL)?;
         let result = device.firmware.gdma.send(&command);
         // A command without a reply may have had its effect.
-        if !matches!(result, Err(CommandError::Refused(_))) {
+        if matches!(result, Ok(_) | Err(CommandError::Unanswered(_))) {
             self.reception = Some(Reception(self.share.vport.clone()));
         }
         result?;

@@ -4,9 +4,8 @@
 
 use gdma::{
     command::{
-        qp::{CreateRcQp, DestroyConnectedQp},
+        qp::{CreateRcQp, RcQpCreated},
         rnic::Features,
-        Handle,
     },
     page::DEVICE_PAGE_SIZE,
     wire::{
@@ -20,7 +19,7 @@ use kernel::prelude::*;
 
 use super::{
     control::{parents, shape, Control},
-    half::{geometries, Plan},
+    half::{geometries, work_queue_id, Plan},
     in_kernel::{Hardware, Parts},
     post::Sender,
 };
@@ -29,7 +28,8 @@ use crate::{
         device::Device,
         engine::{errno, send_flags, Kernel},
         firmware::Object,
-        queue::{create_on, Queue},
+        memory::{create_on, Region},
+        queue::Queue,
         rnic::Rnic,
     },
     mana::Doorbell,
@@ -37,6 +37,7 @@ use crate::{
         qp::QpInit,
         qp_attr::Attributes,
         rc_wr::{self, Action},
+        refuse,
         wr::Sends,
     },
 };
@@ -45,7 +46,7 @@ use crate::{
 struct Plans {
     send: Plan,
     /// Only the device posts to this one.
-    responses: Queue,
+    responses: Region,
     keys: Plan,
     reads: Plan,
     receive: Plan,
@@ -58,56 +59,49 @@ impl Plans {
         &mut self,
         rnic: &Rnic,
         init: &QpInit<'_, Device>,
-    ) -> Result<(Handle, KBox<Object<5>>)> {
+    ) -> Result<(RcQpCreated, KBox<Object<5>>)> {
         let object = KBox::new_uninit(GFP_KERNEL)?;
-        let (send, keys) = (&mut self.send.queue, &mut self.keys.queue);
-        let (reads, receive) = (&mut self.reads.queue, &mut self.receive.queue);
+        let (send, keys) = (&mut self.send.region, &mut self.keys.region);
+        let (reads, receive) = (&mut self.reads.region, &mut self.receive.region);
         let responses = &mut self.responses;
         let command = CreateRcQp::new(
             parents(rnic, init)?,
             [
-                send.region()?,
-                responses.region()?,
-                reads.region()?,
-                receive.region()?,
+                send.handle()?,
+                responses.handle()?,
+                reads.handle()?,
+                receive.handle()?,
             ],
-            Some(keys.region()?),
+            Some(keys.handle()?),
             shape(rnic.firmware.gdma.doorbell_index(), &init.capacities),
         );
         let command = command.with_fixed_size(rnic.features).ok_or(EINVAL)?;
         let queues = [&mut *send, responses, keys, reads, receive];
-        let created = create_on(&rnic.firmware, &command, queues)?;
-
-        let [a, b, c, d, e] = created.ids;
-        let memory = [
-            send.created(a),
-            responses.created(b),
-            keys.created(c),
-            reads.created(d),
-            receive.created(e),
-        ];
-        let destroy = DestroyConnectedQp(rnic.adapter, created.handle);
-        Ok((
-            created.handle,
-            KBox::write(object, rnic.firmware.own(destroy, memory)),
-        ))
+        let (created, made) = create_on(&rnic.firmware, &command, queues)?;
+        Ok((created, KBox::write(object, made)))
     }
+}
 
-    /// The ids of both receive queues. CQEs are sorted by subtype, so each queue must have its own.
-    fn receive_ids(&self) -> Result<(QueueId, QueueId)> {
-        let (send, receive) = (self.send.id()?, self.receive.id()?);
-        let expected = [
-            (send, send.sibling(Subtype::MAIN)),
-            (self.responses.id()?, send.sibling(Subtype::CROSSED)),
-            (self.keys.id()?, send.sibling(Subtype::KEYS)),
-            (self.reads.id()?, receive.sibling(Subtype::CROSSED)),
-            (receive, receive.sibling(Subtype::MAIN)),
-        ];
-        if expected.iter().any(|(id, wanted)| id != wanted) {
-            return Err(EPROTO);
-        }
-        Ok((self.reads.id()?, receive))
+/// The ids of the send queue and the receive queue, which lead to those of the other three.
+///
+/// CQEs are sorted by the subtype in their id, so each queue must have its own.
+fn main_ids(created: &RcQpCreated) -> Result<(QueueId, QueueId)> {
+    let [send, .., receive] = created.ids.map(work_queue_id);
+    let (send, receive) = (send?, receive?);
+    let expected = [
+        send.sibling(Subtype::MAIN),
+        send.sibling(Subtype::CROSSED),
+        send.sibling(Subtype::KEYS),
+        receive.sibling(Subtype::CROSSED),
+        receive.sibling(Subtype::MAIN),
+    ];
+    if created.ids != expected.map(QueueId::get) {
+        return Err(refuse(
+            EPROTO,
+            c"the ids of an RC QP's queues have the wrong subtypes",
+        ));
     }
+    Ok((send, receive))
 }
 
 /// Creates the QP in the firmware. Updates the capacities in `init` to what it really holds.
@@ -124,27 +118,28 @@ pub(super) fn create(device: &Device, init: &mut QpInit<'_, Device>) -> Result<P
     let reads = Geometry::new(Side::Receive, send.requests(), read_sges).ok_or(EINVAL)?;
     let mut plans = Plans {
         send: Plan::new(rnic, send)?,
-        responses: Queue::in_kernel(&rnic.firmware, DEVICE_PAGE_SIZE)?.0,
+        responses: Queue::in_kernel(&rnic.firmware, DEVICE_PAGE_SIZE)?.0.region,
         keys: Plan::new(rnic, keys)?,
         reads: Plan::new(rnic, reads)?,
         receive: Plan::new(rnic, receive)?,
     };
-    let (handle, object) = plans.create(rnic, init)?;
+    let (created, object) = plans.create(rnic, init)?;
 
-    let (reads_id, id) = plans.receive_ids()?;
+    let (send_id, id) = main_ids(&created)?;
+    let reads_id = id.sibling(Subtype::CROSSED);
     let sender = ReliableSender {
         requester: Requester::new(
             send,
-            plans.reads.into_ring(rnic)?,
+            plans.reads.into_ring(rnic, reads_id)?,
             reads.sges(),
-            plans.keys.into_ring(rnic)?,
+            plans.keys.into_ring(rnic, send_id.sibling(Subtype::KEYS))?,
         ),
         dma_key: init.dma_key,
         always: SendFlags::new(false, init.signal_all, false),
         pages_are_oob: rnic.features.has(Features::PAGE_LIST_IS_OOB),
     };
-    let (send, sends) = plans.send.into_half(rnic, init.send_cq)?;
-    let (receive, receives) = plans.receive.into_half(rnic, init.receive_cq)?;
+    let (send, sends) = plans.send.into_half(rnic, send_id, init.send_cq)?;
+    let (receive, receives) = plans.receive.into_half(rnic, id, init.receive_cq)?;
     let progress = Progress::new(reads_id, Doorbell::new(&rnic.firmware.gdma)?);
     let requester = Role::Requester {
         progress: KBox::new(progress, GFP_KERNEL)?,
@@ -152,7 +147,7 @@ pub(super) fn create(device: &Device, init: &mut QpInit<'_, Device>) -> Result<P
     };
     let responder = Role::Responder { opposite: send.key };
     Ok(Parts {
-        control: Control::new(rnic, handle, id.get(), init)?,
+        control: Control::new(rnic, created.handle, id.get(), init)?,
         sender: Sender::Reliable(KBox::new(sender, GFP_KERNEL)?),
         halves: [(send, sends, requester), (receive, receives, responder)],
         id,

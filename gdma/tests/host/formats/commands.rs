@@ -8,7 +8,9 @@ mod memory;
 mod qp;
 mod rnic;
 
-use gdma::command::{rnic::DestroyCq, Command, Handle, ReplyHeader, RequestHeader, Status};
+use gdma::command::{
+    rnic::DestroyCq, Command, Create, Destroy, Handle, ReplyHeader, RequestHeader, Status,
+};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// The device ids of the DMA engine and of the function that the driver is bound to.
@@ -53,16 +55,25 @@ impl Golden {
         self.bytes(offset, handles.as_bytes())
     }
 
-    /// Checks a command that creates nothing.
     #[track_caller]
     fn is<C: Command>(&self, command: C) {
-        assert_eq!((&encode(&command), C::KIND.creates), (&self.0, false));
+        assert_eq!(encode(&command), self.0);
     }
 
-    /// Checks a command whose reply names a new object.
+    /// Also checks that the destroy takes its handle from the reply, and needs no more of that than
+    /// the command says.
     #[track_caller]
-    fn is_creation<C: Command>(&self, command: C) {
-        assert_eq!((&encode(&command), C::KIND.creates), (&self.0, true));
+    fn is_creation<C: Create>(&self, command: C) {
+        let handle_with_change_at = |byte: usize| {
+            let mut reply = numbered_reply::<C>();
+            reply.as_mut_bytes()[byte] ^= 1;
+            command.destroy(&reply).handle()
+        };
+        let handle = command.destroy(&numbered_reply::<C>()).handle();
+        let last = (0..size_of::<C::Reply>()).rfind(|&byte| handle_with_change_at(byte) != handle);
+        assert_eq!(last, Some(C::HANDLE_END - 1));
+        assert!((C::HANDLE_END..=size_of::<C::Reply>()).contains(&C::REPLY_END));
+        self.is(command);
     }
 }
 
@@ -83,19 +94,21 @@ const fn wide(offset: u64) -> u64 {
 }
 
 #[test]
-fn a_reply_answers_only_its_own_command() {
-    let reply = |opcode: u32, activity: u32, status: u32| {
-        let words = [0, opcode, 1, 32, FUNCTION, activity, status, 0];
+fn a_reply_has_a_number_a_size_and_a_status() {
+    let reply = |size: u32, status: u32| {
+        let words = [0, 0x30009, 1, size, FUNCTION, 7, status, 0];
         ReplyHeader::read_from_bytes(words.as_bytes()).unwrap()
     };
     let request = RequestHeader::new(DestroyCq::KIND, FUNCTION, 16, 0).unwrap();
-    let request = request.with_activity(7);
-    assert_eq!(request.as_bytes()[36..], [7, 0, 0, 0]);
-    assert!(reply(0x30009, 7, 0).answers(&request));
-    assert!(!reply(0x30008, 7, 0).answers(&request));
-    assert!(!reply(0x30009, 6, 0).answers(&request));
-    assert_eq!(reply(0x30009, 7, 0).status(), Status::DONE);
-    assert_eq!(reply(0x30009, 7, 0x105).status(), Status::MORE_PAGES);
+    assert_eq!(request.with_activity(7).as_bytes()[36..], [7, 0, 0, 0]);
+    assert_eq!(reply(32, 0).activity(), 7);
+    assert_eq!(
+        [0, 32, 44].map(|size| reply(size, 0).body_size()),
+        [0, 0, 12]
+    );
+    assert_eq!(reply(32, 0x105).status(), Status::MORE_PAGES);
+    let successes = [0, 0x105, 0x1d].map(|status| reply(32, status).status().is_success());
+    assert_eq!(successes, [true, true, false]);
 }
 
 #[test]

@@ -2,9 +2,12 @@
 
 //! Against `include/net/mana/mana.h`.
 
-use gdma::{command::ethernet::*, wire::Side};
+use gdma::{
+    command::{ethernet::*, Create},
+    wire::Side,
+};
 
-use super::{handle, numbered_reply, Golden, FUNCTION, GDMA};
+use super::{handle, numbered_reply, wide, Golden, FUNCTION, GDMA};
 
 #[test]
 fn resources() {
@@ -19,11 +22,38 @@ fn resources() {
 #[test]
 fn wq_objects() {
     for (side, queue_type) in [(Side::Send, 1), (Side::Receive, 2)] {
+        let spec = |region, size| QueueSpec {
+            region: handle(region),
+            size,
+        };
+        let command = || CreateWqObject::new(handle(1), side, spec(2, 4096), spec(3, 8192), 9);
+        Golden::request(0x20004, FUNCTION, 96, 56)
+            .version(3)
+            .reply_version(2)
+            .handles(40, &[1])
+            .words(48, &[queue_type])
+            .handles(56, &[2, 3])
+            .words(72, &[4096, 8192, 0, 9])
+            .is_creation(command());
+
+        let mut reply = numbered_reply::<CreateWqObject>();
+        assert_eq!(
+            (reply.wq_id, reply.cq_id, reply.handle.0),
+            (32, 36, wide(40))
+        );
+        reply.handle = handle(1);
         Golden::request(0x20005, FUNCTION, 56, 32)
             .words(40, &[queue_type])
             .handles(48, &[1])
-            .is(DestroyWqObject::new(side, handle(1)));
+            .is(command().destroy(&reply));
     }
+}
+
+#[test]
+fn stats() {
+    Golden::request(0x20002, FUNCTION, 48, 256)
+        .reply_version(2)
+        .is(QueryStats::default());
 }
 
 #[test]

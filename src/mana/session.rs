@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The time from one set-up of a NIC's command channel until mana.ko closes it.
+//!
+//! Closing the channel ends every object in the firmware, and all DMA. mana.ko does it for a reset
+//! and for removal, but only after it has unbound this driver, and tells nobody. So a session
+//! outlives the bindings of both functions, and learns of its end in one of three ways:
+//!
+//! - mana.ko's context shows a closed channel. In a reset that lasts 10 s.
+//! - mana.ko is unbound from the PCI device.
+//! - A function is probed after the session's Ethernet device has been removed.
+
+use core::{
+    marker::PhantomData,
+    ptr,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use kernel::{
+    device::Device,
+    new_mutex,
+    prelude::*,
+    sync::{aref::ARef, rcu, Arc, Mutex},
+};
+
+use super::{channel::Channel, held::Held};
+use crate::{bindings, rdma::deferred::Trigger};
+
+/// The `struct device` of `device`, which is a transparent wrapper.
+fn as_raw(device: &Device) -> *mut bindings::device {
+    ptr::from_ref(device).cast_mut().cast()
+}
+
+/// What both functions of a NIC share until its channel closes.
+///
+/// # Invariants
+///
+/// `context` is mana.ko's for `pci`. The session is closed before mana.ko's unbinding from `pci`
+/// releases that device's lock.
+#[pin_data(PinnedDrop)]
+pub(super) struct Session {
+    context: *mut bindings::gdma_context,
+    pci: ARef<Device>,
+    /// mana.ko adds this auxiliary device once for each set-up of the channel.
+    ethernet: ARef<Device>,
+    closed: AtomicBool,
+    /// There is none once the session is closed.
+    #[pin]
+    pub(super) held: Mutex<Option<Held>>,
+    #[pin]
+    pub(super) channel: Mutex<Channel>,
+    monitor: Trigger,
+}
+
+// SAFETY: The context belongs to no thread.
+unsafe impl Send for Session {}
+// SAFETY: The context is only read, under the PCI device's lock.
+unsafe impl Sync for Session {}
+
+impl Session {
+    /// `monitor` is to watch for the end of the session while memory is held.
+    ///
+    /// # Safety
+    ///
+    /// The caller must uphold the type's invariant.
+    pub(super) unsafe fn new(
+        context: *mut bindings::gdma_context,
+        pci: &Device,
+        ethernet: &Device,
+        monitor: Trigger,
+    ) -> Result<Arc<Self>> {
+        let channel = Channel::new()?;
+        let session = pin_init!(Self {
+            context,
+            pci: pci.into(),
+            ethernet: ethernet.into(),
+            closed: AtomicBool::new(false),
+            held <- new_mutex!(Some(Held::default()), "Session::held"),
+            channel <- new_mutex!(channel, "Session::channel"),
+            monitor,
+        });
+        Arc::pin_init(session, GFP_KERNEL)
+    }
+
+    /// Whether it is a session of the PCI device `pci`.
+    pub(super) fn is_of(&self, pci: &Device) -> bool {
+        ptr::eq(&*self.pci, pci)
+    }
+
+    /// Whether mana.ko has removed the Ethernet device, which it does just before it closes the channel.
+    pub(super) fn is_ending(&self) -> bool {
+        // SAFETY: We hold a reference to the device.
+        !unsafe { bindings::rs_device_is_registered(as_raw(&self.ethernet)) }
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.closed.load(Ordering::Acquire)
+    }
+
+    /// Notes that the channel is closed, and releases what is held.
+    pub(super) fn close(&self) {
+        self.closed.store(true, Ordering::Release);
+        let _released_after_unlocking = self.held.lock().take();
+        self.watch();
+    }
+
+    /// Keeps what is held for ever, because nothing will be left to learn of the channel's end.
+    pub(super) fn abandon(&self) {
+        if let Some(held) = self.held.lock().take().filter(Held::has_memory) {
+            dev_warn!(
+                &*self.pci,
+                "mana_ib: the device may still write to some buffers, so they are never released\n"
+            );
+            held.abandon();
+        }
+    }
+
+    /// As [`PciGuard::check_closed`], if the lock is free.
+    pub(super) fn check_closed(&self) -> bool {
+        self.is_closed()
+            || self.is_ending() && self.try_lock_pci().is_some_and(|pci| pci.check_closed())
+    }
+
+    /// Has the monitor look at the session.
+    pub(super) fn watch(&self) {
+        self.monitor.fire();
+    }
+
+    /// Whether memory is held, or may be about to be.
+    pub(super) fn holds_memory(&self) -> bool {
+        // The lock is held throughout a command, which can take a minute to time out.
+        (self.held.try_lock()).is_none_or(|held| held.as_ref().is_some_and(Held::has_memory))
+    }
+
+    /// Takes the PCI device's lock, if it is free. Probe, removal, suspend and shutdown hold it.
+    /// A reset does not.
+    pub(super) fn try_lock_pci(&self) -> Option<PciGuard<'_>> {
+        // SAFETY: We hold a reference to the device.
+        let locked = unsafe { bindings::rs_device_trylock(as_raw(&self.pci)) };
+        // INVARIANT: The lock was just taken.
+        locked.then(|| PciGuard {
+            session: self,
+            _not_send: PhantomData,
+        })
+    }
+}
+
+#[pinned_drop]
+impl PinnedDrop for Session {
+    fn drop(self: Pin<&mut Self>) {
+        // mana.ko's interrupt handler runs under RCU, and may be copying a late reply into our buffer.
+        rcu::synchronize_rcu();
+    }
+}
+
+/// Keeps mana.ko from being bound to the PCI device or unbound from it.
+///
+/// # Invariants
+///
+/// This task holds the lock of the session's PCI device.
+pub(super) struct PciGuard<'a> {
+    session: &'a Session,
+    _not_send: PhantomData<*mut ()>,
+}
+
+impl PciGuard<'_> {
+    /// Closes the session if mana.ko has closed the channel. Returns whether it is closed.
+    pub(super) fn check_closed(&self) -> bool {
+        let session = self.session;
+        if !session.is_closed() && session.is_ending() {
+            // SAFETY: The session is open and we hold the lock, so by the invariants mana.ko is
+            // still bound and its context is valid. It clears this field once the device has stopped.
+            if unsafe { (&raw const (*session.context).max_num_cqs).read_volatile() } == 0 {
+                session.close();
+            }
+        }
+        session.is_closed()
+    }
+}
+
+impl Drop for PciGuard<'_> {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant, this task holds the lock.
+        unsafe { bindings::rs_device_unlock(as_raw(&self.session.pci)) };
+    }
+}

@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The module's list of [`Session`]s, and the work item that watches for their ends.
+
+use kernel::{
+    device::{Bound, Device},
+    devres::Devres,
+    prelude::*,
+    sync::{global_lock, Arc},
+    time::{delay::fsleep, Delta, Instant, Monotonic, Msecs},
+};
+
+use super::session::Session;
+use crate::{
+    bindings,
+    rdma::deferred::{new_deferred, Deferred, Job, Next, Trigger},
+};
+
+/// How often a session that holds memory is checked.
+const CHECK_PERIOD_MS: Msecs = 250;
+
+/// How long unloading waits for mana.ko to start a reset, if memory is held. mana.ko asks the
+/// firmware every 2 s, and resets a device that does not answer.
+const RESET_START_TIMEOUT: Delta = Delta::from_secs(5);
+
+/// How long a reset may take to close the channel. mana.ko waits up to 120 s for Ethernet sends.
+pub(super) const CLOSE_TIMEOUT: Delta = Delta::from_secs(180);
+
+/// Closes a session when dropped, which mana.ko's unbinding from the PCI device does.
+struct CloseOnUnbind(Arc<Session>);
+
+impl Drop for CloseOnUnbind {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+/// Drop it only once the session is closed or holds nothing.
+struct Entry {
+    session: Arc<Session>,
+    _unbinding: Devres<CloseOnUnbind>,
+}
+
+/// Public only because the lock's type names it.
+pub(super) struct List {
+    entries: KVec<Entry>,
+    /// There is one while the [`Sessions`] lives.
+    monitor: Option<Trigger>,
+}
+
+global_lock! {
+    // SAFETY: `Sessions::new` initialises it, before any other use.
+    pub(super) unsafe(uninit) static LIST: Mutex<List> = List {
+        entries: KVec::new(),
+        monitor: None,
+    };
+}
+
+struct Monitor;
+
+impl Job for Monitor {
+    fn run(&self) -> Next {
+        let mut next = Next::Done;
+        LIST.lock().entries.retain(|Entry { session, .. }| {
+            if !session.is_closed() && session.holds_memory() && !session.check_closed() {
+                next = Next::After(CHECK_PERIOD_MS);
+            }
+            !session.is_closed()
+        });
+        next
+    }
+}
+
+/// Owns the list. Dropping it waits for a reset that would release held memory.
+pub(super) struct Sessions {
+    _monitor: Deferred,
+}
+
+impl Sessions {
+    /// # Safety
+    ///
+    /// The module must make exactly one, before its first probe, and drop it after the last unbinding.
+    pub(super) unsafe fn new() -> Result<Self> {
+        // SAFETY: This is the only call, and nothing has used the lock.
+        unsafe { LIST.init() };
+        let monitor = new_deferred!(System, Arc::new(Monitor, GFP_KERNEL)?)?;
+        LIST.lock().monitor = Some(monitor.trigger());
+        Ok(Self { _monitor: monitor })
+    }
+
+    /// The session of a function that is being probed.
+    ///
+    /// # Safety
+    ///
+    /// `context` must be that of mana.ko for `pci`, and `ethernet` its present Ethernet device.
+    pub(super) unsafe fn join(
+        context: *mut bindings::gdma_context,
+        pci: &Device<Bound>,
+        ethernet: &Device,
+    ) -> Result<Arc<Session>> {
+        let mut list = LIST.lock();
+        for Entry { session, .. } in list.entries.iter().filter(|entry| entry.session.is_of(pci)) {
+            if !session.is_ending() {
+                return Ok(session.clone());
+            }
+            // mana.ko has no auxiliary device between that removal and its next set-up.
+            session.close();
+        }
+        let monitor = list.monitor.clone().ok_or(ENODEV)?;
+        // SAFETY: The caller vouches for the context, and unbinding drops the `CloseOnUnbind`.
+        let session = unsafe { Session::new(context, pci, ethernet, monitor) }?;
+        let entry = Entry {
+            session: session.clone(),
+            _unbinding: Devres::new(pci, CloseOnUnbind(session.clone()))?,
+        };
+        list.entries.push(entry, GFP_KERNEL)?;
+        Ok(session)
+    }
+}
+
+impl Drop for Sessions {
+    fn drop(&mut self) {
+        let entries = {
+            let mut list = LIST.lock();
+            list.monitor = None;
+            core::mem::take(&mut list.entries)
+        };
+        let start = Instant::<Monotonic>::now();
+        for Entry { session, .. } in entries.iter() {
+            let timeout = || match session.is_ending() {
+                true => CLOSE_TIMEOUT,
+                false => RESET_START_TIMEOUT,
+            };
+            while session.holds_memory() && !session.check_closed() && start.elapsed() < timeout() {
+                fsleep(Delta::from_millis(CHECK_PERIOD_MS.into()));
+            }
+            session.abandon();
+        }
+    }
+}
