@@ -63,6 +63,44 @@ bool rs_ib_cq_takes_events(struct ib_cq *cq)
 	return !object || READ_ONCE(object->user_handle) || READ_ONCE(cq->res.valid);
 }
 
+/*
+ * The start of struct ib_ucq_object, which is private to ib_uverbs. No pointer
+ * is followed, so if the layout changes, each CQ seems to have an unread event
+ * and is not woken after a throttle event. tests/faults/test_throttle.py fails then.
+ */
+struct rs_ib_ucq_object {
+	struct {
+		struct ib_uobject uobject;
+		void *event_file;
+		struct list_head event_list;
+		u32 events_reported;
+	} uevent;
+	struct list_head comp_list;
+};
+
+bool rs_ib_cq_has_unread_event(struct ib_cq *cq)
+{
+	struct rs_ib_ucq_object *object = (struct rs_ib_ucq_object *)cq->uobject;
+
+	return object && !list_empty(&object->comp_list);
+}
+
+/* Returns the number of addresses. MANA needs a 64-bit kernel, which maps all pages. */
+size_t rs_ib_umem_page_addresses(struct ib_umem *umem, void **addresses, size_t room)
+{
+	struct sg_page_iter iter;
+	size_t count = 0;
+
+	if (umem->is_dmabuf)
+		return 0;
+	for_each_sgtable_page(&umem->sgt_append.sgt, &iter, 0) {
+		if (count == room)
+			break;
+		addresses[count++] = page_address(sg_page_iter_page(&iter));
+	}
+	return count;
+}
+
 struct ib_umem *rs_ib_umem_get_va(struct ib_device *device, unsigned long address,
 				  size_t size, int access)
 {
@@ -198,6 +236,11 @@ void rs_mana_request_service(struct gdma_context *gc, u8 eqe_type)
 	/* While mana.ko still probes, setting the flag makes the probe do it. */
 	if (test_and_set_bit(GC_PROBE_SUCCEEDED, &gc->flags) && gc->bus_ops->schedule_serv_work)
 		gc->bus_ops->schedule_serv_work(gc, eqe_type);
+}
+
+void rs_timer_reduce_ms(struct timer_list *timer, unsigned int delay)
+{
+	timer_reduce(timer, jiffies + msecs_to_jiffies(delay));
 }
 
 bool rs_ratelimit(void)

@@ -41,6 +41,8 @@ int rs_ib_no_udata_io(struct ib_udata *udata);
 struct ib_udata *rs_uverbs_driver_udata(struct uverbs_attr_bundle *bundle);
 struct ib_ucontext *rs_ib_udata_context(struct ib_udata *udata);
 bool rs_ib_cq_takes_events(struct ib_cq *cq);
+bool rs_ib_cq_has_unread_event(struct ib_cq *cq);
+size_t rs_ib_umem_page_addresses(struct ib_umem *umem, void **addresses, size_t room);
 struct ib_umem *rs_ib_umem_get_va(struct ib_device *device, unsigned long address,
 				  size_t size, int access);
 size_t rs_ib_umem_num_dma_blocks(struct ib_umem *umem, unsigned long size);
@@ -75,6 +77,7 @@ bool rs_gic_has_placeholder(struct gdma_irq_context *gic);
 void rs_gic_set_handler(struct gdma_irq_context *gic, void (*handler)(void *eq));
 
 void rs_mana_request_service(struct gdma_context *gc, u8 eqe_type);
+void rs_timer_reduce_ms(struct timer_list *timer, unsigned int delay);
 bool rs_ratelimit(void);
 void rs_log_refusal(int error, const char *reason);
 

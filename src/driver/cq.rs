@@ -6,6 +6,7 @@
 //! and kernel clients ask for more, so only the cap on a queue's memory applies here.
 
 mod polled;
+mod user;
 
 use gdma::{
     command::{rnic::CreateCq, Handle},
@@ -24,13 +25,7 @@ use super::{
     rnic::Rnic,
     vport::{EthernetCq, SharedQueue},
 };
-use crate::rdma::{
-    self,
-    cq::{CompletionHandler, CqInit},
-    deferred::Deferred,
-    details::Details,
-    udata::Udata,
-};
+use crate::rdma::{self, cq::CqInit, deferred::Deferred, details::Details, udata::Udata};
 pub(super) use polled::{Attachment, PolledCq};
 
 /// A completion queue.
@@ -81,13 +76,6 @@ impl Hardware {
     }
 }
 
-/// A process arms its own CQs, so every event goes to it.
-impl CqListener for CompletionHandler {
-    fn completion(&self) {
-        self.call();
-    }
-}
-
 impl Cq {
     fn for_kernel(device: &Device, init: CqInit) -> Result<(Self, u32)> {
         let rnic = device.rnic()?;
@@ -113,8 +101,8 @@ impl Cq {
         if !device.is_rnic() && init.entries > device.attributes.entries_per_cq {
             return Err(EINVAL);
         }
-        let listener = Arc::new(init.handler, GFP_KERNEL)?;
         let queue = Queue::in_process(device, &udata, request.address, size)?;
+        let listener = user::listener(&queue, init.handler)?;
 
         let (kind, id) = if let Ok(rnic) = device.rnic() {
             let hardware = Hardware::create(rnic, queue, init.vector, udata.context()?.doorbell)?;

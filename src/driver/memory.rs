@@ -78,6 +78,14 @@ impl Region {
         Ok(())
     }
 
+    /// The memory, if it is that of a process.
+    pub(super) fn umem(&self) -> Result<Arc<Umem>> {
+        match &self.memory {
+            Memory::User(umem) => Ok(umem.clone()),
+            Memory::Kernel(_) => Err(EINVAL),
+        }
+    }
+
     /// The DMA region, for the command that is to take it over.
     pub(super) fn handle(&self) -> Result<Handle> {
         self.region

@@ -60,6 +60,25 @@ pub(crate) struct CqInit {
 pub(crate) struct CompletionHandler(Arc<Upcall<bindings::ib_cq>>);
 
 impl CompletionHandler {
+    /// For a CQ of a process: whether it has a completion channel.
+    pub(crate) fn has_channel(&self) -> bool {
+        // SAFETY: The upcall gives a valid CQ, whose context is set before it is created.
+        self.holds(|cq| unsafe { !(*cq).cq_context.is_null() })
+    }
+
+    /// Whether the CQ has an event in its completion channel that the process has not read.
+    pub(crate) fn has_unread_event(&self) -> bool {
+        // SAFETY: The upcall gives a valid CQ.
+        self.holds(|cq| unsafe { bindings::rs_ib_cq_has_unread_event(cq) })
+    }
+
+    /// Whether the CQ is still there, and `condition` is true of it.
+    fn holds(&self, condition: impl FnOnce(*mut bindings::ib_cq) -> bool) -> bool {
+        let mut result = false;
+        self.0.with(|cq| result = condition(cq));
+        result
+    }
+
     /// Calls the handler, while the CQ is there to take it. No two calls overlap.
     ///
     /// This works in any context, but not inside a verb or under a lock that a verb takes.

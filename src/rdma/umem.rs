@@ -110,6 +110,10 @@ unsafe impl Send for Umem {}
 unsafe impl Sync for Umem {}
 
 impl Umem {
+    pub(super) fn as_raw(&self) -> *mut bindings::ib_umem {
+        self.raw
+    }
+
     /// The length in bytes.
     pub(crate) fn length(&self) -> u64 {
         // SAFETY: By the invariant, `raw` is valid.

@@ -109,7 +109,6 @@ def test_a_cq_reports_its_true_size(client, device, asked):
 
 
 def test_sizes_beyond_the_limits_are_refused_at_creation(client, cq):
-    limits = client.call("device")
     for entries in (2**21 + 1, 2**26, 2**31 - 1, 2**32 - 1):
         with refused(EINVAL):
             client.cq(entries)

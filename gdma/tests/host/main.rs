@@ -9,3 +9,4 @@ mod event_queue;
 mod formats;
 mod properties;
 mod rig;
+mod throttle;
