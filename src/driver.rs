@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 mod abi;
+mod addresses;
 mod ah;
 mod context;
 mod counters;

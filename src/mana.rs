@@ -14,6 +14,7 @@ mod bus;
 mod channel;
 mod coherent;
 mod device;
+mod dma;
 mod doorbell;
 mod held;
 mod interrupt;

@@ -29,6 +29,7 @@ pub(crate) mod mr;
 pub(crate) mod netdev;
 mod object;
 pub(crate) mod pd;
+mod port_monitor;
 pub(crate) mod qp;
 pub(crate) mod qp_attr;
 pub(crate) mod query;
@@ -75,18 +76,21 @@ pub(crate) trait Provider: Sized + Send + Sync + 'static {
     /// Describes the device.
     fn attributes(&self) -> query::DeviceAttributes;
 
-    /// Describes a port.
+    /// Describes a port. This may be called under the RTNL lock.
     fn port_attributes(&self, port: u32) -> Result<query::PortAttributes>;
+
+    /// The speed of a port in Mb/s, if it is known.
+    fn port_speed(&self, port: u32) -> Option<u32>;
 
     /// The netdev whose addresses are the GIDs of `port`, if it has any.
     ///
-    /// This is asked again, under the RTNL lock, whenever a netdev gains or loses an upper device.
+    /// This is asked again, under the RTNL lock, whenever a netdev changes its state or its master.
     fn netdev(&self, port: u32) -> Option<netdev::NetDeviceRef>;
 
-    /// Starts using a local address.
+    /// Starts using a local address. Several GIDs can have the same one.
     fn add_gid(&self, gid: gid::Gid) -> Result;
 
-    /// Stops using a local address.
+    /// Undoes one call of [`Self::add_gid`].
     fn remove_gid(&self, gid: gid::Gid) -> Result;
 
     /// The hardware counters in `scope`. The answer must not change.

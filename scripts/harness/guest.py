@@ -5,6 +5,7 @@ import itertools
 import shlex
 import tempfile
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -53,6 +54,8 @@ class Guest:
         folder.mkdir()
         self.console = Console(folder / "console.log")
         servers = filesystem.serve(cleanup, folder, setup, shared)
+        own_arguments = (setup.guest_kernel_arguments or {}).get(index, ())
+        setup = replace(setup, kernel_arguments=[*setup.kernel_arguments, *own_arguments])
         self.machine = Machine(cleanup, folder, setup, model.sockets[index])
         self._processes = [model.process, self.machine.process, *servers]
         self.agent = Agent(self.machine.agent_port, self._watch)

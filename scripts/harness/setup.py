@@ -30,6 +30,8 @@ class Setup:
     trace: Path | bool = False
     """Where the model writes the firmware commands; True picks a temporary file."""
     kernel_arguments: Sequence[str] = ()
+    guest_kernel_arguments: Mapping[int, Sequence[str]] | None = None
+    """Further ones for single guests, by their index."""
     qemu_arguments: Sequence[str] = ()
 
     def __post_init__(self) -> None:

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/ethtool.h>
+#include <net/bonding.h>
+
 #include "helpers.h"
 
 /* The `module!` macro has no key for a version. */
@@ -34,6 +37,11 @@ void rs_ib_set_enum_ops(struct ib_device *device)
 struct ib_device *rs_ib_alloc_device(size_t size)
 {
 	return _ib_alloc_device(size, &init_net);
+}
+
+bool rs_ib_device_try_get(struct ib_device *device)
+{
+	return ib_device_try_get(device);
 }
 
 int rs_ib_no_udata_io(struct ib_udata *udata)
@@ -175,14 +183,66 @@ void *rs_netdev_priv(const struct net_device *netdev)
 	return netdev_priv(netdev);
 }
 
-bool rs_netif_is_up(const struct net_device *netdev)
+const char *rs_netdev_kind(const struct net_device *netdev)
 {
-	return netif_running(netdev) && netif_carrier_ok(netdev);
+	return netdev->rtnl_link_ops ? netdev->rtnl_link_ops->kind : "";
+}
+
+bool rs_netif_running(const struct net_device *netdev)
+{
+	return netif_running(netdev);
+}
+
+bool rs_netif_carrier_ok(const struct net_device *netdev)
+{
+	return netif_carrier_ok(netdev);
+}
+
+/* In Mb/s, or 0 if it is unknown. The caller holds RTNL. */
+u32 rs_netdev_speed(struct net_device *netdev)
+{
+	struct ethtool_link_ksettings settings;
+
+	if (netdev->reg_state != NETREG_REGISTERED ||
+	    __ethtool_get_link_ksettings(netdev, &settings) ||
+	    settings.base.speed == (u32)SPEED_UNKNOWN)
+		return 0;
+	return settings.base.speed;
+}
+
+/* A null cursor starts at the first. */
+struct net_device *rs_netdev_next_lower_rcu(struct net_device *netdev, struct list_head **cursor)
+{
+	if (!*cursor)
+		*cursor = &netdev->adj_list.lower;
+	return netdev_next_lower_dev_rcu(netdev, cursor);
+}
+
+struct net_device *rs_bond_active_slave_rcu(struct net_device *netdev)
+{
+	if (!netif_is_bond_master(netdev))
+		return NULL;
+	return bond_option_active_slave_get_rcu(netdev_priv(netdev));
+}
+
+void rs_netdev_hold(struct net_device *netdev, netdevice_tracker *tracker)
+{
+	netdev_hold(netdev, tracker, GFP_ATOMIC);
+}
+
+void rs_dev_put(struct net_device *netdev)
+{
+	dev_put(netdev);
 }
 
 void rs_netdev_put(struct net_device *netdev, netdevice_tracker *tracker)
 {
 	netdev_put(netdev, tracker);
+}
+
+unsigned int rs_dma_get_min_align_mask(struct device *device)
+{
+	return dma_get_min_align_mask(device);
 }
 
 unsigned long rs_spin_lock_irqsave(spinlock_t *lock)

@@ -14,6 +14,7 @@
 #include <net/mana/mana_auxiliary.h>
 #include <net/mana/hw_channel.h> /* needs the header above */
 #include <rdma/ib_addr.h>
+#include <rdma/ib_cache.h>
 #include <rdma/ib_mad.h>
 #include <rdma/ib_verbs.h>
 #include <rdma/iter.h>
@@ -37,6 +38,7 @@ struct rs_ib_device {
 void rs_ib_set_enum_ops(struct ib_device *device);
 
 struct ib_device *rs_ib_alloc_device(size_t size);
+bool rs_ib_device_try_get(struct ib_device *device);
 int rs_ib_no_udata_io(struct ib_udata *udata);
 struct ib_udata *rs_uverbs_driver_udata(struct uverbs_attr_bundle *bundle);
 struct ib_ucontext *rs_ib_udata_context(struct ib_udata *udata);
@@ -63,9 +65,17 @@ void rs_nla_nest_end(struct sk_buff *message, struct nlattr *start);
 unsigned int rs_netdev_max_mtu(const struct net_device *netdev);
 const u8 *rs_netdev_address(const struct net_device *netdev);
 void *rs_netdev_priv(const struct net_device *netdev);
-bool rs_netif_is_up(const struct net_device *netdev);
+const char *rs_netdev_kind(const struct net_device *netdev);
+bool rs_netif_running(const struct net_device *netdev);
+bool rs_netif_carrier_ok(const struct net_device *netdev);
+u32 rs_netdev_speed(struct net_device *netdev);
+struct net_device *rs_netdev_next_lower_rcu(struct net_device *netdev, struct list_head **cursor);
+struct net_device *rs_bond_active_slave_rcu(struct net_device *netdev);
+void rs_netdev_hold(struct net_device *netdev, netdevice_tracker *tracker);
+void rs_dev_put(struct net_device *netdev);
 void rs_netdev_put(struct net_device *netdev, netdevice_tracker *tracker);
 
+unsigned int rs_dma_get_min_align_mask(struct device *device);
 unsigned long rs_spin_lock_irqsave(spinlock_t *lock);
 void rs_spin_unlock_irqrestore(spinlock_t *lock, unsigned long flags);
 void rs_ring_doorbell(u64 value, void __iomem *address);

@@ -4,12 +4,12 @@
 
 use gdma::command::{
     ethernet::QueryResources,
-    rnic::{AddressChange, Features, QueryCapabilities},
+    rnic::{Features, QueryCapabilities},
 };
 use kernel::{prelude::*, sync::Arc};
 
 use super::{
-    abi,
+    abi, addresses,
     ah::Ah,
     context::Context,
     counters,
@@ -28,7 +28,7 @@ use crate::{
         counters::{Counter, Scope},
         gid::Gid,
         netdev::NetDeviceRef,
-        query::{DeviceAttributes, PortAttributes, Protocol},
+        query::{DeviceAttributes, LinkState, PortAttributes, Protocol},
         Identity, Provider,
     },
 };
@@ -152,24 +152,37 @@ impl Provider for Device {
                 netdev.max_mtu().saturating_add(FRAME_HEADER),
             )
         };
+        // Raw packet QPs use a port while its netdev is down, and mana.ko still tracks the link.
+        let link = if self.is_rnic() && !netdev.is_running() {
+            LinkState::Disabled
+        } else if netdev.has_carrier() {
+            LinkState::Up
+        } else {
+            LinkState::NoCarrier
+        };
         Ok(PortAttributes {
             protocol,
-            active: netdev.is_up(),
+            link,
             link_mtu: netdev.mtu(),
+            max_link_mtu: netdev.max_mtu(),
             max_message,
         })
     }
 
+    fn port_speed(&self, port: u32) -> Option<u32> {
+        Port::new(&self.firmware.gdma, port).ok()?.netdev().speed()
+    }
+
     fn netdev(&self, port: u32) -> Option<NetDeviceRef> {
-        self.rnic.as_ref()?.port(port).ok()?.primary_netdev()
+        addresses::gid_netdev(&self.firmware.gdma, &self.rnic.as_ref()?.port(port).ok()?)
     }
 
     fn add_gid(&self, gid: Gid) -> Result {
-        self.rnic()?.configure_ip(AddressChange::Add, gid)
+        self.rnic()?.addresses.add_gid(gid)
     }
 
     fn remove_gid(&self, gid: Gid) -> Result {
-        self.rnic()?.configure_ip(AddressChange::Remove, gid)
+        self.rnic()?.addresses.remove_gid(gid)
     }
 
     fn counters(&self, scope: Scope) -> &'static [Counter] {

@@ -4,10 +4,10 @@
 
 use gdma::{
     command::{
-        ethernet::Resources,
+        ethernet::{Resources, INDIRECTION_ENTRIES},
         rnic::{Capabilities, Features},
     },
-    page::{BASIC_PAGE_SIZES, LARGE_PAGE_SIZES},
+    page::{BASIC_PAGE_SIZES, DEVICE_PAGE_SIZE, LARGE_PAGE_SIZES},
     wire::{
         page_list, rc,
         wqe::{MAX_RECEIVE_SGES, MAX_RECEIVE_SIZE, MAX_SEND_SIZE, MAX_UD_SEND_SGES},
@@ -47,8 +47,6 @@ fn common(gdma: &Gdma, send_size: u32, receive_size: u32) -> Result<DeviceAttrib
         page_sizes: BASIC_PAGE_SIZES,
         requests_per_queue: requests,
         entries_per_cq: requests,
-        // About a quarter of a second.
-        ack_delay: 16,
         ..DeviceAttributes::default()
     })
 }
@@ -62,6 +60,21 @@ pub(super) fn has_kernel_rc(features: Features) -> bool {
         && features.has(Features::PLAIN_SEND_RING)
 }
 
+/// The most pages in a fast registration.
+///
+/// NVMe makes this the size of its largest request, and maps adjacent pages as one piece. With
+/// bounce buffers, as in a confidential VM, a piece can be at most 256 KiB.
+fn max_fast_reg_pages(gdma: &Gdma) -> u32 {
+    let mappable = gdma.max_dma_mapping_size() / DEVICE_PAGE_SIZE;
+    if mappable < page_list::MAX_PAGES && !gdma.dma_keeps_page_offsets() {
+        dev_notice!(
+            gdma.device(),
+            "mana_ib: DMA is bounced, so direct I/O over RDMA must use whole, aligned pages\n"
+        );
+    }
+    mappable.clamp(1, page_list::MAX_PAGES)
+}
+
 pub(super) fn of_rnic(gdma: &Gdma, offered: &Capabilities) -> Result<DeviceAttributes> {
     let large_pages = if gdma.has_large_pages() {
         LARGE_PAGE_SIZES
@@ -72,21 +85,32 @@ pub(super) fn of_rnic(gdma: &Gdma, offered: &Capabilities) -> Result<DeviceAttri
     let (send_sges, fast_pages) = match offered.send_sges {
         sges if !has_kernel_rc(offered.features) => (sges, 0),
         0 | 1 => return Err(EPROTO),
-        sges => (sges.wrapping_sub(1).min(rc::MAX_SGES), page_list::MAX_PAGES),
+        sges => (
+            sges.wrapping_sub(1).min(rc::MAX_SGES),
+            max_fast_reg_pages(gdma),
+        ),
     };
+    // No receive WQE has room for more.
+    let receive_sges = offered.receive_sges.min(MAX_RECEIVE_SGES);
     Ok(DeviceAttributes {
         page_sizes: BASIC_PAGE_SIZES | large_pages,
         qps: offered.qps,
         send_sges,
         fast_pages,
-        // No receive WQE has room for more.
-        receive_sges: offered.receive_sges.min(MAX_RECEIVE_SGES),
+        receive_sges,
         cqs: offered.cqs,
         memory_regions: offered.memory_regions,
         memory_windows: offered.memory_windows,
         pds: offered.pds,
         inbound_reads_per_qp: offered.inbound_reads,
         outbound_reads_per_qp: offered.outbound_reads,
+        // A read has its SGEs in a receive WQE.
+        max_sge_rd: receive_sges.min(send_sges),
+        max_ah: u32::MAX,
+        // About a quarter of a second.
+        ack_delay: 16,
+        rnr_naks: true,
+        port_events: true,
         ..common(
             gdma,
             offered.requester_send_size,
@@ -104,6 +128,8 @@ pub(super) fn of_ethernet(gdma: &Gdma, offered: &Resources) -> Result<DeviceAttr
         cqs: offered.cqs,
         memory_regions: offered.memory_regions,
         pds: 0x6000,
+        max_wq: offered.receive_queues,
+        max_rwq_indirection_table_size: INDIRECTION_ENTRIES as u32,
         raw_checksums: true,
         ..common(gdma, SZ_1M as u32, SZ_1M as u32)?
     })

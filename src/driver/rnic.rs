@@ -4,7 +4,7 @@
 
 use gdma::{
     command::{
-        rnic::{AddressChange, ConfigureIp, ConfigureMac, CreateAdapter, Features},
+        rnic::{CreateAdapter, Features},
         Handle,
     },
     wire::address::AddressVector,
@@ -12,19 +12,17 @@ use gdma::{
 use kernel::{prelude::*, sync::Arc};
 
 use super::{
-    ah::ip_version,
+    addresses::Addresses,
     eq::{CompletionEqs, EventQueue},
     firmware::{Firmware, Object},
     qp::QpTable,
 };
-use crate::{
-    mana::{Pool, Port, Vector},
-    rdma::gid::Gid,
-};
+use crate::mana::{Pool, Port, Vector};
 
 /// What the objects of the RNIC share.
 pub(super) struct Rnic {
     pub(super) address_vectors: Arc<Pool<AddressVector>>,
+    pub(super) addresses: Pin<KBox<Addresses>>,
     pub(super) adapter: Handle,
     _object: Object,
     _failures: Arc<EventQueue>,
@@ -47,18 +45,9 @@ impl Rnic {
         let completions = EventQueue::for_completions(firmware, gdma.vectors(), Vector::Rnic)?;
 
         let (adapter, object) = firmware.create(&CreateAdapter::new(failures.id(), features))?;
-        for number in 1..=ports {
-            let netdev = Port::new(gdma, number.into())?
-                .primary_netdev()
-                .ok_or(ENODEV)?;
-            firmware.send(&ConfigureMac::new(
-                adapter,
-                AddressChange::Add,
-                netdev.address(),
-            ))?;
-        }
 
         let rnic = Self {
+            addresses: Addresses::new(firmware, adapter, ports)?,
             address_vectors: Pool::new(gdma, c"mana_ib_av")?,
             adapter,
             _object: object,
@@ -83,14 +72,5 @@ impl Rnic {
     /// The EQ of completion vector `vector`.
     pub(super) fn eq(&self, vector: u32) -> Result<&Arc<EventQueue>> {
         self.completions.get(vector)
-    }
-
-    pub(super) fn configure_ip(&self, change: AddressChange, gid: Gid) -> Result {
-        self.firmware.send(&ConfigureIp::new(
-            self.adapter,
-            change,
-            ip_version(gid),
-            gid.bytes,
-        ))
     }
 }

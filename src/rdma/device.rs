@@ -7,8 +7,11 @@ use core::ptr::NonNull;
 use kernel::{device::Device, error::to_result, prelude::*};
 
 use super::{
-    ah, context, counters, cq, fast_mr, gid, mr, netdev::Follower, object::Object, pd, qp, query,
-    wq, Provider,
+    ah, context, counters, cq, fast_mr, gid, mr,
+    object::Object,
+    pd,
+    port_monitor::{self, PortMonitor},
+    qp, query, wq, Provider,
 };
 use crate::bindings;
 
@@ -86,7 +89,7 @@ impl<P: Provider> Drop for Allocation<P> {
 /// The device is registered, with the operations of `P`.
 pub(crate) struct Registration<P: Provider> {
     // It uses the device, so it goes first.
-    _follower: Pin<KBox<Follower>>,
+    _monitor: Pin<KBox<PortMonitor<P>>>,
     device: Allocation<P>,
 }
 
@@ -124,18 +127,19 @@ impl<P: Provider> Registration<P> {
             (*as_device(raw)).parent = parent;
         }
 
-        // SAFETY: The follower is dropped before `device`, both here and as a field.
-        let follower = unsafe { Follower::new::<P>(raw) }?;
+        // SAFETY: The monitor is dropped before `device`, both here and as a field.
+        let monitor = unsafe { PortMonitor::new(raw) }?;
 
         // SAFETY: The device is set up, the name was checked, and `parent` is valid. The core
         // holds `parent` while the device is registered.
         to_result(unsafe {
             bindings::ib_register_device(raw, identity.name.as_char_ptr(), parent)
         })?;
+        monitor.update();
 
         // INVARIANT: The device was just registered.
         Ok(Self {
-            _follower: follower,
+            _monitor: monitor,
             device,
         })
     }
@@ -186,6 +190,7 @@ fn operations<P: Provider>(
     gid::install::<P>(&mut ops);
     mr::install::<P>(&mut ops, identity.device_memory);
     pd::install::<P>(&mut ops);
+    port_monitor::install(&mut ops);
     qp::install::<P>(&mut ops);
     query::install::<P>(&mut ops);
     wq::install::<P>(&mut ops);

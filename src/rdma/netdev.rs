@@ -1,13 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Network devices, and the tie between a port and its netdev.
+//! Network devices.
 
-use core::{ops::Deref, ptr::NonNull};
+use core::{
+    ops::Deref,
+    ptr::{self, NonNull},
+};
 
-use kernel::{error::to_result, prelude::*, types::Opaque};
+use kernel::{prelude::*, sync::rcu, types::Opaque};
 
-use super::{device::provider, Provider};
 use crate::bindings;
+
+/// The kinds of netdev that add a header to the frames that they pass down.
+const ENCAPSULATING: [&CStr; 6] = [c"vlan", c"vxlan", c"macsec", c"hsr", c"batadv", c"amt"];
 
 /// Runs `work` under the lock that all changes to netdevs take. This sleeps.
 pub(crate) fn with_rtnl<R>(work: impl FnOnce() -> R) -> R {
@@ -66,10 +71,72 @@ impl NetDevice {
         }
     }
 
-    /// Whether the device is running and has a carrier.
-    pub(crate) fn is_up(&self) -> bool {
+    /// Whether the device has been set up, as by `ip link set up`.
+    pub(crate) fn is_running(&self) -> bool {
         // SAFETY: The netdev is valid.
-        unsafe { bindings::rs_netif_is_up(self.0.get()) }
+        unsafe { bindings::rs_netif_running(self.as_raw()) }
+    }
+
+    /// Whether the device has a link.
+    pub(crate) fn has_carrier(&self) -> bool {
+        // SAFETY: The netdev is valid.
+        unsafe { bindings::rs_netif_carrier_ok(self.as_raw()) }
+    }
+
+    /// The speed in Mb/s, if it is known. This takes the RTNL lock.
+    pub(crate) fn speed(&self) -> Option<u32> {
+        // SAFETY: The netdev is valid, and the lock is held.
+        let speed = with_rtnl(|| unsafe { bindings::rs_netdev_speed(self.as_raw()) });
+        (speed != 0).then_some(speed)
+    }
+
+    /// The type that `ip link add` knows the device by. It is empty for a NIC and for netvsc.
+    pub(crate) fn kind(&self) -> &CStr {
+        // SAFETY: The string is a constant of the module that implements the netdev. That cannot
+        // unload before the netdev is unregistered, which waits for every borrower.
+        unsafe { CStr::from_char_ptr(bindings::rs_netdev_kind(self.as_raw())) }
+    }
+
+    /// The slave that has all the traffic, if this is a bond that uses one at a time.
+    pub(crate) fn active_slave<'a>(&'a self, _rcu: &'a rcu::Guard) -> Option<&'a Self> {
+        // SAFETY: The netdev is valid, and RCU keeps its slave valid throughout `'a`.
+        unsafe {
+            NonNull::new(bindings::rs_bond_active_slave_rcu(self.as_raw()))
+                .map(|slave| Self::from_raw(slave))
+        }
+    }
+
+    /// Whether this is `lower`, or passes its frames down to `lower` with no further header.
+    ///
+    /// The kernel stacks at most 8 netdevs, which bounds the recursion.
+    pub(super) fn sends_plain_frames_on(&self, lower: &Self, rcu: &rcu::Guard) -> bool {
+        !ENCAPSULATING.contains(&self.kind())
+            && (self == lower
+                || self
+                    .lower_devices(rcu)
+                    .any(|next| next.sends_plain_frames_on(lower, rcu)))
+    }
+
+    fn lower_devices<'a>(&'a self, _rcu: &'a rcu::Guard) -> impl Iterator<Item = &'a Self> {
+        let mut cursor = ptr::null_mut();
+        // SAFETY: The netdev is valid. RCU keeps its list and the devices on it valid for `'a`.
+        core::iter::from_fn(move || unsafe {
+            NonNull::new(bindings::rs_netdev_next_lower_rcu(
+                self.as_raw(),
+                &mut cursor,
+            ))
+            .map(|next| Self::from_raw(next))
+        })
+    }
+
+    pub(super) fn as_raw(&self) -> *mut bindings::net_device {
+        self.0.get()
+    }
+}
+
+impl PartialEq for NetDevice {
+    fn eq(&self, other: &Self) -> bool {
+        ptr::eq(self, other)
     }
 }
 
@@ -97,6 +164,18 @@ impl NetDeviceRef {
     }
 }
 
+impl From<&NetDevice> for NetDeviceRef {
+    fn from(netdev: &NetDevice) -> Self {
+        // SAFETY: The netdev is valid, and zero is a valid start for a tracker. The reference
+        // that this takes goes to the result.
+        unsafe {
+            let mut tracker = core::mem::zeroed();
+            bindings::rs_netdev_hold(netdev.as_raw(), &mut tracker);
+            Self::from_raw(NonNull::from(netdev).cast(), tracker)
+        }
+    }
+}
+
 impl Deref for NetDeviceRef {
     type Target = NetDevice;
 
@@ -110,83 +189,5 @@ impl Drop for NetDeviceRef {
     fn drop(&mut self) {
         // SAFETY: By the invariant, the reference is ours to drop.
         unsafe { bindings::rs_netdev_put(self.netdev.as_ptr(), &mut self.tracker) };
-    }
-}
-
-/// Keeps each port of a device tied to the netdev that its provider names.
-///
-/// # Invariants
-///
-/// `notifier` is on the netdev chain, and `device` outlives this.
-#[repr(C)]
-pub(super) struct Follower {
-    notifier: Opaque<bindings::notifier_block>,
-    device: *mut bindings::ib_device,
-}
-
-impl Follower {
-    /// Ties the ports of `device` now, and again after each change.
-    ///
-    /// # Safety
-    ///
-    /// `device` must have a provider of type `P`, and outlive the result.
-    pub(super) unsafe fn new<P: Provider>(
-        device: *mut bindings::ib_device,
-    ) -> Result<Pin<KBox<Self>>> {
-        let notifier = Opaque::new(bindings::notifier_block {
-            notifier_call: Some(Self::notify::<P>),
-            ..pin_init::zeroed()
-        });
-        let this = KBox::pin(Self { notifier, device }, GFP_KERNEL)?;
-
-        // SAFETY: The block is pinned, and `drop` takes it off the chain. After a failure, that
-        // finds it missing and does nothing.
-        to_result(unsafe { bindings::register_netdevice_notifier(this.notifier.get()) })?;
-
-        // The lock keeps a change from being overwritten with what was true before it.
-        // SAFETY: The caller vouches for the provider.
-        let tied = with_rtnl(|| unsafe { this.tie_ports::<P>() });
-        tied.map(|()| this)
-    }
-
-    /// # Safety
-    ///
-    /// The device's provider must be a `P`.
-    unsafe fn tie_ports<P: Provider>(&self) -> Result {
-        // SAFETY: The device outlives `self`, and its number of ports is fixed.
-        let (provider, ports) =
-            unsafe { (provider::<P>(self.device), (*self.device).phys_port_cnt) };
-        for port in 1..=ports {
-            if let Some(netdev) = provider.netdev(port) {
-                // SAFETY: Both devices are valid. The core takes a reference of its own.
-                to_result(unsafe {
-                    bindings::ib_device_set_netdev(self.device, netdev.0.get(), port)
-                })?;
-            }
-        }
-        Ok(())
-    }
-
-    /// # Safety
-    ///
-    /// `notifier` must be that of a follower made for `P`.
-    unsafe extern "C" fn notify<P: Provider>(
-        notifier: *mut bindings::notifier_block,
-        event: c_ulong,
-        _info: *mut c_void,
-    ) -> c_int {
-        if event == bindings::NETDEV_CHANGEUPPER as c_ulong {
-            // SAFETY: The block is the follower's first field, and unregistering it waits for us.
-            // Only the first tie allocates, so there is no failure to report.
-            let _ = unsafe { (*notifier.cast::<Self>()).tie_ports::<P>() };
-        }
-        bindings::NOTIFY_DONE as c_int
-    }
-}
-
-impl Drop for Follower {
-    fn drop(&mut self) {
-        // SAFETY: The block is valid, and has not moved since it was registered.
-        unsafe { bindings::unregister_netdevice_notifier(self.notifier.get()) };
     }
 }

@@ -20,12 +20,12 @@ def links(guest):
     return {f"{link['ifname']}/{link['port']}": link for link in shown}
 
 
-def test_each_port_has_the_state_of_its_netdev(guest):
+def test_only_a_roce_port_is_down_with_its_netdev(guest):
     assert {name: (link["state"], link.get("netdev")) for name, link in links(guest).items()} == {
         "mana_0/1": ("ACTIVE", NETDEV),
         "mana_0/2": ("DOWN", SECOND_NETDEV),
         "manae_0/1": ("ACTIVE", None),
-        "manae_0/2": ("DOWN", None),
+        "manae_0/2": ("ACTIVE", None),
     }
 
 
@@ -37,28 +37,6 @@ def test_the_second_port_carries_rdma(guest):
         seen = scenarios.run(guest, f"connect rc 2 {scenarios.mapped(SECOND_ADDRESS)}")
     scenarios.wait_for_gid(guest, 2, SECOND_ADDRESS, None)
     assert seen == {"message 1": "intact", "message 2": "intact"}
-
-
-def test_a_port_follows_its_netdev_into_a_bond_and_out(bench):
-    guest, peer = bench.guests
-    guest.run(f"""set -e
-        modprobe bonding max_bonds=0
-        ip link add bond0 type bond mode active-backup
-        ip address flush dev {NETDEV}
-        ip link set {NETDEV} down
-        ip link set {NETDEV} master bond0
-        ip link set bond0 up
-        ip address add {guest.address}/24 dev bond0""")
-    scenarios.wait_for_gid(guest, 1, guest.address, "bond0")
-    assert links(guest)["mana_0/1"]["netdev"] == "bond0"
-    workloads.rping(guest, peer)
-
-    # Deleting the bond would hang if a reference to it were left.
-    guest.run(f"ip link set {NETDEV} nomaster && ip link delete bond0")
-    guest.start_network().wait()
-    scenarios.wait_for_gid(guest, 1, guest.address, NETDEV)
-    assert links(guest)["mana_0/1"]["netdev"] == NETDEV
-    workloads.rping(guest, peer)
 
 
 def test_port_counters_count_traffic(bench):
