@@ -47,7 +47,7 @@ _NO_GUID = "0000:0000:0000:0000"
 
 DIFFERENCES: dict[str, list[Callable[[Difference], bool]]] = {
     "Unmasked attributes": [_is_outside_the_mask],
-    "Activity id": [Rule(ANY, r"destroy_wq_object\.activity", r"[1-9]\d*", "0")],
+    "Activity id": [Rule(ANY, r"(create|destroy)_wq_object\.activity", r"[1-9]\d*", "0")],
     "UD send ring": [
         Rule(_PROBES, r"create_dma_region\.length", "8192", "16384"),
         Rule(_PROBES, r"create_dma_region\.(page_count|list_length)", "2", "4"),
@@ -88,6 +88,7 @@ DIFFERENCES: dict[str, list[Callable[[Difference], bool]]] = {
         Rule(ANY, r"ibv_devinfo manae_0/\d max_msg_sz", "0x0", hex(9014)),
         Rule(ANY, "ibv_devinfo mana_0 max_mw", "0", "65536"),
         Rule("CQ of manae?_0", "cqe", "0", "128"),
+        Rule("CQ beyond max_cqe", "cqe", "0", "32768"),
     ],
     "QP queries": [Rule("resources", "GSI QP", "not listed", "listed")],
     "Name on the bus": [Rule("load", "driver's name", "mana_ib", r"mana_ib\.mana_ib")],
