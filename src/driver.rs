@@ -31,7 +31,7 @@ mod wq;
 use kernel::{prelude::*, sync::Arc};
 
 use crate::{
-    mana::{self, Function, Gdma},
+    mana::{self, Function, Gdma, RemovalListener},
     rdma::Registration,
 };
 use device::Device;
@@ -52,5 +52,15 @@ impl mana::Driver for ManaIb {
             gdma.device().name()
         );
         Ok(registration)
+    }
+}
+
+impl mana::Bound for Registration<Device> {
+    fn removal_listener(&self) -> Option<Arc<dyn RemovalListener>> {
+        Some(self.provider().rnic().ok()?.qps.clone())
+    }
+
+    fn revoke_mappings(&self) {
+        Registration::revoke_mappings(self);
     }
 }

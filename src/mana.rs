@@ -4,7 +4,7 @@
 //!
 //! Every call into that module and every use of its fields is here, because its interface changes
 //! with each kernel release. Each type that holds one of its pointers also holds the [`Gdma`],
-//! and unbinding waits until the last of those is gone.
+//! and mana.ko stays bound to the NIC until the last of those is gone.
 //!
 //! C headers: [`include/net/mana`](srctree/include/net/mana)
 
@@ -20,6 +20,7 @@ mod held;
 mod interrupt;
 mod pool;
 mod port;
+mod removal;
 mod ring;
 mod session;
 mod sessions;
@@ -33,6 +34,7 @@ pub(crate) use held::{DestroyCommand, Memory};
 pub(crate) use interrupt::{Interrupt, InterruptHandler, Vector};
 pub(crate) use pool::{Pool, PoolBlock};
 pub(crate) use port::{default_hash_key, Port, Vport};
+pub(crate) use removal::{Bound, RemovalListener};
 pub(crate) use ring::Ring;
 
 /// Whether the module's rate limit allows another line in the log.

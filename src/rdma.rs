@@ -98,7 +98,4 @@ pub(crate) trait Provider: Sized + Send + Sync + 'static {
 
     /// Reads the counters in `scope`, in the order of [`Self::counters`].
     fn read_counters(&self, scope: counters::Scope, values: &mut [u64]) -> Result;
-
-    /// Says that the device is about to be unregistered, which waits for all of its clients.
-    fn prepare_removal(&self);
 }

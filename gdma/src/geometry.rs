@@ -26,6 +26,13 @@ impl Geometry {
         Self::of_wqes(side, requests, sges, wqe::ud_size(side, sges)?)
     }
 
+    /// A receive queue whose WQEs each have room for an overflow buffer too, if there can be one.
+    pub fn with_overflow(requests: u32, sges: u32) -> Option<Self> {
+        let sges = sges.max(1);
+        let wqe_size = wqe::ud_size(Side::Receive, sges.checked_add(1)?)?;
+        Self::of_wqes(Side::Receive, requests, sges, wqe_size)
+    }
+
     /// The send queue of an RC requester, if there can be one.
     pub fn of_transfers(requests: u32, sges: u32) -> Option<Self> {
         Self::of_wqes(Side::Send, requests, sges.max(1), rc::fixed_size(sges)?)

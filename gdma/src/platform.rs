@@ -52,6 +52,9 @@ pub trait Ring {
     /// Writes the basic unit at `position`.
     fn write(&self, position: u32, unit: Unit);
 
+    /// Reads back the basic unit at `position`.
+    fn read(&self, position: u32) -> Unit;
+
     /// The CQE at `position`.
     fn cqe(&self, position: u32) -> impl CqeSlot;
 }

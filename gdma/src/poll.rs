@@ -330,6 +330,26 @@ impl<P: Platform> CompletionQueue<P> {
         Some(tracker)
     }
 
+    /// Puts `tracker` in the place of the UD queue `key`. Drop the result outside the CQ's lock.
+    ///
+    /// Gives `tracker` back if its key is another queue's.
+    pub fn replace(
+        &mut self,
+        key: QueueKey,
+        tracker: Tracker<P>,
+    ) -> Result<Option<Tracker<P>>, Tracker<P>> {
+        if tracker.key != key && self.room.table.get(tracker.key).is_some() {
+            return Err(tracker);
+        }
+        let old = self.detach(key);
+        self.attach(tracker).map(|()| old)
+    }
+
+    /// Whether the device has written a CQE that no poll has read.
+    pub fn has_unread(&self) -> bool {
+        self.ring.has_entry()
+    }
+
     /// The state of the CQ.
     pub fn stats(&self) -> CqStats {
         CqStats {

@@ -2,7 +2,10 @@
 
 //! What the shadow queue holds for each request.
 
-use crate::wire::{wqe::SendFlags, LOW_24_BITS};
+use crate::wire::{
+    wqe::{SendFlags, UNIT_SIZE},
+    LOW_24_BITS,
+};
 
 /// What a request of an RC requester does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,6 +116,19 @@ impl Record {
     #[inline]
     pub(crate) const fn starts_at(&self, start: u32) -> bool {
         self.tag & (Self::START | Self::WITHHELD | Self::NUMBERED) == start & Self::START
+    }
+
+    /// Where the WQE of a datagram or a receive starts.
+    pub(crate) const fn start(&self) -> u32 {
+        self.tag & UNIT_SIZE.wrapping_neg()
+    }
+
+    /// The same request, once its WQE has moved on by `bytes`, which is a multiple of a unit.
+    pub(crate) const fn moved_by(self, bytes: u32) -> Self {
+        Self {
+            tag: self.tag.wrapping_add(bytes),
+            ..self
+        }
     }
 
     /// The operation of a [numbered](Self::numbered) request.

@@ -38,8 +38,10 @@ pub struct QueueStats {
 
 /// The kind of a work queue.
 pub enum Role<P: Platform> {
-    /// Either side of a UD or GSI QP.
+    /// Either side of a UD QP.
     Datagrams,
+    /// Either side of a GSI QP. If it fails, its pending requests move to a new QP.
+    Gsi,
     /// The send side of an RC QP, whose receive side has the key `opposite`.
     Requester {
         /// What its CQEs have told.
@@ -137,7 +139,7 @@ impl<P: Platform> Tracker<P> {
     /// The key that its crossed queue goes by, if it has one.
     pub(crate) fn opposite(&self) -> Option<QueueKey> {
         match self.role {
-            Role::Datagrams => None,
+            Role::Datagrams | Role::Gsi => None,
             Role::Requester { opposite, .. } | Role::Responder { opposite } => Some(opposite),
         }
     }
@@ -176,10 +178,8 @@ impl<P: Platform> Tracker<P> {
                 (Role::Responder { .. }, _) => {
                     self.responded(ReceiveCqe::read(slot), subtype, sink)
                 }
-                (Role::Datagrams, Side::Send) => self.datagram_sent(SendCqe::read(slot), sink),
-                (Role::Datagrams, Side::Receive) => {
-                    self.datagram_received(ReceiveCqe::read(slot), sink)
-                }
+                (_, Side::Send) => self.datagram_sent(SendCqe::read(slot), sink),
+                (_, Side::Receive) => self.datagram_received(ReceiveCqe::read(slot), sink),
             };
         if self.resuming {
             Applied::Partly
@@ -207,14 +207,6 @@ impl<P: Platform> Tracker<P> {
         };
         sink.complete(&self.owner, record.id, outcome);
         true
-    }
-
-    /// Fails the oldest receive for its length, if `cqe` names it.
-    #[cold]
-    fn overflowed(&mut self, cqe: &ReceiveCqe, sink: &mut impl Sink<P::Owner>) -> bool {
-        self.retire_if(|record| record.starts_at(cqe.start))
-            .map(|record| self.fail(Some(record.id), Some(Failure::LocalLength), 0, sink))
-            .is_some()
     }
 
     #[inline(always)]

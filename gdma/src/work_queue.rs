@@ -72,6 +72,29 @@ impl<P: Platform> WorkQueue<P> {
         }
     }
 
+    /// Writes a receive whose last buffer is `overflow`. That takes what does not fit in `sges`,
+    /// and no completion counts it. The geometry must be [made for it](Geometry::with_overflow).
+    #[inline]
+    pub fn push_receive_with_overflow<S>(
+        &mut self,
+        id: u64,
+        sges: &[S],
+        overflow: Sge,
+    ) -> Result<(), PostError>
+    where
+        S: Copy + Into<Sge>,
+    {
+        let (first, rest) = split(sges, self.sges)?;
+        let start = self.ring.position;
+        self.record(Record::receive(id, start, length(first, rest)))?;
+        let unit = wqe::first_receive_unit(count(rest).wrapping_add(1), first);
+        let next = self.ring.write(start, unit);
+        let rest = rest.iter().map(|&sge| sge.into());
+        self.ring
+            .finish_with(next, Iterator::chain(rest, [overflow]));
+        Ok(())
+    }
+
     /// Writes a receive of an RC QP, which is to be followed by [`Self::commit_counted`].
     #[inline(always)]
     pub fn push_counted<S>(&mut self, id: u64, sges: &[S]) -> Result<(), PostError>
@@ -95,6 +118,34 @@ impl<P: Platform> WorkQueue<P> {
     pub fn commit(&mut self) {
         self.shadow.publish();
         self.ring.announce(0);
+    }
+
+    /// Hands what was pushed to the poller alone. The next [`Self::commit`] tells the device.
+    #[inline]
+    pub fn publish(&mut self) {
+        self.shadow.publish();
+    }
+
+    /// Makes sure that the device never learns of what was only [published](Self::publish).
+    pub fn withdraw(&mut self) {
+        self.ring.rewind();
+    }
+
+    /// Posts the pending requests of `old` again, as far as [`Self::publish`].
+    ///
+    /// Both are UD queues of one geometry. This one is empty, and `old` has no withheld request and
+    /// is no longer polled.
+    pub fn take_over(&mut self, old: &Self) {
+        let Some(start) = old.shadow.outstanding().next().map(|oldest| oldest.start()) else {
+            return;
+        };
+        let distance = self.ring.position.wrapping_sub(start);
+        self.ring.append(&old.ring, start);
+        for record in old.shadow.outstanding() {
+            // The two queues hold equally many.
+            let _ = self.record(record.moved_by(distance));
+        }
+        self.publish();
     }
 
     /// Also tells the device how many receives there are, as an RC responder grants credit for them.

@@ -45,8 +45,13 @@ impl<P: Platform> WorkRing<P> {
 
     /// Ends the WQE with `sges`, which go to `position`.
     #[inline(always)]
-    pub(crate) fn finish<S: Copy + Into<Sge>>(&mut self, mut position: u32, sges: &[S]) {
-        let mut sges = sges.iter().map(|&sge| sge.into());
+    pub(crate) fn finish<S: Copy + Into<Sge>>(&mut self, position: u32, sges: &[S]) {
+        self.finish_with(position, sges.iter().map(|&sge| sge.into()));
+    }
+
+    /// As [`Self::finish`], for SGEs that are in no slice.
+    #[inline(always)]
+    pub(crate) fn finish_with(&mut self, mut position: u32, mut sges: impl Iterator<Item = Sge>) {
         while let Some(first) = sges.next() {
             position = self.write(
                 position,
@@ -54,6 +59,18 @@ impl<P: Platform> WorkRing<P> {
             );
         }
         self.position = position;
+    }
+
+    /// Appends the WQEs that `other` has from `start` on.
+    pub(crate) fn append(&mut self, other: &Self, start: u32) {
+        for offset in (0..other.position.wrapping_sub(start)).step_by(UNIT_SIZE as usize) {
+            self.position = self.write(self.position, other.ring.read(start.wrapping_add(offset)));
+        }
+    }
+
+    /// Takes back the WQEs that the device has not been told of.
+    pub(crate) fn rewind(&mut self) {
+        self.position = self.announced;
     }
 
     /// Rings for the new WQEs, if there are any. Only some queues want their `count`, and not 0.

@@ -30,6 +30,10 @@ impl Ring for NoDevice {
 
     fn write(&self, _: u32, _: Unit) {}
 
+    fn read(&self, _: u32) -> Unit {
+        unreachable!()
+    }
+
     fn cqe(&self, _: u32) -> impl CqeSlot {
         *self
     }

@@ -194,10 +194,4 @@ impl Provider for Device {
     fn read_counters(&self, scope: Scope, values: &mut [u64]) -> Result {
         counters::read(self.rnic()?, scope, values)
     }
-
-    fn prepare_removal(&self) {
-        if let Some(rnic) = &self.rnic {
-            rnic.qps.announce_removal();
-        }
-    }
 }

@@ -78,6 +78,7 @@ pub(super) fn send_flags(flags: wr::SendFlags) -> Result<wqe::SendFlags> {
 }
 
 /// The QP of a work queue, as its CQ knows it.
+#[derive(Clone)]
 pub(super) struct Owner {
     pub(super) handle: QpHandle,
     pub(super) alarm: Arc<Alarm>,

@@ -13,7 +13,12 @@ use kernel::{
     InPlaceModule,
 };
 
-use super::{sessions::Sessions, Gdma};
+use super::{
+    device::Lease,
+    removal::{Bound, Removal},
+    sessions::Sessions,
+    Gdma,
+};
 use crate::rdma::deferred::ReclaimQueue;
 
 /// The functions of the NIC that can be bound.
@@ -28,7 +33,7 @@ pub(crate) enum Function {
 /// A driver for the functions of the NIC.
 pub(crate) trait Driver: 'static {
     /// What it keeps while bound.
-    type Data: Send + 'static;
+    type Data: Bound;
 
     /// Binds to `function`. Dropping the result must drop every reference to `gdma`.
     fn probe(gdma: Arc<Gdma>, function: Function) -> Result<Self::Data>;
@@ -46,19 +51,12 @@ kernel::auxiliary_device_table!(
     ]
 );
 
-/// Waits, when dropped, until a [`Gdma`] is gone.
-struct Lease(Arc<Completion>);
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        self.0.wait_for_completion();
-    }
-}
-
 /// The data of a bound function.
-struct Binding<T> {
-    _data: T,
-    _lease: Lease,
+enum Binding<D: Bound> {
+    /// Unbinding drops it.
+    Plain { _data: D, _lease: Lease },
+    /// Unbinding may leave it to be dropped later.
+    Supervised { _removal: Removal<D> },
 }
 
 /// Makes an auxiliary driver of a [`Driver`].
@@ -69,12 +67,26 @@ impl<T: Driver> Adapter<T> {
         let released = Arc::pin_init(Completion::new(), GFP_KERNEL)?;
         // SAFETY: The device matched our table, so mana.ko made it as the first field of a
         // `mana_adev`. That module removes the device before it tears down the function, and the
-        // lease holds up both a failed probe and unbinding until the `Gdma` is gone.
+        // lease holds up a failed probe, and unbinding or else the PCI device's lock, until the
+        // `Gdma` is gone.
         let gdma = unsafe { Gdma::new(ptr::from_ref(device).cast_mut().cast(), released.clone()) }?;
         let lease = Lease(released);
-        Ok(Binding {
-            _data: T::probe(gdma, function)?,
-            _lease: lease,
+        // Bound again, so that a failure drops it before the lease waits for it.
+        let gdma = gdma;
+        if function == Function::Rdma {
+            Sessions::wait_for_removal(gdma.device())?;
+        }
+        let removal = Removal::new(gdma.session.clone())?;
+        let data = T::probe(gdma.clone(), function)?;
+        Ok(match data.removal_listener() {
+            Some(listener) if function == Function::Rdma => {
+                removal.adopt(data, listener, gdma, lease);
+                Binding::Supervised { _removal: removal }
+            }
+            _ => Binding::Plain {
+                _data: data,
+                _lease: lease,
+            },
         })
     }
 }

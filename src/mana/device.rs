@@ -6,12 +6,21 @@ use core::sync::atomic::{AtomicBool, Ordering};
 
 use kernel::{
     device::{Bound, Device},
+    new_mutex,
     prelude::*,
-    sync::{Arc, Completion},
+    sync::{rcu, Arc, Completion, Mutex},
+    time::{delay::fsleep, Delta, Instant, Monotonic},
 };
 
-use super::{session::Session, sessions::Sessions};
+use super::{
+    interrupt::Hook,
+    session::{Session, CLOSE_TIMEOUT},
+    sessions::Sessions,
+};
 use crate::bindings;
+
+/// How often [`Gdma::wait_until_stopped`] tries.
+const STOP_PERIOD: Delta = Delta::from_millis(100);
 
 /// Completes when dropped.
 struct Release(Arc<Completion>);
@@ -22,19 +31,34 @@ impl Drop for Release {
     }
 }
 
+/// Waits, when dropped, until the [`Gdma`] that was given this completion is gone.
+pub(super) struct Lease(pub(super) Arc<Completion>);
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.0.wait_for_completion();
+    }
+}
+
 /// A function of the NIC, and the DMA engine (GDMA) behind it.
 ///
 /// # Invariants
 ///
-/// `function` and `context` are valid and set up, and so are the command channel,
-/// the BAR and the Ethernet ports that they point to. The fields that this module reads without a
-/// lock are fixed meanwhile, except where it says otherwise.
+/// mana.ko is bound to the PCI device, so `function`, `context`, the BAR and the Ethernet ports are
+/// valid. While `attached` is set, so are the command channel and the interrupt vectors. The fields
+/// that this module reads without a lock are fixed meanwhile, except where it says otherwise.
+#[pin_data]
 pub(crate) struct Gdma {
     pub(super) function: *mut bindings::gdma_dev,
     pub(super) context: *mut bindings::gdma_context,
     pub(super) session: Arc<Session>,
     pub(super) max_request_size: usize,
     attached: AtomicBool,
+    /// A reset can detach the function, and so will not wait for a verb that waits for the reset.
+    supervised: AtomicBool,
+    given_up: AtomicBool,
+    #[pin]
+    pub(super) hooks: Mutex<KVec<Hook>>,
     // Unbinding goes on once this is dropped, so it comes last.
     _release: Release,
 }
@@ -47,8 +71,8 @@ unsafe impl Sync for Gdma {}
 impl Gdma {
     /// # Safety
     ///
-    /// `bound` must be a bound auxiliary device of mana.ko. If this succeeds, the device must stay
-    /// bound until `released` completes.
+    /// `bound` must be a bound auxiliary device of mana.ko. If this succeeds, then until `released`
+    /// completes, the device must stay bound or the function be [detached](Self::detach).
     pub(crate) unsafe fn new(
         bound: *mut bindings::mana_adev,
         released: Arc<Completion>,
@@ -81,15 +105,18 @@ impl Gdma {
         };
         // INVARIANT: mana.ko sets all of it up before it adds either auxiliary device, and removes
         // both before it tears any of it down.
-        let gdma = Self {
+        let gdma = pin_init!(Self {
             function,
             context,
             session,
             max_request_size,
             attached: AtomicBool::new(true),
+            supervised: AtomicBool::new(false),
+            given_up: AtomicBool::new(false),
+            hooks <- new_mutex!(KVec::new(), "Gdma::hooks"),
             _release: Release(released),
-        };
-        Ok(Arc::new(gdma, GFP_KERNEL)?)
+        });
+        Arc::pin_init(gdma, GFP_KERNEL)
     }
 
     /// The PCI device.
@@ -99,8 +126,59 @@ impl Gdma {
     }
 
     /// Whether mana.ko's command channel, interrupts and doorbells may be used.
+    #[inline]
     pub(super) fn is_attached(&self) -> bool {
         self.attached.load(Ordering::Relaxed)
+    }
+
+    /// Ends all use of what a reset frees. The caller must hold the PCI device's lock from now until
+    /// `self` is gone, before it lets unbinding return.
+    pub(super) fn detach(&self) {
+        {
+            let _no_command_is_running = self.session.channel.lock();
+            self.attached.store(false, Ordering::Relaxed);
+        }
+        self.hooks.lock().clear();
+        rcu::synchronize_rcu();
+    }
+
+    /// Whether mana.ko is removing its auxiliary devices, after which it closes the channel.
+    pub(super) fn is_suspending(&self) -> bool {
+        // SAFETY: By the invariant, the context is valid. mana.ko sets this flag without a lock.
+        unsafe { (&raw const (*self.context).mana_ib.rdma_teardown).read_volatile() }
+    }
+
+    pub(super) fn set_supervised(&self) {
+        self.supervised.store(true, Ordering::Relaxed);
+    }
+
+    /// Counts a silent device as stopped, because unbinding cannot wait until that is certain.
+    pub(super) fn give_up(&self) {
+        self.given_up.store(true, Ordering::Relaxed);
+        dev_warn!(
+            self.device(),
+            "mana_ib: the device does not answer, so its requests end unconfirmed\n"
+        );
+    }
+
+    /// Whether every QP has stopped, or has to be treated so.
+    pub(crate) fn has_stopped(&self) -> bool {
+        self.session.is_closed() || self.given_up.load(Ordering::Relaxed)
+    }
+
+    /// Calls `stop` until it returns true, or until the whole device has stopped.
+    pub(crate) fn wait_until_stopped(&self, mut stop: impl FnMut() -> bool) {
+        let start = Instant::<Monotonic>::now();
+        while !self.has_stopped() && !stop() {
+            if !self.supervised.load(Ordering::Relaxed) || start.elapsed() >= CLOSE_TIMEOUT {
+                dev_warn!(
+                    self.device(),
+                    "mana_ib: a QP is destroyed although it may still be running\n"
+                );
+                return;
+            }
+            fsleep(STOP_PERIOD);
+        }
     }
 
     /// The PCI vendor.

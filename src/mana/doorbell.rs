@@ -38,10 +38,10 @@ impl Gdma {
 ///
 /// # Invariants
 ///
-/// `page` is the mapped start of [`DEVICE_PAGE_SIZE`] bytes of the BAR of `_gdma`.
+/// `page` is the mapped start of [`DEVICE_PAGE_SIZE`] bytes of the BAR of `gdma`.
 pub(crate) struct Doorbell {
     page: *mut c_void,
-    _gdma: Arc<Gdma>,
+    gdma: Arc<Gdma>,
 }
 
 // SAFETY: Any thread may write to the registers.
@@ -60,7 +60,7 @@ impl Doorbell {
         // INVARIANT: The page was just found to lie in the BAR, all of which is mapped.
         Ok(Self {
             page: bar.wrapping_byte_add(offset.try_into()?),
-            _gdma: gdma.clone(),
+            gdma: gdma.clone(),
         })
     }
 }
@@ -68,6 +68,10 @@ impl Doorbell {
 impl gdma::Doorbell for Doorbell {
     #[inline]
     fn ring(&self, register: Register, value: u64) {
+        // After a reset, the queue's id may be another's.
+        if !self.gdma.is_attached() {
+            return;
+        }
         // SAFETY: By the invariant, the page is mapped, and every register lies in it.
         unsafe {
             bindings::rs_ring_doorbell(value, self.page.wrapping_byte_add(register as usize))
@@ -124,7 +128,7 @@ impl UserDoorbell {
     /// The page, for `mmap`.
     pub(crate) fn page(&self) -> IoPage<'_> {
         // SAFETY: By the invariant, the page lies among the doorbells and has none of the kernel's.
-        // That stays so while the function is bound, and unbinding first destroys all contexts.
+        // That stays so until a reset or unbinding, and both first revoke all mappings.
         unsafe { IoPage::new(self.frame) }
     }
 }

@@ -87,24 +87,15 @@ impl Placeholder {
     }
 }
 
-/// A handler on a vector. Dropping it waits for a running call, and may sleep.
+/// A handler on a vector, until it is dropped or its function is detached.
 ///
-/// # Invariants
-///
-/// This owns a reference from `mana_gd_get_gic` to `gic`, taken with `use_msi_bitmap`.
-/// `placeholder` is in the list of `gic`, whose handler is [`dispatch`].
+/// Dropping it waits for a running call, and may sleep.
 pub(crate) struct Interrupt {
-    gic: *mut bindings::gdma_irq_context,
-    msix_index: c_int,
-    use_msi_bitmap: bool,
-    placeholder: Pin<KBox<Placeholder>>,
+    /// Finds its [`Hook`] among those of `gdma`.
+    placeholder: usize,
+    msix_index: u32,
     gdma: Arc<Gdma>,
 }
-
-// SAFETY: Any thread can release a vector, and the handler is `Send`.
-unsafe impl Send for Interrupt {}
-// SAFETY: Shared access only reads `msix_index`.
-unsafe impl Sync for Interrupt {}
 
 impl Interrupt {
     /// Calls `handler` for each interrupt of `vector`.
@@ -113,6 +104,53 @@ impl Interrupt {
         vector: Vector,
         handler: Arc<dyn InterruptHandler>,
     ) -> Result<Self> {
+        let mut hooks = gdma.hooks.lock();
+        if !gdma.is_attached() {
+            return Err(ENODEV);
+        }
+        // SAFETY: The function is attached, and detaching drops the hooks under this lock.
+        let hook = unsafe { Hook::new(gdma, vector, handler) }?;
+        let (placeholder, msix_index) =
+            (hook.placeholder_address(), hook.msix_index.unsigned_abs());
+        hooks.push(hook, GFP_KERNEL)?;
+        Ok(Self {
+            placeholder,
+            msix_index,
+            gdma: gdma.clone(),
+        })
+    }
+
+    /// The vector's index in the MSI-X table.
+    pub(crate) fn msix_index(&self) -> u32 {
+        self.msix_index
+    }
+}
+
+impl Drop for Interrupt {
+    fn drop(&mut self) {
+        (self.gdma.hooks.lock()).retain(|hook| hook.placeholder_address() != self.placeholder);
+    }
+}
+
+/// What an [`Interrupt`] has of mana.ko.
+///
+/// # Invariants
+///
+/// This owns a reference from `mana_gd_get_gic` to `gic`, taken from `context` with
+/// `use_msi_bitmap`. `placeholder` is in the list of `gic`, whose handler is [`dispatch`].
+pub(super) struct Hook {
+    context: *mut bindings::gdma_context,
+    gic: *mut bindings::gdma_irq_context,
+    msix_index: c_int,
+    use_msi_bitmap: bool,
+    placeholder: Pin<KBox<Placeholder>>,
+}
+
+impl Hook {
+    /// # Safety
+    ///
+    /// `gdma` must stay attached until the result is dropped.
+    unsafe fn new(gdma: &Gdma, vector: Vector, handler: Arc<dyn InterruptHandler>) -> Result<Self> {
         let placeholder = Placeholder::new(gdma, handler)?;
         // SAFETY: By its invariant, the context is valid.
         let (usable, msi_sharing) =
@@ -143,21 +181,20 @@ impl Interrupt {
         }
         // INVARIANT: The reference, the list and the handler were set up above.
         Ok(Self {
+            context: gdma.context,
             gic,
             msix_index,
             use_msi_bitmap,
             placeholder,
-            gdma: gdma.clone(),
         })
     }
 
-    /// The vector's index in the MSI-X table.
-    pub(crate) fn msix_index(&self) -> u32 {
-        self.msix_index.unsigned_abs()
+    fn placeholder_address(&self) -> usize {
+        self.placeholder.queue.get().addr()
     }
 }
 
-impl Drop for Interrupt {
+impl Drop for Hook {
     fn drop(&mut self) {
         let gic = self.gic;
         // SAFETY: By the invariant, `gic` is valid and lists the placeholder. Its lock is held.
@@ -172,9 +209,7 @@ impl Drop for Interrupt {
         // After this no interrupt uses the placeholder. After the last, none runs this module.
         rcu::synchronize_rcu();
         // SAFETY: By the invariant, the reference is ours to drop.
-        unsafe {
-            bindings::mana_gd_put_gic(self.gdma.context, self.use_msi_bitmap, self.msix_index)
-        };
+        unsafe { bindings::mana_gd_put_gic(self.context, self.use_msi_bitmap, self.msix_index) };
     }
 }
 

@@ -128,6 +128,10 @@ pub(crate) struct Vport {
 impl Vport {
     /// Gives `port` to the PD `pd_number` and the doorbell page `doorbell`, if it is not in use.
     pub(crate) fn claim(port: Port, pd_number: u32, doorbell: u32) -> Result<Self> {
+        // Only the Ethernet function is never detached, so only it may send commands through mana.ko.
+        if port.gdma.id() != port.gdma.ethernet_id() {
+            return Err(EOPNOTSUPP);
+        }
         // Without the lock, this could win the port while mana.ko sets it up anew for a new MTU.
         with_rtnl(|| Self::claim_locked(port, pd_number, doorbell))
     }

@@ -146,6 +146,12 @@ impl gdma::Ring for Ring {
         }
     }
 
+    fn read(&self, position: u32) -> Unit {
+        let block = self.block::<UNIT_SIZE>(position).cast::<u64>();
+        // SAFETY: The block is aligned, and as large as a unit.
+        core::array::from_fn(|index| unsafe { block.add(index).read_volatile() })
+    }
+
     #[inline]
     fn cqe(&self, position: u32) -> impl CqeSlot {
         Cqe {

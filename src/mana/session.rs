@@ -21,10 +21,14 @@ use kernel::{
     new_mutex,
     prelude::*,
     sync::{aref::ARef, rcu, Arc, Mutex},
+    time::Delta,
 };
 
 use super::{channel::Channel, held::Held};
 use crate::{bindings, rdma::deferred::Trigger};
+
+/// How long a reset may take to close the channel. mana.ko waits up to 120 s for Ethernet sends.
+pub(super) const CLOSE_TIMEOUT: Delta = Delta::from_secs(180);
 
 /// The `struct device` of `device`, which is a transparent wrapper.
 fn as_raw(device: &Device) -> *mut bindings::device {
@@ -44,6 +48,8 @@ pub(super) struct Session {
     /// mana.ko adds this auxiliary device once for each set-up of the channel.
     ethernet: ARef<Device>,
     closed: AtomicBool,
+    /// The RDMA function is unbound, but its device is still being unregistered.
+    removing: AtomicBool,
     /// There is none once the session is closed.
     #[pin]
     pub(super) held: Mutex<Option<Held>>,
@@ -75,6 +81,7 @@ impl Session {
             pci: pci.into(),
             ethernet: ethernet.into(),
             closed: AtomicBool::new(false),
+            removing: AtomicBool::new(false),
             held <- new_mutex!(Some(Held::default()), "Session::held"),
             channel <- new_mutex!(channel, "Session::channel"),
             monitor,
@@ -95,6 +102,15 @@ impl Session {
 
     pub(super) fn is_closed(&self) -> bool {
         self.closed.load(Ordering::Acquire)
+    }
+
+    pub(super) fn is_removing(&self) -> bool {
+        self.removing.load(Ordering::Acquire)
+    }
+
+    pub(super) fn set_removing(&self, removing: bool) {
+        self.removing.store(removing, Ordering::Release);
+        self.watch();
     }
 
     /// Notes that the channel is closed, and releases what is held.

@@ -10,7 +10,7 @@ use kernel::{
     time::{delay::fsleep, Delta, Instant, Monotonic, Msecs},
 };
 
-use super::session::Session;
+use super::session::{Session, CLOSE_TIMEOUT};
 use crate::{
     bindings,
     rdma::deferred::{new_deferred, Deferred, Job, Next, Trigger},
@@ -22,9 +22,6 @@ const CHECK_PERIOD_MS: Msecs = 250;
 /// How long unloading waits for mana.ko to start a reset, if memory is held. mana.ko asks the
 /// firmware every 2 s, and resets a device that does not answer.
 const RESET_START_TIMEOUT: Delta = Delta::from_secs(5);
-
-/// How long a reset may take to close the channel. mana.ko waits up to 120 s for Ethernet sends.
-pub(super) const CLOSE_TIMEOUT: Delta = Delta::from_secs(180);
 
 /// Closes a session when dropped, which mana.ko's unbinding from the PCI device does.
 struct CloseOnUnbind(Arc<Session>);
@@ -38,6 +35,8 @@ impl Drop for CloseOnUnbind {
 /// Drop it only once the session is closed or holds nothing.
 struct Entry {
     session: Arc<Session>,
+    /// The work items of a removal that outlasts its unbinding.
+    jobs: Option<[Deferred; 2]>,
     _unbinding: Devres<CloseOnUnbind>,
 }
 
@@ -65,13 +64,13 @@ impl Job for Monitor {
             if !session.is_closed() && session.holds_memory() && !session.check_closed() {
                 next = Next::After(CHECK_PERIOD_MS);
             }
-            !session.is_closed()
+            !session.is_closed() || session.is_removing()
         });
         next
     }
 }
 
-/// Owns the list. Dropping it waits for a reset that would release held memory.
+/// Owns the list. Dropping it waits for removals, and for a reset that would release held memory.
 pub(super) struct Sessions {
     _monitor: Deferred,
 }
@@ -111,10 +110,35 @@ impl Sessions {
         let session = unsafe { Session::new(context, pci, ethernet, monitor) }?;
         let entry = Entry {
             session: session.clone(),
+            jobs: None,
             _unbinding: Devres::new(pci, CloseOnUnbind(session.clone()))?,
         };
         list.entries.push(entry, GFP_KERNEL)?;
         Ok(session)
+    }
+
+    /// Keeps the `jobs` of a removal until that has ended.
+    pub(super) fn keep_jobs(session: &Arc<Session>, jobs: [Deferred; 2]) {
+        let mut list = LIST.lock();
+        let mut entries = list.entries.iter_mut();
+        if let Some(entry) = entries.find(|entry| Arc::ptr_eq(&entry.session, session)) {
+            entry.jobs = Some(jobs);
+        }
+    }
+
+    /// Waits until the RDMA device from before a reset of `pci` is gone, so that its name is free.
+    pub(super) fn wait_for_removal(pci: &Device) -> Result {
+        loop {
+            let list = LIST.lock();
+            let mut sessions = list.entries.iter().map(|entry| &entry.session);
+            match sessions.find(|session| session.is_of(pci) && session.is_removing()) {
+                None => return Ok(()),
+                // The reset that the removal waits for would in turn wait for this probe.
+                Some(session) if !session.is_closed() => return Err(ENODEV),
+                Some(_) => drop(list),
+            }
+            pause();
+        }
     }
 }
 
@@ -127,14 +151,21 @@ impl Drop for Sessions {
         };
         let start = Instant::<Monotonic>::now();
         for Entry { session, .. } in entries.iter() {
+            while session.is_removing() {
+                pause();
+            }
             let timeout = || match session.is_ending() {
                 true => CLOSE_TIMEOUT,
                 false => RESET_START_TIMEOUT,
             };
             while session.holds_memory() && !session.check_closed() && start.elapsed() < timeout() {
-                fsleep(Delta::from_millis(CHECK_PERIOD_MS.into()));
+                pause();
             }
             session.abandon();
         }
     }
+}
+
+fn pause() {
+    fsleep(Delta::from_millis(CHECK_PERIOD_MS.into()));
 }

@@ -2,7 +2,10 @@
 
 //! User contexts, and the page of registers that each may map.
 
-use core::marker::PhantomData;
+use core::{
+    marker::PhantomData,
+    sync::atomic::{AtomicU8, Ordering::Relaxed},
+};
 
 use kernel::{
     error::{from_result, to_result},
@@ -10,7 +13,11 @@ use kernel::{
 };
 use zerocopy::Immutable;
 
-use super::{device::provider, object::Object, udata, Provider};
+use super::{
+    device::{mappings, provider},
+    object::Object,
+    refuse, udata, Provider,
+};
 use crate::bindings;
 
 /// A process's opening of the device.
@@ -47,6 +54,36 @@ impl IoPage<'_> {
         Self {
             frame,
             _owner: PhantomData,
+        }
+    }
+}
+
+/// Whether processes have mapped pages of a device, and whether they still may.
+#[derive(Default)]
+pub(super) struct Mappings(AtomicU8);
+
+impl Mappings {
+    const USED: u8 = 1 << 0;
+    const REVOKED: u8 = 1 << 1;
+
+    /// Notes a new mapping, unless none is allowed any more.
+    fn add(&self) -> Result {
+        if self.0.fetch_or(Self::USED, Relaxed) & Self::REVOKED != 0 {
+            return Err(refuse(EIO, c"the device is being removed"));
+        }
+        Ok(())
+    }
+
+    /// Replaces each mapping with plain memory, and allows no new one.
+    ///
+    /// # Safety
+    ///
+    /// `device` must be the registered device that these belong to.
+    pub(super) unsafe fn revoke(&self, device: *mut bindings::ib_device) {
+        if self.0.fetch_or(Self::REVOKED, Relaxed) == Self::USED {
+            // SAFETY: A process has mapped a page, so uverbs has its data for the device. The
+            // function waits for an `mmap` that is under way.
+            unsafe { bindings::rdma_user_mmap_disassociate(device) };
         }
     }
 }
@@ -108,6 +145,8 @@ unsafe extern "C" fn mmap<P: Provider>(
         if offset != 0 {
             return Err(EINVAL);
         }
+        // SAFETY: The context's device is one of `P`, and lasts throughout the call.
+        unsafe { mappings::<P>((*context).device) }.add()?;
         let page = data.page();
         // SAFETY: By its invariant, the page is fit for user space while the context lives. The
         // core checks the area's size, and revokes the mapping when the device goes.

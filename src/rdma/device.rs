@@ -15,7 +15,12 @@ use super::{
 };
 use crate::bindings;
 
-type DeviceObject<P> = Object<bindings::rs_ib_device, P>;
+type DeviceObject<P> = Object<bindings::rs_ib_device, DeviceData<P>>;
+
+struct DeviceData<P> {
+    provider: P,
+    mappings: context::Mappings,
+}
 
 /// What the core must know of a device before it can ask.
 pub(crate) struct Identity {
@@ -40,7 +45,19 @@ pub(crate) struct Identity {
 #[inline]
 pub(super) unsafe fn provider<'a, P: Provider>(device: *mut bindings::ib_device) -> &'a P {
     // SAFETY: By the invariant of `Allocation`, the device starts a live `DeviceObject<P>`.
-    unsafe { DeviceObject::data(device.cast()) }
+    &unsafe { DeviceObject::<P>::data(device.cast()) }.provider
+}
+
+/// What processes have mapped of a device.
+///
+/// # Safety
+///
+/// As for [`provider`].
+pub(super) unsafe fn mappings<'a, P: Provider>(
+    device: *mut bindings::ib_device,
+) -> &'a context::Mappings {
+    // SAFETY: By the invariant of `Allocation`, the device starts a live `DeviceObject<P>`.
+    &unsafe { DeviceObject::<P>::data(device.cast()) }.mappings
 }
 
 /// An `ib_device` and its provider.
@@ -55,8 +72,12 @@ impl<P: Provider> Allocation<P> {
         // SAFETY: The size covers an `ib_device`, which the object starts with.
         let device = unsafe { bindings::rs_ib_alloc_device(DeviceObject::<P>::SIZE) };
         let object = NonNull::new(device.cast()).ok_or(ENOMEM)?;
+        let data = DeviceData {
+            provider,
+            mappings: context::Mappings::default(),
+        };
         // SAFETY: The allocation is new, and of that size.
-        unsafe { DeviceObject::init(device.cast(), provider) };
+        unsafe { DeviceObject::init(device.cast(), data) };
         // INVARIANT: The object was just made live.
         Ok(Self(object))
     }
@@ -144,6 +165,18 @@ impl<P: Provider> Registration<P> {
         })
     }
 
+    /// The provider.
+    pub(crate) fn provider(&self) -> &P {
+        self.device.provider()
+    }
+
+    /// Takes the device's pages away from all processes, for good.
+    pub(crate) fn revoke_mappings(&self) {
+        let raw = self.device.as_raw();
+        // SAFETY: By the invariant, the device is registered, and these are its mappings.
+        unsafe { mappings::<P>(raw).revoke(raw) };
+    }
+
     /// The device in the driver model, for log messages.
     pub(crate) fn device(&self) -> &Device {
         // SAFETY: The allocation holds a reference to the device for as long as `self` lives.
@@ -153,7 +186,8 @@ impl<P: Provider> Registration<P> {
 
 impl<P: Provider> Drop for Registration<P> {
     fn drop(&mut self) {
-        self.device.provider().prepare_removal();
+        // The core destroys a process's queues before it takes the process's doorbell page away.
+        self.revoke_mappings();
         // SAFETY: By the invariant, the device is registered.
         unsafe { bindings::ib_unregister_device(self.device.as_raw()) };
     }

@@ -107,7 +107,6 @@ pub(crate) struct Change {
     /// The state that the caller believes the QP to be in.
     pub(crate) assumed_state: Option<State>,
     pub(crate) port: Option<u32>,
-    pub(crate) pkey_index: Option<u16>,
     pub(crate) qkey: Option<u32>,
     pub(crate) access: Option<u32>,
     pub(crate) route: Option<Route>,
@@ -125,12 +124,30 @@ pub(crate) struct Change {
 }
 
 impl Change {
-    /// A move to `state` and nothing else, which every state allows for RESET and ERR.
+    /// A move to `state` and nothing else.
     pub(crate) fn to(state: State) -> Self {
         Self {
             mask: bindings::IB_QP_STATE,
             state: Some(state),
             ..Self::default()
+        }
+    }
+
+    /// The move of a new UD or GSI QP to INIT. A GSI QP has its port already.
+    pub(crate) fn to_init(qkey: u32) -> Self {
+        Self {
+            mask: bindings::IB_QP_STATE | bindings::IB_QP_PKEY_INDEX | bindings::IB_QP_QKEY,
+            qkey: Some(qkey),
+            ..Self::to(State::Init)
+        }
+    }
+
+    /// The move of a UD or GSI QP from RTR to RTS.
+    pub(crate) fn to_rts(sq_psn: u32) -> Self {
+        Self {
+            mask: bindings::IB_QP_STATE | bindings::IB_QP_SQ_PSN,
+            send_psn: Some(sq_psn),
+            ..Self::to(State::ReadyToSend)
         }
     }
 
@@ -159,7 +176,6 @@ impl Change {
                 .map(State::from_raw)
                 .transpose()?,
             port: field!(IB_QP_PORT, port_num),
-            pkey_index: field!(IB_QP_PKEY_INDEX, pkey_index),
             qkey: field!(IB_QP_QKEY, qkey),
             access: field!(IB_QP_ACCESS_FLAGS, qp_access_flags).map(|flags| flags as u32),
             route: route.transpose()?,

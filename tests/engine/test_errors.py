@@ -2,7 +2,7 @@
 """Error CQEs, the error state, and draining."""
 
 import time
-from errno import ENOMEM
+from errno import ENOMEM, EPROTO
 
 import pytest
 
@@ -111,19 +111,61 @@ def test_no_buffer_is_given_back_before_the_device_has_stopped(device, model, qp
     assert time.monotonic() - start >= 0.5
 
 
-def test_a_failed_qp_flushes_even_if_the_firmware_refuses_the_error_state(device, model, qp, cq):
-    model.request("command_fault", command="modify_qp", status=1)
+def test_a_failed_qp_flushes_even_if_the_firmware_refuses_err_and_reset(device, model, qp, cq):
+    model.request("command_fault", command="modify_qp", count=2, status=1)
     qp.post(Recv(100))
     device.fault("fail_send", qp, code=SEND_FAULT)
     qp.post(Send(1))
     wcs = cq.poll()
 
-    eventually(lambda: model.request("command_faults")[0]["hit"])
+    eventually(lambda: model.request("command_faults")[0]["hit"] == 2)
     eventually(lambda: qp.query()["state"] == State.ERR)
     qp.post(Send(2))
     wcs += cq.collect(3 - len(wcs))
     assert endings(wcs, SENDS) == [(1, Status.LOC_PROT_ERR, SEND_FAULT), *flushed(2)]
     assert endings(wcs, RECEIVES) == flushed(100)
+
+
+def test_nothing_is_flushed_until_the_firmware_confirms_the_stop(device, model, qp, cq):
+    qp.post(Recv(100))
+    model.request("command_fault", command="modify_qp", count=0, length=8)
+    qp.modify(State.ERR)
+    qp.post(Recv(101))
+    eventually(lambda: model.request("command_faults")[0]["hit"] >= 3)
+    assert (cq.poll(), qp.query()["state"]) == ([], State.ERR)
+    model.request("clear_faults")
+    assert endings(cq.collect(2)) == flushed(100, 101)
+
+
+def test_a_healthy_qp_that_the_firmware_will_not_stop_keeps_its_buffers(model, qp, cq):
+    qp.post(Recv(100))
+    model.request("command_fault", command="modify_qp", count=2, status=1)
+    with refused(EPROTO):
+        qp.modify(State.ERR)
+    assert (cq.poll(), qp.query()["state"]) == ([], State.RTS)
+
+
+@pytest.mark.parametrize("unnoticed", [False, True], ids=["healthy", "failed unnoticed"])
+def test_drain_works_if_the_firmware_refuses_err_to_err(client, device, model, unnoticed):
+    qp = client.qp(client.cq(context=Context.SOFTIRQ))
+    qp.post(Recv(100, 2))
+    if unnoticed:
+        device.fault("swallow_cqes", qp, side="send")
+        device.fault("fail_now", qp, side="send", code=SEND_FAULT)
+    model.request("configure", refuse_err_to_err=True)
+    qp.drain()
+    qp.drain()
+    model.request("configure", refuse_err_to_err=False)
+    assert endings(client.completions()) == flushed(100, 101)
+
+
+def test_a_failed_qp_is_stopped_on_a_workqueue_with_a_rescuer(guest, device, model, qp):
+    """Storage clients wait for that while they free memory, so it must need no new worker."""
+    model.request("command_fault", command="modify_qp", count=0, length=8, delay_ms=500)
+    device.fault("qp_fatal", qp)
+    # A plus sign marks the workqueue that a worker is serving just now.
+    guest.wait_until("grep -qs 'kworker/.*+mana_ib' /proc/[0-9]*/comm")
+    guest.run("grep -qs '^kworker/R-mana_ib' /proc/[0-9]*/comm")
 
 
 def test_an_error_cqe_for_an_empty_queue_still_fails_the_qp(device, qp, cq):

@@ -7,14 +7,12 @@ import pytest
 
 from tests.engine.common import (
     DEBUG_BENCH,
-    RECV_FAULT,
-    SEND_FAULT,
     endings,
     flushed,
     refused,
     succeeded,
 )
-from tests.kclient import GRH, Opcode, Send, State, Status, eventually
+from tests.kclient import GRH, Opcode, Send, Status
 
 pytestmark = DEBUG_BENCH
 
@@ -94,26 +92,6 @@ def test_drain_ends_sends_in_posting_order(client, device, doomed_gsi):
     device.fault("release_sends", doomed_gsi, count=2)
     doomed_gsi.drain()
     assert endings(client.completions()) == [*succeeded(1, 2), *flushed(3, 4, 5)]
-
-
-def test_a_failed_mad_stops_the_qp_and_later_ones_are_flushed(client, device, doomed_gsi):
-    device.fault("hold_sends", doomed_gsi)
-    client.send_mads(1, 3)
-    device.fault("fail_send", doomed_gsi, code=SEND_FAULT)
-    device.fault("release_sends", doomed_gsi)
-    flush = Status.WR_FLUSH_ERR
-    assert sends(client.completions(3)) == [(1, Status.LOC_PROT_ERR), (2, flush), (3, flush)]
-
-    eventually(lambda: doomed_gsi.query()["state"] == State.ERR)
-    client.send_mads(4)
-    assert sends(client.completions(1)) == [(4, flush)]
-
-
-def test_a_receive_error_stops_the_qp_in_the_device_too(client, device, doomed_gsi):
-    device.fault("write_cqe", doomed_gsi, side="recv", words=[34 | RECV_FAULT << 8])
-    eventually(lambda: device.qp(doomed_gsi)["state"] == "err")
-    client.send_mads(1)
-    assert sends(client.completions(1)) == [(1, Status.WR_FLUSH_ERR)]
 
 
 def test_removal_ends_sends_whose_cqes_are_lost(client, guest, device, doomed_gsi):

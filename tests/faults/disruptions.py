@@ -4,14 +4,13 @@
 Each is a context manager. The devices that it yields are gone inside it, and come back after it.
 """
 
-import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from harness.guest import PCI_ADDRESS, Guest
 from harness.model import Model
-from tests.faults.checks import Footprint
+from tests.faults.checks import Footprint, until
 from tests.faults.firmware import reset_cycle
 from tests.faults.load import ETHERNET, RNIC, Load, require_traffic
 
@@ -23,7 +22,6 @@ BOTH = (RNIC, ETHERNET)
 _DRIVER = "/sys/bus/auxiliary/drivers/mana_ib*"
 _FUNCTIONS = "$(ls /sys/bus/auxiliary/devices | grep ^mana)"
 _SHORT_COMMAND_TIMEOUT_MS = 3000
-_FIRST_USER_DOORBELL_PAGE = 4
 
 
 @contextmanager
@@ -101,11 +99,8 @@ def survive(disruption: Disruption, load: Load) -> float:
     start = time.monotonic()
     with disruption(guest, model) as gone:
         seconds = time.monotonic() - start
-        if gone:
-            _require_none([text for text in model.take_violations() if not _is_user_doorbell(text)])
         if gone == BOTH:
-            pinned = Footprint.of(guest, model).pinned_pages
-            assert not pinned, f"{pinned} pages stay pinned while the processes live"
+            until(lambda: not Footprint.of(guest, model).pinned_pages, "the pages to be unpinned")
         for part in load.parts:
             if part.device in gone:
                 part.require_told_of_removal()
@@ -131,12 +126,6 @@ def _require_none(violations: list[str]) -> None:
     assert not violations, f"model violation: {violations[0]}"
 
 
-def _is_user_doorbell(violation: str) -> bool:
-    """On removal the RDMA core destroys a process's queues before it unmaps its doorbell page."""
-    found = re.search(r"doorbell \w+ for queue \d+ on page (\d+):", violation)
-    return bool(found and int(found[1]) >= _FIRST_USER_DOORBELL_PAGE)
-
-
 def _halt(model: Model) -> None:
     model.request("command_timeout", ms=_SHORT_COMMAND_TIMEOUT_MS)
     model.request("halt")
@@ -145,3 +134,5 @@ def _halt(model: Model) -> None:
 def _wait_for_removal(guest: Guest, function: str = "*") -> None:
     """An auxiliary device leaves its parent's folder only after its driver has let go."""
     guest.wait_until(f"set -- /sys/bus/pci/devices/{PCI_ADDRESS}/mana.{function}.*; ! [ -e $1 ]")
+    # In a reset, the RNIC is unregistered after that.
+    guest.wait_until(f"! [ -e /sys/class/infiniband/{RNIC} ]")

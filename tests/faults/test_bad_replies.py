@@ -108,7 +108,7 @@ def test_a_doorbell_page_of_the_kernel_or_beyond_the_bar_is_refused(bench, guest
 
 
 def test_a_reply_that_is_cut_short_names_no_object(bench, guest, model):
-    header, name = 32, 8
+    header, name, local_key = 32, 8, 4
     creates = {
         "context": "allocate_doorbell",
         "PD": "create_pd",
@@ -122,9 +122,13 @@ def test_a_reply_that_is_cut_short_names_no_object(bench, guest, model):
         for length in (8, header):
             model.request("command_fault", command=creates[scenario.name], length=length)
             assert attempt(scenario.create)[1], f"{scenario.name} from {length} bytes"
-        if scenario.name in ("CQ", "RC QP", "UC QP"):
-            # With its name but without its ids, an object can only be destroyed.
+        if scenario.name in ("PD", "MR", "CQ", "RC QP", "UC QP"):
+            # With its name but without its number, keys or ids, an object can only be destroyed.
             model.request("command_fault", command=creates[scenario.name], length=header + name)
+            with refused(bench, errno.EPROTO):
+                scenario.create()
+        if scenario.name == "MR":
+            model.request("command_fault", command="create_mr", length=header + name + local_key)
             with refused(bench, errno.EPROTO):
                 scenario.create()
         scenario.create()

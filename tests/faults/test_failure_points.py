@@ -91,8 +91,10 @@ def test_a_destroy_that_is_refused_at_any_command_leaves_nothing(bench, guest, v
 
 
 def test_a_refused_modify_changes_nothing(bench, guest):
+    # If the firmware refuses ERR for a QP of the kernel, the driver tries RESET.
+    fault = command_fault(bench, status=1, count=2)
     for _, modify in scenarios.modifiers(guest):
-        assert modify_under(bench, command_fault(bench, status=1), modify) >= len(State)
+        assert modify_under(bench, fault, modify) >= len(State)
 
 
 def test_a_probe_fails_cleanly_at_each_command(bench, guest):

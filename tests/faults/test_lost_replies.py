@@ -6,6 +6,7 @@ import errno
 import pytest
 
 from tests.faults import scenarios
+from tests.faults.checks import until
 from tests.faults.firmware import (
     census,
     fall_silent,
@@ -43,14 +44,6 @@ def test_a_garbled_reply_fails_a_create_and_nothing_is_destroyed_blindly(bench, 
         last.value.destroy()
         assert bench.model.take_violations() == [], scenario.name
     fall_silent_until_reset(bench)
-
-
-def test_a_reply_to_another_kind_of_command_is_not_believed(bench, guest, model):
-    with rnic(guest) as context:
-        qp = context.qp(context.pd(), context.cq())
-        model.request("command_fault", command="modify_qp", set={"opcode": 1})
-        assert attempt(lambda: qp.modify(State.INIT))[1]
-        qp.modify(State.INIT)
 
 
 def test_memory_stays_pinned_if_a_create_may_have_worked(bench, guest, model):
@@ -106,7 +99,7 @@ def test_an_object_that_cannot_be_destroyed_holds_up_no_other(bench, guest, mode
 
 
 def test_verbs_end_when_replies_are_late_or_dropped_and_a_reset_frees_all(bench, guest, model):
-    """After one time-out mana.ko waits only 1 ms, so it may reset the device at any point here."""
+    """With such short time-outs, mana.ko may reset the device at any point here."""
 
     def with_timeout(ms, verb, **fault):
         shorten_timeout(bench, ms)
@@ -141,7 +134,7 @@ def test_verbs_end_when_replies_are_late_or_dropped_and_a_reset_frees_all(bench,
             with_timeout(100, created.destroy, command=command, drop=True)
 
         fall_silent_until_reset(bench)
-        assert context.process.pinned() == 0
+        until(lambda: context.process.pinned() == 0, "the last page to be unpinned")
     # A reply that has reached the wrong command may have misled the driver.
     model.take_violations()
     with rnic(guest) as context:

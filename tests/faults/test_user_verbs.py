@@ -17,6 +17,8 @@ from tests.uverbs.process import NO_ACCESS
 MAX_SEND_SGE, MAX_RECV_SGE = 30, 15
 MAX_QUEUE_BYTES = 128 << 20
 CQ_DOORBELL = 0x800
+MIN_RNR_TIMER = 1 << 15
+QP_STATE_OFFSET = 108
 
 
 @pytest.fixture
@@ -82,16 +84,26 @@ def test_a_ud_qp_is_refused(bench, context):
         context.qp(pd, cq, QpType.UD)
 
 
-def test_a_transition_that_skips_a_state_or_an_attribute_is_refused(bench, context):
+def test_the_firmware_judges_a_transition(bench, context):
     qp = context.qp(context.pd(), context.cq())
-    with refused_at_once(bench):
+    with refused(bench, errno.EPROTO):
         qp.modify(State.RTS)
-    for state, mask in Qp.RC_MASKS.items():
-        for bit in range(1, 32):
-            if mask >> bit & 1:
-                with refused_at_once(bench):
-                    qp.modify(state, mask ^ 1 << bit)
+    qp.modify(State.INIT)
+    # The specification asks for this attribute, but programs leave it out under the C driver.
+    qp.modify(State.RTR, Qp.RC_MASKS[State.RTR] & ~MIN_RNR_TIMER)
+    assert bench.model.request("qp")["state"] == "rtr"
+
+
+def test_a_qp_that_the_device_has_failed_is_in_err_until_it_is_reset(model, context):
+    qp = context.qp(context.pd(), context.cq())
+    for state in Qp.RC_MASKS:
         qp.modify(state)
+    assert qp.query()[QP_STATE_OFFSET] == State.RTS
+    model.request("qp_fatal", qp=qp.number)
+    eventually(lambda: qp.query()[QP_STATE_OFFSET] == State.ERR)
+    for state in (State.RESET, State.INIT):
+        qp.modify(state)
+        assert qp.query()[QP_STATE_OFFSET] == state
 
 
 def test_the_device_is_given_the_dscp_of_a_traffic_class(bench, context):

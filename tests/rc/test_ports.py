@@ -41,7 +41,7 @@ def assert_mad_arrives(client, model, source, to):
         assert work == (port == source.port, port == to.port), (source, to)
 
 
-def test_each_port_carries_mads_and_rc_and_fails_alone(client, guest, model, cq, second_port):
+def test_each_port_carries_mads_and_rc_and_restarts_alone(client, model, cq, second_port):
     for source, to in itertools.product((FIRST, SECOND), repeat=2):
         assert_mad_arrives(client, model, source, to)
 
@@ -51,10 +51,9 @@ def test_each_port_carries_mads_and_rc_and_fails_alone(client, guest, model, cq,
     there.connect(here.peer).post(Send(1))
     assert (endings(there.cq.poll_all()), [wc.tag for wc in cq.poll_all()]) == (succeeded(1), [1])
 
+    receives = gsi_qps(model)[0]["receives"]
     model.request("write_cqe", qp=gsi_qps(model)[1]["qp"], side="recv", words=error_cqe(RECV_FAULT))
-    eventually(lambda: [qp["state"] for qp in gsi_qps(model)] == ["rts", "err"])
-    assert_mad_arrives(client, model, FIRST, FIRST)
-
-    # Only a new device has a new GSI QP.
-    guest.unload_driver()
-    guest.load_driver("rust", "kernel_rc=1")
+    # The second port gets a new GSI QP, and the first keeps its own.
+    restarted = [("rts", receives), ("rts", 0)]
+    eventually(lambda: [(qp["state"], qp["receives"]) for qp in gsi_qps(model)] == restarted)
+    assert_mad_arrives(client, model, FIRST, SECOND)

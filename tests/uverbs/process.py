@@ -43,9 +43,11 @@ class Udata:
 class Process:
     """Leaving a `with` block ends the process, and waits until the kernel has cleaned up."""
 
-    def __init__(self, guest: Guest) -> None:
+    def __init__(self, guest: Guest, wrapper: str = "") -> None:
+        """`wrapper` is a command that runs the program, such as one that drops privileges."""
         self.guest = guest
-        self.job = guest.start(f"exec {build.program(Path(__file__).with_name('syscalls.c'))}")
+        program = build.program(Path(__file__).with_name("syscalls.c"))
+        self.job = guest.start(f"exec {wrapper} {program}")
         self.fail_allocation = 0
         """Which allocation of the next call is to fail, counted from 1. Needs the debug kernel."""
         self.allocation_failed = False

@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The CQEs of UD and GSI QPs. Each names one request, by the start of its WQE.
+//!
+//! The C driver does not read a CQE's type. So any type but that of an error completes the request
+//! that the CQE names.
 
-use super::{Role, Tracker};
+use super::{failure, Role, Tracker};
 use crate::{
     shadow::Record,
     wire::{
         cqe::{kind, ReceiveCqe, SendCqe},
+        status::FLUSHED_BY_DEVICE,
         Side,
     },
     CqeSlot, Outcome, Platform, Sink,
@@ -33,8 +37,8 @@ impl<P: Platform> Tracker<P> {
             Side::Receive => {
                 let cqe = ReceiveCqe::read(slot);
                 cqe.header.kind() == kind::UD
-                    && matches!(self.role, Role::Datagrams)
-                    && self.received(&cqe, cqe.length, datagram(&cqe, None), sink)
+                    && matches!(self.role, Role::Datagrams | Role::Gsi)
+                    && self.received(&cqe, cqe.length, datagram(&cqe, cqe.length, None), sink)
             }
         }
     }
@@ -42,12 +46,20 @@ impl<P: Platform> Tracker<P> {
     #[inline(always)]
     pub(super) fn datagram_sent(&mut self, cqe: SendCqe, sink: &mut impl Sink<P::Owner>) -> bool {
         match (cqe.header.kind(), cqe.header.send_code()) {
-            (kind::UD, 0) => self.sent(cqe.start, sink),
-            (kind::UD, code) => self
+            (kind::ERROR, _) => {
+                // A send that the device has only flushed can still go out on the new GSI QP.
+                let is_flushed = cqe.header.error_code() == FLUSHED_BY_DEVICE;
+                let blame = !(is_flushed && matches!(self.role, Role::Gsi));
+                self.failed(cqe.header, blame, sink)
+            }
+            (_, 0) => self.sent(cqe.start, sink),
+            // If the device has stopped the QP as well, it sends a fatal event.
+            (_, code) => self
                 .retire_sends(cqe.start)
-                .map(|record| self.fail(Some(record.id), None, code, sink))
+                .map(|record| {
+                    sink.complete(&self.owner, record.id, failure(Side::Send, None, code))
+                })
                 .is_some(),
-            _ => self.failed(cqe.header, true, sink),
         }
     }
 
@@ -84,19 +96,26 @@ impl<P: Platform> Tracker<P> {
         sink: &mut impl Sink<P::Owner>,
     ) -> bool {
         let immediate = match cqe.header.kind() {
-            kind::UD => None,
+            // The MAD layer never posts a failed receive again, so a GSI QP keeps it.
+            kind::ERROR => return self.failed(cqe.header, !matches!(self.role, Role::Gsi), sink),
             kind::UD_WITH_IMMEDIATE => Some(cqe.immediate),
-            _ => return self.failed(cqe.header, true, sink),
+            _ => None,
         };
-        self.received(&cqe, cqe.length, datagram(&cqe, immediate), sink)
-            || self.overflowed(&cqe, sink)
+        let Some(record) = self.retire_if(|record| record.starts_at(cqe.start)) else {
+            return false;
+        };
+        // The length may count padding, or what went into a GSI QP's overflow buffer. The consumer
+        // must not be told of more than its own buffers hold.
+        let length = cqe.length.min(record.length);
+        sink.complete(&self.owner, record.id, datagram(&cqe, length, immediate));
+        true
     }
 }
 
 #[inline(always)]
-fn datagram(cqe: &ReceiveCqe, immediate: Option<u32>) -> Outcome {
+fn datagram(cqe: &ReceiveCqe, length: u32, immediate: Option<u32>) -> Outcome {
     Outcome::Received {
-        length: cqe.length,
+        length,
         source_qp: cqe.source_qp,
         immediate,
     }

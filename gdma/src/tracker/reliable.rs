@@ -9,6 +9,7 @@ use crate::{
     wire::{
         cqe::{kind, ReceiveCqe, RequesterCqe},
         rc::Extra,
+        status::Failure,
         Side, Subtype,
     },
     CqeSlot, Outcome, Platform, Sink,
@@ -34,6 +35,14 @@ impl<P: Platform> Tracker<P> {
             _ => return self.failed(cqe.header, subtype == Subtype::MAIN, sink),
         };
         self.received(&cqe, used, outcome, sink) || self.overflowed(&cqe, sink)
+    }
+
+    /// Fails the oldest receive for its length, if `cqe` names it.
+    #[cold]
+    fn overflowed(&mut self, cqe: &ReceiveCqe, sink: &mut impl Sink<P::Owner>) -> bool {
+        self.retire_if(|record| record.starts_at(cqe.start))
+            .map(|record| self.fail(Some(record.id), Some(Failure::LocalLength), 0, sink))
+            .is_some()
     }
 
     /// Applies a CQE from the requester's queue of `subtype`, or else from the responder's.

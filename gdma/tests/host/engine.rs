@@ -6,6 +6,7 @@ mod arming;
 mod budget;
 mod distrust;
 mod errors;
+mod gsi;
 mod lookout;
 mod posting;
 mod queues;

@@ -194,28 +194,50 @@ impl Rig {
     pub fn create(&mut self, qp: u32, requests: u32, sges: u32) {
         self.create_queue(Queue::send(qp), requests, sges.min(2));
         self.create_queue(Queue::receive(qp), requests, sges);
-        self.in_error.insert(qp, false);
     }
 
     fn create_queue(&mut self, queue: Queue, requests: u32, sges: u32) {
         let geometry = Geometry::new(queue.side(), requests, sges).unwrap();
-        let (producer, consumer) =
-            shadow::channel(geometry.requests(), self.origins.shadow).unwrap();
+        self.create_as(queue, geometry, Role::Datagrams);
+    }
+
+    pub fn create_as(&mut self, queue: Queue, geometry: Geometry, role: Role<Host>) {
         if let Some(queues) = self.cq.room_needed() {
             self.cq.grow(Room::new(queues).unwrap());
         }
-        let tracker = Tracker::new(queue.key(), consumer, queue.id, Role::Datagrams);
+        let (work_queue, tracker) = self.make(queue, geometry, role, self.origins.ring);
         assert!(self.cq.attach(tracker).is_ok());
+        self.queues.insert(queue, work_queue);
+        self.in_error.insert(queue.id, false);
+    }
 
-        let (memory, origin) = (Memory::new(geometry.ring_size()), self.origins.ring);
+    /// Moves the pending requests of the GSI queue `old` to `new`. Fails if the CQ refuses that.
+    pub fn replace(&mut self, old: Queue, new: Queue, geometry: Geometry) -> Option<()> {
+        let (mut work_queue, tracker) = self.make(new, geometry, Role::Gsi, 0);
+        self.cq.replace(old.key(), tracker).ok()?;
+        work_queue.take_over(&self.queues.remove(&old).unwrap());
+        self.queues.insert(new, work_queue);
+        self.in_error.insert(new.id, false);
+        Some(())
+    }
+
+    fn make(
+        &self,
+        queue: Queue,
+        geometry: Geometry,
+        role: Role<Host>,
+        origin: u32,
+    ) -> (WorkQueue<Host>, Tracker<Host>) {
+        let (producer, consumer) =
+            shadow::channel(geometry.requests(), self.origins.shadow).unwrap();
+        let memory = Memory::new(geometry.ring_size());
         self.device().create(queue, memory.clone(), origin);
         let (id, bell) = (QueueId::new(queue.id).unwrap(), bell(&self.device));
-        let work_queue = WorkQueue::new(
-            geometry,
-            WorkRing::new(queue.side(), id, memory, bell, origin),
-            producer,
-        );
-        self.queues.insert(queue, work_queue);
+        let ring = WorkRing::new(queue.side(), id, memory, bell, origin);
+        (
+            WorkQueue::new(geometry, ring, producer),
+            Tracker::new(queue.key(), consumer, queue.id, role),
+        )
     }
 
     pub fn destroy(&mut self, qp: u32) {

@@ -100,6 +100,11 @@ impl PolledCq {
         self.shared.engine.with(|engine| engine.queue_stats(key))
     }
 
+    /// Whether the consumer has yet to poll a CQE.
+    pub(in crate::driver) fn has_unread(&self) -> bool {
+        self.shared.engine.with(|engine| engine.has_unread())
+    }
+
     /// Starts completing the requests of queue `key`. Fails if another queue here has that key.
     pub(in crate::driver) fn attach(
         &self,
@@ -177,6 +182,22 @@ impl Polled for PolledCq {
 pub(in crate::driver) struct Attachment {
     shared: Arc<Shared>,
     key: QueueKey,
+}
+
+impl Attachment {
+    /// Gives the place to the queue `key`. Drop the result where sleeping is allowed.
+    pub(in crate::driver) fn replace(
+        &mut self,
+        key: QueueKey,
+        tracker: Tracker<Kernel>,
+    ) -> Result<Option<Tracker<Kernel>>, Tracker<Kernel>> {
+        let old = self
+            .shared
+            .engine
+            .with(|engine| engine.replace(self.key, tracker))?;
+        self.key = key;
+        Ok(old)
+    }
 }
 
 impl Drop for Attachment {

@@ -2,6 +2,8 @@
 
 //! RC and UC QPs of processes. Their traffic bypasses the driver.
 
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use gdma::{
     command::{
         qp::{CreateRcQp, CreateUcQp, Parents, Shape},
@@ -29,7 +31,7 @@ use crate::{
     },
     rdma::{
         qp::{EventHandler, QpInit},
-        qp_attr::{Attributes, Change, QpType},
+        qp_attr::{Attributes, Change, QpType, State},
         udata::Udata,
     },
 };
@@ -151,10 +153,21 @@ fn queues<'a>(
     }
 }
 
-/// The process sees to the rest itself.
-impl QpListener for EventHandler {
+/// Notes a fatal event, and passes it on. The process sees to the rest itself.
+struct FatalEvents {
+    /// The device has moved the QP to ERR.
+    failed: AtomicBool,
+    handler: EventHandler,
+}
+
+impl QpListener for FatalEvents {
     fn failed(&self) {
-        self.fatal();
+        self.failed.store(true, Relaxed);
+        self.handler.fatal();
+    }
+
+    fn device_stopped(&self) {
+        self.failed.store(true, Relaxed);
     }
 }
 
@@ -163,6 +176,7 @@ pub(super) struct ConnectedQp {
     _listing: Listing,
     _hardware: Hardware,
     control: Pin<KBox<Mutex<Control>>>,
+    events: Arc<FatalEvents>,
 }
 
 impl ConnectedQp {
@@ -182,22 +196,36 @@ impl ConnectedQp {
 
         let control = Control::new(rnic, created.handle, created.number.get(), &init)?;
         let control = KBox::pin_init(new_mutex!(control, "ConnectedQp::control"), GFP_KERNEL)?;
-        let listener: Arc<dyn QpListener> = Arc::new(init.events, GFP_KERNEL)?;
+        let events = FatalEvents {
+            failed: AtomicBool::new(false),
+            handler: init.events,
+        };
+        let events = Arc::new(events, GFP_KERNEL)?;
         // An event must not be queued for a QP whose creation then fails, so listing comes last.
         udata.respond(&created.response)?;
         let qp = Self {
-            _listing: rnic.qps.add(created.number, &listener)?,
+            _listing: rnic.qps.add(created.number, events.clone())?,
             _hardware: created.hardware,
             control,
+            events,
         };
         Ok((qp, created.number.get()))
     }
 
     pub(super) fn modify(&self, change: &Change) -> Result {
-        self.control.lock().modify(change)
+        let mut control = self.control.lock();
+        control.modify(change)?;
+        if change.state == Some(State::Reset) {
+            self.events.failed.store(false, Relaxed);
+        }
+        Ok(())
     }
 
     pub(super) fn query(&self) -> Attributes {
-        self.control.lock().attributes
+        let mut attributes = self.control.lock().attributes;
+        if self.events.failed.load(Relaxed) && attributes.state != State::Reset {
+            attributes.state = State::Error;
+        }
+        attributes
     }
 }

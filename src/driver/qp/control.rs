@@ -40,7 +40,10 @@ pub(super) fn shape(doorbell: u32, capacities: &Capacities) -> Shape {
 /// The state of a QP. The firmware cannot be asked for it, so this is what it was last told.
 pub(super) struct Control {
     rnic: Arc<Rnic>,
-    handle: Handle,
+    /// A GSI QP has none while it is being replaced.
+    handle: Option<Handle>,
+    /// The last state that the firmware has confirmed, or none after a command without a reply.
+    device_state: Option<State>,
     number: u32,
     qp_type: QpType,
     port: Port,
@@ -63,7 +66,8 @@ impl Control {
         let attributes = Attributes::new(init.capacities, init.signal_all, port.number());
         Ok(Self {
             rnic: rnic.clone(),
-            handle,
+            handle: Some(handle),
+            device_state: Some(State::Reset),
             number,
             qp_type: init.qp_type,
             port,
@@ -83,30 +87,89 @@ impl Control {
         self.qp_type
     }
 
-    /// Checks `change`, and has the firmware make it.
-    pub(super) fn modify(&mut self, change: &Change) -> Result {
-        let current = change.assumed_state.unwrap_or(self.attributes.state);
-        if !change.is_allowed(self.qp_type, current)
-            || change.pkey_index.is_some_and(|index| index != 0)
-        {
-            return Err(EINVAL);
-        }
-        let port = self
-            .rnic
-            .port(change.port.unwrap_or(self.attributes.port))?;
+    pub(super) fn rnic(&self) -> &Arc<Rnic> {
+        &self.rnic
+    }
 
-        match self.rnic.firmware.gdma.send(&self.command(change, &port)) {
-            // A silent device is about to be reset. Its clients must be able to drain their QPs.
-            Err(CommandError::Unanswered(_) | CommandError::NotSent(_))
-                if matches!(change.state, Some(State::Error | State::Reset)) => {}
-            result => result?,
+    /// Has the firmware make `change`. It is for the firmware to judge the transition.
+    pub(super) fn modify(&mut self, change: &Change) -> Result<(), CommandError> {
+        let port = self.rnic.port(change.port.unwrap_or(self.attributes.port));
+        let port = port.map_err(CommandError::NotSent)?;
+        if !(change.state == Some(State::Reset) && self.is_reset_already()) {
+            self.send(change, &port)?;
         }
         self.attributes.apply(change);
         self.port = port;
         Ok(())
     }
 
-    fn command(&self, change: &Change, port: &Port) -> ModifyQp {
+    /// As [`Self::modify`], but the QP's consumer sees no change.
+    pub(super) fn modify_in_firmware(&mut self, change: &Change) -> Result<(), CommandError> {
+        self.send(change, &self.port.clone())
+    }
+
+    /// Makes the device let go of the QP's buffers. The consumer sees no change of state.
+    pub(super) fn stop(&mut self) -> Result<(), CommandError> {
+        if self.device_state == Some(State::Error) || self.is_reset_already() {
+            return Ok(());
+        }
+        match self.modify_in_firmware(&Change::to(State::Error)) {
+            // The device may have failed the QP by itself, and refuse a move from ERR to ERR.
+            Err(CommandError::Refused(_)) => self.modify_in_firmware(&Change::to(State::Reset)),
+            result => result,
+        }
+    }
+
+    /// Resets a QP of the kernel that may be running, and waits until the device has let go of it.
+    ///
+    /// The consumer frees its buffers once the QP is destroyed. A destroy that gets no reply cannot
+    /// be repeated, but this command can.
+    pub(super) fn stop_before_destroy(&mut self) {
+        let reset = Change::to(State::Reset);
+        match self.device_state {
+            Some(State::Reset | State::Init) => {}
+            Some(State::Error) => {
+                // It has stopped, but upstream resets an RC QP all the same. A failure is logged.
+                if self.qp_type == QpType::Rc {
+                    let _ = self.modify_in_firmware(&reset);
+                }
+            }
+            _ => self.rnic.firmware.gdma.clone().wait_until_stopped(|| {
+                matches!(
+                    self.modify_in_firmware(&reset),
+                    Ok(()) | Err(CommandError::Refused(_))
+                )
+            }),
+        }
+    }
+
+    /// Turns to another QP in the firmware, which is new, or to none.
+    pub(super) fn set_handle(&mut self, handle: Option<Handle>) {
+        (self.handle, self.device_state) = (handle, Some(State::Reset));
+    }
+
+    /// Whether the QP has been reset, or has ended, without its consumer's asking.
+    fn is_reset_already(&self) -> bool {
+        self.rnic.firmware.gdma.has_stopped()
+            || self.device_state == Some(State::Reset) && self.attributes.state != State::Reset
+    }
+
+    fn send(&mut self, change: &Change, port: &Port) -> Result<(), CommandError> {
+        let handle = self.handle.ok_or(CommandError::NotSent(ENODEV))?;
+        let result = self
+            .rnic
+            .firmware
+            .gdma
+            .send(&self.command(handle, change, port));
+        match result {
+            Ok(()) => self.device_state = change.state.or(self.device_state),
+            Err(CommandError::Unanswered(_)) => self.device_state = None,
+            Err(_) => {}
+        }
+        result
+    }
+
+    fn command(&self, handle: Handle, change: &Change, port: &Port) -> ModifyQp {
         let remote_qp = change.remote_qp.unwrap_or(0);
         let connection = change.route.map(|route| {
             let source_port = route.connection_port(self.number, remote_qp);
@@ -114,7 +177,7 @@ impl Control {
         });
         ModifyQp {
             adapter: self.rnic.adapter,
-            qp: self.handle,
+            qp: handle,
             mask: change.mask().into(),
             state: change.state.map_or(0, |state| state as u32),
             path_mtu: change.path_mtu.unwrap_or(0),

@@ -4,12 +4,13 @@
 
 use gdma::{
     command::{
-        qp::{CreatePortGsiQp, CreateUdQp},
+        qp::{CreatePortGsiQp, CreateUdQp, Parents, Shape},
         rnic::Features,
+        Handle,
     },
     wire::{
         wqe::{SendFlags, UdSend, UdSource},
-        Side,
+        QueueId, Side,
     },
     Geometry, Role, WorkQueue,
 };
@@ -17,12 +18,13 @@ use kernel::{prelude::*, sync::Arc};
 
 use super::{
     control::{parents, shape, Control},
-    half::{geometries, work_queue_id, Plan},
+    half::{cqs, geometries, work_queue_id, Half, Plan, Records},
     in_kernel::{Hardware, Parts},
-    post::Sender,
+    post::{OverflowBuffer, Receiver, Sender},
 };
 use crate::{
     driver::{
+        cq::PolledCq,
         device::Device,
         engine::{errno, send_flags, Kernel},
         memory::create_on,
@@ -42,35 +44,97 @@ const GSI_NUMBER: u32 = 1;
 const MIN_MTU: u32 = 256;
 const MAX_MTU: u32 = 4096;
 
+/// What a UD or GSI QP is made from. A GSI QP keeps it, to be made again.
+pub(super) struct DatagramSpec {
+    parents: Parents,
+    qp_type: QpType,
+    shape: Shape,
+    /// The send side, then the receive side.
+    geometries: [Geometry; 2],
+    /// The address of a GSI QP's port, if each port has such a QP.
+    port_mac: Option<[u8; 6]>,
+}
+
+/// A new UD or GSI QP in the firmware.
+pub(super) struct Created {
+    pub(super) handle: Handle,
+    /// The id of the receive queue.
+    pub(super) id: QueueId,
+    /// The send side, then the receive side.
+    pub(super) halves: [(Half, Records); 2],
+    pub(super) hardware: Hardware,
+}
+
+impl DatagramSpec {
+    /// Creates the QP in the firmware. Its sides complete on `cqs`.
+    #[inline(never)]
+    pub(super) fn create(
+        &self,
+        rnic: &Rnic,
+        [send_cq, receive_cq]: [&PolledCq; 2],
+    ) -> Result<Created> {
+        let [send, receive] = self.geometries;
+        let (mut send, mut receive) = (Plan::new(rnic, send)?, Plan::new(rnic, receive)?);
+        let command = CreateUdQp {
+            parents: self.parents,
+            regions: [send.region.handle()?, receive.region.handle()?],
+            qp_type: self.qp_type as u32,
+            shape: self.shape,
+        };
+        let regions = [&mut send.region, &mut receive.region];
+        let (created, object) = match self.port_mac {
+            Some(mac) => create_on(&rnic.firmware, &CreatePortGsiQp::new(command, mac), regions)?,
+            None => create_on(&rnic.firmware, &command, regions)?,
+        };
+        let [send_id, id] = created.ids.map(work_queue_id);
+        let (send_id, id) = (send_id?, id?);
+        Ok(Created {
+            handle: created.handle,
+            id,
+            halves: [
+                send.into_half(rnic, send_id, send_cq)?,
+                receive.into_half(rnic, id, receive_cq)?,
+            ],
+            hardware: Hardware::Datagram(object),
+        })
+    }
+}
+
 /// Creates the QP in the firmware. Updates the capacities in `init` to what it really holds.
 #[inline(never)]
 pub(super) fn create(rnic: &Arc<Rnic>, init: &mut QpInit<'_, Device>) -> Result<Parts> {
-    let send = Geometry::new(Side::Send, init.capacities.sends, init.capacities.send_sges);
-    let (send, receive) = geometries(&mut init.capacities, send)?;
-    let parents = parents(rnic, init)?;
-    let (mut send, mut receive) = (Plan::new(rnic, send)?, Plan::new(rnic, receive)?);
-    let command = CreateUdQp {
-        parents,
-        regions: [send.region.handle()?, receive.region.handle()?],
-        qp_type: init.qp_type as u32,
-        shape: shape(rnic.firmware.gdma.doorbell_index(), &init.capacities),
-    };
-    let (queues, is_gsi) = (
-        [&mut send.region, &mut receive.region],
-        init.qp_type == QpType::Gsi,
-    );
-    let (created, object) = if is_gsi && rnic.features.has(Features::GSI_ON_EACH_PORT) {
-        let command = CreatePortGsiQp::new(command, rnic.port(init.port)?.mac());
-        create_on(&rnic.firmware, &command, queues)?
+    let (is_gsi, asked) = (init.qp_type == QpType::Gsi, init.capacities);
+    let send = Geometry::new(Side::Send, asked.sends, asked.send_sges);
+    let (receive, receiver) = if is_gsi {
+        let overflow = OverflowBuffer::new(&rnic.firmware.gdma, init.dma_key)?;
+        (
+            Geometry::with_overflow(asked.receives, asked.receive_sges),
+            Receiver::Gsi(overflow),
+        )
     } else {
-        create_on(&rnic.firmware, &command, queues)?
+        (
+            Geometry::new(Side::Receive, asked.receives, asked.receive_sges),
+            Receiver::Plain,
+        )
     };
-    let [send_id, id] = created.ids.map(work_queue_id);
-    let (send_id, id) = (send_id?, id?);
-    let number = if is_gsi { GSI_NUMBER } else { id.get() };
+    let (send, receive) = geometries(&mut init.capacities, send, receive)?;
+    let mut shape = shape(rnic.firmware.gdma.doorbell_index(), &init.capacities);
+    shape.receive_sges = shape.receive_sges.saturating_add(is_gsi.into());
+    let has_own_port = is_gsi && rnic.features.has(Features::GSI_ON_EACH_PORT);
+    let spec = DatagramSpec {
+        parents: parents(rnic, init)?,
+        qp_type: init.qp_type,
+        shape,
+        geometries: [send, receive],
+        port_mac: has_own_port
+            .then(|| rnic.port(init.port))
+            .transpose()?
+            .map(|port| port.mac()),
+    };
+    let created = spec.create(rnic, cqs(init)?)?;
+
+    let number = if is_gsi { GSI_NUMBER } else { created.id.get() };
     let control = Control::new(rnic, created.handle, number, init)?;
-    let (send, sends) = send.into_half(rnic, send_id, init.send_cq)?;
-    let (receive, receives) = receive.into_half(rnic, id, init.receive_cq)?;
     let sender = DatagramSender {
         port: control.port().clone(),
         link_mtu: 0,
@@ -80,15 +144,17 @@ pub(super) fn create(rnic: &Arc<Rnic>, init: &mut QpInit<'_, Device>) -> Result<
             MIN_MTU,
         ),
     };
+    let role = || if is_gsi { Role::Gsi } else { Role::Datagrams };
     Ok(Parts {
         control,
         sender: Sender::Datagram(sender),
-        halves: [
-            (send, sends, Role::Datagrams),
-            (receive, receives, Role::Datagrams),
-        ],
-        id,
-        hardware: Hardware::Datagram(object),
+        receiver,
+        gsi: is_gsi.then(|| KBox::new(spec, GFP_KERNEL)).transpose()?,
+        halves: created
+            .halves
+            .map(|(half, records)| (half, records, role())),
+        id: created.id,
+        hardware: created.hardware,
     })
 }
 
@@ -108,14 +174,15 @@ impl DatagramSender {
         }
     }
 
+    /// Writes `sends` to `queue`, which the caller has to commit.
     #[inline(always)]
-    pub(super) fn post(
+    pub(super) fn push(
         &mut self,
         queue: &mut WorkQueue<Kernel>,
         sends: &mut Sends<'_, Device>,
     ) -> Result {
         self.refresh_mtu();
-        let result = sends.post_datagrams(|datagram| {
+        sends.post_datagrams(|datagram| {
             let send = UdSend {
                 flags: send_flags(datagram.flags)?,
                 address_vector: datagram.ah.address(),
@@ -125,9 +192,7 @@ impl DatagramSender {
             queue
                 .push_send(datagram.id, &mut self.source, &send, datagram.sges)
                 .map_err(errno)
-        });
-        queue.commit();
-        result
+        })
     }
 
     /// Follows the port's MTU, which can change at any time, down to one that InfiniBand has.

@@ -4,7 +4,7 @@
 
 use gdma::{
     shadow,
-    wire::{QueueId, QueueKey, Side},
+    wire::{QueueId, QueueKey},
     Geometry, WorkQueue, WorkRing,
 };
 use kernel::prelude::*;
@@ -12,13 +12,14 @@ use kernel::prelude::*;
 use crate::{
     driver::{
         cq::{Cq, PolledCq},
+        device::Device,
         engine::{no_memory, Kernel},
         memory::Region,
         queue::{queue_id, Queue},
         rnic::Rnic,
     },
     mana::{Doorbell, Ring},
-    rdma::{cq::Cq as _, qp_attr::Capacities, refuse},
+    rdma::{cq::Cq as _, qp::QpInit, qp_attr::Capacities, refuse},
 };
 
 /// The completing end of a shadow queue.
@@ -65,27 +66,36 @@ impl Plan {
         self,
         rnic: &Rnic,
         id: QueueId,
-        cq: Option<&Cq>,
+        cq: &PolledCq,
     ) -> Result<(Half, Records)> {
         let geometry = self.geometry;
         let (producer, consumer) = shadow::channel(geometry.requests(), 0).map_err(no_memory)?;
         let half = Half {
             queue: WorkQueue::new(geometry, self.into_ring(rnic, id)?, producer),
-            cq: cq.ok_or(EINVAL)?.polled()?.clone(),
+            cq: cq.clone(),
             key: QueueKey::new(geometry.side(), id),
         };
         Ok((half, consumer))
     }
 }
 
-/// The dimensions of both sides, given those for sending. Updates `capacities` to what they hold.
+/// The CQs of the send side and the receive side.
+pub(super) fn cqs<'a>(init: &QpInit<'a, Device>) -> Result<[&'a PolledCq; 2]> {
+    let polled = |cq: Option<&'a Cq>| cq.ok_or(EINVAL)?.polled();
+    Ok([polled(init.send_cq)?, polled(init.receive_cq)?])
+}
+
+/// Checks that both sides can exist, and updates `capacities` to what they hold.
 pub(super) fn geometries(
     capacities: &mut Capacities,
     send: Option<Geometry>,
+    receive: Option<Geometry>,
 ) -> Result<(Geometry, Geometry)> {
-    let receive = Geometry::new(Side::Receive, capacities.receives, capacities.receive_sges);
     let (Some(send), Some(receive)) = (send, receive) else {
-        return Err(EINVAL);
+        return Err(refuse(
+            EINVAL,
+            c"the QP has more SGEs or requests than a work queue holds",
+        ));
     };
     (capacities.sends, capacities.send_sges) = (send.requests(), send.sges());
     (capacities.receives, capacities.receive_sges) = (receive.requests(), receive.sges());

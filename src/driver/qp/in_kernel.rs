@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! QPs of the kernel, whatever their type: their life from creation through failure to destruction.
+//!
+//! A flushed request gives its buffers back to the consumer. So flushing starts only once the
+//! firmware has confirmed that the QP has stopped, or the whole device has.
+
+mod gsi;
 
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -12,13 +17,14 @@ use kernel::{
     new_mutex,
     prelude::*,
     sync::{Arc, Mutex},
+    time::Msecs,
 };
 
 use super::{
     control::Control,
-    datagram,
+    datagram::{self, DatagramSpec},
     half::{Half, Records},
-    post::{Queues, Sender},
+    post::{Mode, Queues, Receiver, Sender},
     reliable,
     table::{Listing, QpListener},
 };
@@ -30,78 +36,18 @@ use crate::{
         firmware::Object,
         rnic::Rnic,
     },
+    mana::CommandError,
     rdma::{
         deferred::{new_deferred, Deferred, Job, Next, Trigger},
         qp::{EventHandler, QpInit},
         qp_attr::{Attributes, Change, QpType, State},
+        refuse,
     },
 };
+use gsi::{Restarts, SendWatchdog};
 
-#[pin_data]
-struct Shared {
-    #[pin]
-    queues: Queues,
-    #[pin]
-    control: Mutex<Control>,
-    /// The QP has failed, and is not yet in the error state. Locks and work items order this.
-    failing: AtomicBool,
-}
-
-impl Shared {
-    /// Completes the move of a failing QP to the error state.
-    ///
-    /// Flushing starts only after the command, so that the device has let go of the buffers.
-    fn settle(&self, control: &mut Control) {
-        if self.failing.swap(false, Relaxed)
-            && !matches!(control.attributes.state, State::Reset | State::Error)
-        {
-            let change = Change::to(State::Error);
-            // The requests must end even if the firmware refuses, which has been logged.
-            if control.modify(&change).is_err() {
-                control.attributes.apply(&change);
-            }
-            self.queues.follow(control, &change);
-        }
-    }
-}
-
-impl Job for Shared {
-    fn run(&self) -> Next {
-        self.settle(&mut self.control.lock());
-        Next::Done
-    }
-}
-
-/// Fails a QP, from any context.
-pub(in crate::driver) struct Alarm {
-    qp: Arc<Shared>,
-    settle: Trigger,
-    events: EventHandler,
-    is_gsi: bool,
-}
-
-impl Alarm {
-    /// Has the QP moved to the error state.
-    #[cold]
-    pub(in crate::driver) fn raise(&self) {
-        self.qp.failing.store(true, Relaxed);
-        self.settle.fire();
-    }
-}
-
-impl QpListener for Alarm {
-    fn failed(&self) {
-        self.raise();
-        self.events.fatal();
-    }
-
-    /// The MAD layer waits for its sends without draining its QP, and the device may be dead.
-    fn device_leaving(&self) {
-        if self.is_gsi {
-            self.qp.queues.flush_sends();
-        }
-    }
-}
+/// How often a move to ERR that the firmware has not confirmed is tried again.
+const STOP_PERIOD_MS: Msecs = 100;
 
 /// A QP in the firmware, and the memory of its queues.
 #[expect(dead_code, reason = "each is held only to be destroyed")]
@@ -114,6 +60,9 @@ pub(super) enum Hardware {
 pub(super) struct Parts {
     pub(super) control: Control,
     pub(super) sender: Sender,
+    pub(super) receiver: Receiver,
+    /// What a GSI QP was made from.
+    pub(super) gsi: Option<KBox<DatagramSpec>>,
     /// The send side, then the receive side.
     pub(super) halves: [(Half, Records, Role<Kernel>); 2],
     /// The id of the receive queue.
@@ -121,28 +70,145 @@ pub(super) struct Parts {
     pub(super) hardware: Hardware,
 }
 
-/// Moves an RC QP that is in use to RESET when dropped, as upstream does before it destroys one.
-struct Stop(Arc<Shared>);
+/// What a QP's mutex protects. The optional parts end with the QP, and a GSI QP replaces them.
+struct Locked {
+    control: Control,
+    restarts: Option<Restarts>,
+    listing: Option<Listing>,
+    /// The send side, then the receive side.
+    attachments: Option<[Attachment; 2]>,
+    hardware: Option<Hardware>,
+    /// The QP is in ERR for its consumer, but the firmware has not confirmed that.
+    stopping: bool,
+}
 
-impl Drop for Stop {
-    fn drop(&mut self) {
-        let mut control = self.0.control.lock();
-        if control.qp_type() == QpType::Rc
-            && !matches!(control.attributes.state, State::Reset | State::Init)
-        {
-            // A failure has been logged, and destroying must go on.
-            let _ = control.modify(&Change::to(State::Reset));
+#[pin_data]
+struct Shared {
+    #[pin]
+    queues: Queues,
+    #[pin]
+    locked: Mutex<Locked>,
+    /// The QP has failed since its last reset. Locks and work items order both flags.
+    failed: AtomicBool,
+    /// The device is going away, so a GSI QP is not replaced.
+    leaving: AtomicBool,
+}
+
+impl Shared {
+    /// Moves the QP to ERR. Fails only if the firmware refuses to stop a healthy QP.
+    fn move_to_error(&self, locked: &mut Locked) -> Result {
+        let has_failed =
+            self.failed.load(Relaxed) || locked.control.attributes.state == State::Error;
+        locked.stopping = match locked.control.stop() {
+            Err(CommandError::Refused(error)) if !has_failed => return Err(error),
+            // A firmware that answers, and refuses both ERR and RESET, has stopped the QP itself.
+            Ok(()) | Err(CommandError::Refused(_)) => false,
+            Err(CommandError::NotSent(_) | CommandError::Unanswered(_)) => true,
+        };
+        locked.control.attributes.state = State::Error;
+        self.queues.set_modes(if locked.stopping {
+            Mode::Stopping
+        } else {
+            Mode::Flushing
+        });
+        Ok(())
+    }
+
+    /// Whether the QP has failed, and the work item has yet to act on that.
+    fn is_failing(&self, locked: &Locked) -> bool {
+        let restarting = locked
+            .restarts
+            .as_ref()
+            .is_some_and(Restarts::is_restarting);
+        (self.failed.load(Relaxed) || restarting)
+            && !matches!(locked.control.attributes.state, State::Reset | State::Error)
+    }
+
+    /// The state that the QP's consumer sees.
+    fn state(&self, locked: &Locked) -> State {
+        if self.is_failing(locked) {
+            State::Error
+        } else {
+            locked.control.attributes.state
         }
+    }
+}
+
+impl Job for Shared {
+    fn run(&self) -> Next {
+        let locked = &mut *self.locked.lock();
+        let is_failing = self.is_failing(locked);
+        if is_failing && self.can_restart(locked) {
+            return self.restart(locked);
+        }
+        if is_failing || locked.stopping {
+            self.failed.store(true, Relaxed);
+            // With that flag set, this cannot fail.
+            let _ = self.move_to_error(locked);
+        }
+        if locked.stopping {
+            Next::After(STOP_PERIOD_MS)
+        } else {
+            Next::Done
+        }
+    }
+}
+
+/// Fails a QP, from any context.
+pub(in crate::driver) struct Alarm {
+    qp: Arc<Shared>,
+    job: Trigger,
+    events: EventHandler,
+    /// Only a GSI QP has one.
+    watchdog: Option<SendWatchdog>,
+}
+
+impl Alarm {
+    /// Has the QP moved to the error state or, if it is a GSI QP, replaced.
+    #[cold]
+    pub(in crate::driver) fn raise(&self) {
+        self.qp.failed.store(true, Relaxed);
+        self.job.fire();
+    }
+}
+
+impl QpListener for Alarm {
+    fn failed(&self) {
+        self.raise();
+        // A GSI QP does not fail for its consumer.
+        if self.watchdog.is_none() {
+            self.events.fatal();
+        }
+    }
+
+    fn device_stopped(&self) {
+        self.qp.leaving.store(true, Relaxed);
+        self.raise();
+    }
+
+    fn check_progress(&self) {
+        if (self.watchdog.as_ref()).is_some_and(|watchdog| watchdog.is_stalled(&self.qp.queues)) {
+            self.device_stopped();
+        }
+    }
+}
+
+/// Ends the QP when dropped. The alarm refers to the QP, so the last reference cannot do that.
+struct Teardown(Arc<Shared>);
+
+impl Drop for Teardown {
+    fn drop(&mut self) {
+        let locked = &mut *self.0.locked.lock();
+        (locked.restarts, locked.listing, locked.attachments) = (None, None, None);
+        locked.control.stop_before_destroy();
+        locked.hardware = None;
     }
 }
 
 /// A UD, GSI or RC QP.
 pub(super) struct KernelQp {
-    _listing: Listing,
-    _attachments: [Attachment; 2],
-    _settling: Deferred,
-    shared: Stop,
-    _hardware: Hardware,
+    job: Deferred,
+    shared: Teardown,
 }
 
 impl KernelQp {
@@ -160,45 +226,60 @@ impl KernelQp {
 
     #[inline(never)]
     fn assemble(rnic: &Rnic, init: QpInit<'_, Device>, parts: Parts) -> Result<Self> {
-        // Bound first, so that a failure destroys the QP last.
-        let hardware = parts.hardware;
         let [(send, sends, send_role), (receive, receives, receive_role)] = parts.halves;
-        let (control, sender, is_gsi) = (parts.control, parts.sender, init.qp_type == QpType::Gsi);
+        let (control, hardware) = (parts.control, parts.hardware);
+        let (sender, receiver, is_gsi) = (parts.sender, parts.receiver, parts.gsi.is_some());
         let shared = pin_init!(Shared {
-            queues <- Queues::new(send, receive, sender),
-            control <- new_mutex!(control, "KernelQp::control"),
-            failing: AtomicBool::new(false),
+            queues <- Queues::new(send, receive, sender, receiver),
+            locked <- new_mutex!(
+                Locked {
+                    control,
+                    restarts: None,
+                    listing: None,
+                    attachments: None,
+                    hardware: Some(hardware),
+                    stopping: false,
+                },
+                "KernelQp::locked"
+            ),
+            failed: AtomicBool::new(false),
+            leaving: AtomicBool::new(false),
         });
-        let shared = Arc::pin_init(shared, GFP_KERNEL)?;
-
-        let settling = new_deferred!(Reclaim, shared.clone())?;
-        let alarm = Alarm {
-            qp: shared.clone(),
-            settle: settling.trigger(),
-            events: init.events,
-            is_gsi,
+        let shared = Teardown(Arc::pin_init(shared, GFP_KERNEL)?);
+        // Replacing a GSI QP allocates.
+        let job = if is_gsi {
+            new_deferred!(System, shared.0.clone())?
+        } else {
+            new_deferred!(Reclaim, shared.0.clone())?
         };
-        let alarm = Arc::new(alarm, GFP_KERNEL)?;
+        let qp = Self { job, shared };
+
+        let alarm = Alarm {
+            qp: qp.shared.0.clone(),
+            job: qp.job.trigger(),
+            events: init.events,
+            watchdog: is_gsi.then(SendWatchdog::new),
+        };
+        let owner = Owner {
+            handle: init.handle,
+            alarm: Arc::new(alarm, GFP_KERNEL)?,
+        };
         let attach = |side, records, role| {
-            let (cq, key) = shared.queues.completion(side);
-            let owner = Owner {
-                handle: init.handle,
-                alarm: alarm.clone(),
-            };
-            cq.attach(key, Tracker::new(key, records, owner, role))
+            let key = qp.queues().key(side);
+            let tracker = Tracker::new(key, records, owner.clone(), role);
+            qp.queues().cq(side).attach(key, tracker)
         };
         let attachments = [
             attach(Side::Send, sends, send_role)?,
             attach(Side::Receive, receives, receive_role)?,
         ];
-        let listener: Arc<dyn QpListener> = alarm;
-        Ok(Self {
-            _listing: rnic.qps.add(parts.id, &listener)?,
-            _attachments: attachments,
-            _settling: settling,
-            shared: Stop(shared),
-            _hardware: hardware,
-        })
+        let listing = rnic.qps.add(parts.id, owner.alarm.clone())?;
+
+        let mut locked = qp.shared.0.locked.lock();
+        (locked.attachments, locked.listing) = (Some(attachments), Some(listing));
+        locked.restarts = parts.gsi.map(|spec| Restarts::new(spec, owner));
+        drop(locked);
+        Ok(qp)
     }
 
     #[inline]
@@ -207,34 +288,54 @@ impl KernelQp {
     }
 
     pub(super) fn modify(&self, change: &Change) -> Result {
-        let shared = &self.shared.0;
-        let mut control = shared.control.lock();
-        let resets = change.state == Some(State::Reset);
-        if !resets {
-            shared.settle(&mut control);
-        }
-        // Every failure passes through the driver, so it knows the state better than the caller.
-        if change
-            .assumed_state
-            .is_some_and(|state| state != control.attributes.state)
+        let shared = &*self.shared.0;
+        let locked = &mut *shared.locked.lock();
+        let state = shared.state(locked);
+        // Other QPs are left to the firmware, as in the C driver. RC keeps state that relies on this.
+        if locked.control.qp_type() == QpType::Rc
+            && !(change.is_allowed(QpType::Rc, state)
+                && change.assumed_state.is_none_or(|assumed| assumed == state))
         {
-            return Err(EINVAL);
+            return Err(refuse(EINVAL, c"the QP's state does not allow this change"));
         }
-        control.modify(change)?;
-        shared.queues.follow(&control, change);
-        if resets {
-            // No old CQE can raise the alarm from here on.
-            shared.failing.store(false, Relaxed);
+
+        match change.state {
+            Some(State::Error) => {
+                shared.move_to_error(locked)?;
+                if locked.stopping {
+                    self.job.trigger().fire_after(STOP_PERIOD_MS);
+                }
+            }
+            Some(State::Reset) => {
+                locked.control.modify(change)?;
+                shared.queues.follow(&locked.control, change);
+                // No old CQE can raise the alarm from here on.
+                shared.failed.store(false, Relaxed);
+                locked.stopping = false;
+                locked.restarts.iter_mut().for_each(Restarts::cancel);
+            }
+            _ if change.assumed_state == Some(State::SendError) && shared.can_restart(locked) => {
+                shared.resume_sends(locked, change, &self.job.trigger());
+            }
+            _ if state == State::Error => {
+                return Err(refuse(
+                    EINVAL,
+                    c"a failed QP can only be moved to ERR or RESET",
+                ));
+            }
+            _ => {
+                locked.control.modify(change)?;
+                shared.queues.follow(&locked.control, change);
+            }
         }
         Ok(())
     }
 
     pub(super) fn query(&self) -> Attributes {
-        let control = self.shared.0.control.lock();
-        let mut attributes = control.attributes;
-        if self.shared.0.failing.load(Relaxed) && attributes.state != State::Reset {
-            attributes.state = State::Error;
+        let locked = self.shared.0.locked.lock();
+        Attributes {
+            state: self.shared.0.state(&locked),
+            ..locked.control.attributes
         }
-        attributes
     }
 }

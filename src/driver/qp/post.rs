@@ -7,18 +7,20 @@
 //! whatever was posted before it.
 
 use gdma::{
-    wire::{QueueKey, Side},
-    WorkQueue,
+    page::DEVICE_PAGE_SIZE,
+    wire::{wqe::Sge, QueueKey, Side},
+    QueueStats, Tracker, WorkQueue,
 };
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 
 use super::{control::Control, datagram::DatagramSender, half::Half, reliable::ReliableSender};
 use crate::{
     driver::{
-        cq::PolledCq,
+        cq::{Attachment, PolledCq},
         device::Device,
         engine::{errno, Kernel},
     },
+    mana::{CoherentPage, Gdma},
     rdma::{
         details::Details,
         lock::{new_irq_lock, IrqLock},
@@ -29,11 +31,15 @@ use crate::{
 
 /// What a post does.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Mode {
+pub(super) enum Mode {
     /// It is refused.
     Closed,
     /// It goes to the device.
     Open,
+    /// It is written to the ring, and waits there while a GSI QP is being replaced.
+    Paused,
+    /// It is accepted, and is flushed once the device has let go of the requests before it.
+    Stopping,
     /// It is accepted and flushed. Only a reset ends this.
     Flushing,
 }
@@ -44,64 +50,73 @@ pub(super) enum Sender {
     Reliable(KBox<ReliableSender>),
 }
 
-/// How the device is told of receives.
-#[derive(Clone, Copy)]
-enum Receiver {
+/// How receives become WQEs, and how the device is told of them.
+pub(super) enum Receiver {
     Plain,
     Counting,
+    Gsi(OverflowBuffer),
 }
 
-/// What the lock of a work queue protects.
-struct Poster<S> {
+/// The last buffer of every GSI receive. Nothing reads it.
+///
+/// Any peer can send a datagram that is longer than a MAD, and the device may fail the whole QP if
+/// that does not fit. With this buffer the largest one fits, and the MAD layer gets its start.
+pub(super) struct OverflowBuffer {
+    sge: Sge,
+    _page: CoherentPage,
+}
+
+impl OverflowBuffer {
+    /// `lkey` is the PD's key for all memory.
+    pub(super) fn new(gdma: &Arc<Gdma>, lkey: u32) -> Result<Self> {
+        let page = CoherentPage::new(gdma)?;
+        let sge = Sge {
+            address: page.address(),
+            key: lkey,
+            length: DEVICE_PAGE_SIZE,
+        };
+        Ok(Self { sge, _page: page })
+    }
+}
+
+/// What the lock of a work queue protects, whichever side it is.
+struct Poster {
     mode: Mode,
     queue: WorkQueue<Kernel>,
-    kind: S,
-}
-
-/// The CQ of a work queue, and the key that it knows the queue by.
-struct Completion {
-    cq: PolledCq,
+    /// The key that the CQ knows the queue by.
     key: QueueKey,
 }
 
-impl<S> Poster<S> {
-    fn new(queue: WorkQueue<Kernel>, kind: S) -> Self {
-        Self {
-            mode: Mode::Closed,
-            queue,
-            kind,
+impl Poster {
+    fn set_mode(&mut self, mode: Mode, cq: &PolledCq) {
+        match (core::mem::replace(&mut self.mode, mode), mode) {
+            (Mode::Paused, Mode::Paused) => {}
+            (Mode::Paused, Mode::Open) => self.queue.commit(),
+            (Mode::Paused, _) => self.queue.withdraw(),
+            _ => {}
         }
-    }
-
-    /// Follows the QP into `state`. `open` is whether that state takes posts on this side.
-    fn enter(&mut self, state: State, open: bool, completion: &Completion) {
-        match state {
-            State::Reset => {
-                self.mode = Mode::Closed;
-                completion.cq.reset(completion.key);
-            }
-            State::Error => {
-                self.mode = Mode::Flushing;
-                completion.cq.flush(completion.key);
-            }
-            _ if open && self.mode == Mode::Closed => self.mode = Mode::Open,
+        match mode {
+            Mode::Closed => cq.reset(self.key),
+            Mode::Flushing => cq.flush(self.key),
             _ => {}
         }
     }
 
-    /// Serves a post to a queue that is not open. `withhold` pushes the requests.
+    /// Serves a post that the device will never see. `withhold` pushes the requests.
     #[inline]
     fn divert(
         &mut self,
-        completion: &Completion,
+        cq: &PolledCq,
         withhold: impl FnOnce(&mut WorkQueue<Kernel>) -> Result,
     ) -> Result {
         if self.mode == Mode::Closed {
             return Err(EINVAL);
         }
         let result = withhold(&mut self.queue);
-        self.queue.commit();
-        completion.cq.flush(completion.key);
+        self.queue.publish();
+        if self.mode == Mode::Flushing {
+            cq.flush(self.key);
+        }
         result
     }
 }
@@ -110,50 +125,73 @@ impl<S> Poster<S> {
 #[pin_data]
 pub(super) struct Queues {
     #[pin]
-    send: IrqLock<Poster<Sender>>,
+    send: IrqLock<(Poster, Sender)>,
     #[pin]
-    receive: IrqLock<Poster<Receiver>>,
-    send_completion: Completion,
-    receive_completion: Completion,
+    receive: IrqLock<(Poster, Receiver)>,
+    send_cq: PolledCq,
+    receive_cq: PolledCq,
 }
 
 impl Queues {
-    pub(super) fn new(send: Half, receive: Half, sender: Sender) -> impl PinInit<Self> {
-        let receiver = match sender {
-            Sender::Datagram(_) => Receiver::Plain,
-            Sender::Reliable(_) => Receiver::Counting,
+    pub(super) fn new(
+        send: Half,
+        receive: Half,
+        sender: Sender,
+        receiver: Receiver,
+    ) -> impl PinInit<Self> {
+        let split = |Half { queue, cq, key }| {
+            (
+                Poster {
+                    mode: Mode::Closed,
+                    queue,
+                    key,
+                },
+                cq,
+            )
         };
-        let split = |Half { queue, cq, key }| (queue, Completion { cq, key });
-        let ((send, send_completion), (receive, receive_completion)) =
-            (split(send), split(receive));
+        let ((send, send_cq), (receive, receive_cq)) = (split(send), split(receive));
         pin_init!(Self {
-            send <- new_irq_lock!(Poster::new(send, sender), c"Queues::send"),
-            receive <- new_irq_lock!(Poster::new(receive, receiver), c"Queues::receive"),
-            send_completion,
-            receive_completion,
+            send <- new_irq_lock!((send, sender), c"Queues::send"),
+            receive <- new_irq_lock!((receive, receiver), c"Queues::receive"),
+            send_cq,
+            receive_cq,
         })
     }
 
-    pub(super) fn completion(&self, side: Side) -> (&PolledCq, QueueKey) {
-        let completion = match side {
-            Side::Send => &self.send_completion,
-            Side::Receive => &self.receive_completion,
-        };
-        (&completion.cq, completion.key)
+    pub(super) fn cq(&self, side: Side) -> &PolledCq {
+        match side {
+            Side::Send => &self.send_cq,
+            Side::Receive => &self.receive_cq,
+        }
+    }
+
+    pub(super) fn key(&self, side: Side) -> QueueKey {
+        self.with_poster(side, |poster| poster.key)
+    }
+
+    pub(super) fn stats(&self, side: Side) -> Option<QueueStats> {
+        self.cq(side).queue_stats(self.key(side))
+    }
+
+    fn with_poster<R>(&self, side: Side, work: impl FnOnce(&mut Poster) -> R) -> R {
+        match side {
+            Side::Send => self.send.with(|(poster, _)| work(poster)),
+            Side::Receive => self.receive.with(|(poster, _)| work(poster)),
+        }
     }
 
     #[inline]
     pub(super) fn post_sends(&self, sends: &mut Sends<'_, Device>) -> Result {
-        self.send.with(|poster| {
+        self.send.with(|(poster, sender)| {
             if poster.mode != Mode::Open {
-                // Only the id is read here: the marker of `ib_drain_sq` is a write, even on a UD QP.
-                return poster.divert(&self.send_completion, |queue| {
-                    sends.post_ids(|id| queue.push_withheld(id).map_err(errno))
-                });
+                return sends.lend(|sends| self.hold_sends(poster, sender, sends));
             }
-
-            match &mut poster.kind {
-                Sender::Datagram(sender) => sender.post(&mut poster.queue, sends),
+            match sender {
+                Sender::Datagram(sender) => {
+                    let result = sender.push(&mut poster.queue, sends);
+                    poster.queue.commit();
+                    result
+                }
                 Sender::Reliable(sender) => {
                     sends.lend(|sends| sender.post(&mut poster.queue, sends))
                 }
@@ -161,19 +199,33 @@ impl Queues {
         })
     }
 
+    /// Serves a post to a send queue that is not open.
+    #[cold]
+    #[inline(never)]
+    fn hold_sends(
+        &self,
+        poster: &mut Poster,
+        sender: &mut Sender,
+        sends: &mut Sends<'_, Device>,
+    ) -> Result {
+        if let (Mode::Paused, Sender::Datagram(sender)) = (poster.mode, sender) {
+            let result = sender.push(&mut poster.queue, sends);
+            poster.queue.publish();
+            return result;
+        }
+        // Only the id is read here: the marker of `ib_drain_sq` is a write, even on a UD QP.
+        poster.divert(&self.send_cq, |queue| {
+            sends.post_ids(|id| queue.push_withheld(id).map_err(errno))
+        })
+    }
+
     #[inline]
     pub(super) fn post_receives(&self, receives: &mut Receives<'_>) -> Result {
-        self.receive.with(|poster| {
-            if poster.mode != Mode::Open {
-                return poster.divert(&self.receive_completion, |queue| {
-                    receives.post_each(|receive| queue.push_withheld(receive.id()).map_err(errno))
-                });
-            }
-
+        self.receive.with(|(poster, receiver)| {
             let queue = &mut poster.queue;
             let result;
-            match poster.kind {
-                Receiver::Plain => {
+            match (poster.mode, &*receiver) {
+                (Mode::Open, Receiver::Plain) => {
                     result = receives.post_each(|receive| {
                         queue
                             .push_receive(receive.id(), receive.sges()?)
@@ -181,7 +233,7 @@ impl Queues {
                     });
                     queue.commit();
                 }
-                Receiver::Counting => {
+                (Mode::Open, Receiver::Counting) => {
                     result = receives.post_each(|receive| {
                         queue
                             .push_counted(receive.id(), receive.sges()?)
@@ -189,33 +241,73 @@ impl Queues {
                     });
                     queue.commit_counted();
                 }
+                (mode @ (Mode::Open | Mode::Paused), Receiver::Gsi(overflow)) => {
+                    result = receives.post_each(|receive| {
+                        queue
+                            .push_receive_with_overflow(receive.id(), receive.sges()?, overflow.sge)
+                            .map_err(errno)
+                    });
+                    queue.publish();
+                    if mode == Mode::Open {
+                        queue.commit();
+                    }
+                }
+                _ => {
+                    result = poster.divert(&self.receive_cq, |queue| {
+                        receives
+                            .post_each(|receive| queue.push_withheld(receive.id()).map_err(errno))
+                    });
+                }
             }
             result
         })
     }
 
-    /// Catches up with `change`, which the firmware has made.
+    /// Catches up with `change`, which the firmware has made, and which is no move to ERR.
     pub(super) fn follow(&self, control: &Control, change: &Change) {
-        let state = control.attributes.state;
-        self.send.with(|send| {
-            match (&mut send.kind, change.send_psn) {
+        self.send
+            .with(|(poster, sender)| match (sender, change.send_psn) {
                 (Sender::Datagram(sender), _) => sender.follow(control, change),
                 (Sender::Reliable(sender), Some(psn)) => {
                     sender.start(&control.attributes);
-                    self.send_completion.cq.start(self.send_completion.key, psn);
+                    self.send_cq.start(poster.key, psn);
                 }
                 (Sender::Reliable(_), None) => {}
-            }
-            send.enter(state, state == State::ReadyToSend, &self.send_completion);
-        });
-        self.receive
-            .with(|receive| receive.enter(state, true, &self.receive_completion));
+            });
+        match control.attributes.state {
+            State::Reset => self.set_modes(Mode::Closed),
+            State::ReadyToSend => self.set_modes(Mode::Open),
+            _ => self.set_mode(Side::Receive, Mode::Open),
+        }
     }
 
-    /// Flushes all sends from now on, without a word to the firmware.
-    pub(super) fn flush_sends(&self) {
-        self.send
-            .with(|send| send.enter(State::Error, false, &self.send_completion));
+    pub(super) fn set_mode(&self, side: Side, mode: Mode) {
+        self.with_poster(side, |poster| poster.set_mode(mode, self.cq(side)));
+    }
+
+    /// Sets the mode of both sides.
+    pub(super) fn set_modes(&self, mode: Mode) {
+        self.set_mode(Side::Send, mode);
+        self.set_mode(Side::Receive, mode);
+    }
+
+    /// Moves the pending requests of a paused side to `new`, whose `tracker` takes over `attachment`.
+    pub(super) fn replace(
+        &self,
+        attachment: &mut Attachment,
+        mut new: Half,
+        tracker: Tracker<Kernel>,
+    ) -> Result {
+        let _freed_after_unlocking = self
+            .with_poster(new.key.side(), |poster| {
+                let old_tracker = attachment.replace(new.key, tracker)?;
+                new.queue.take_over(&poster.queue);
+                core::mem::swap(&mut poster.queue, &mut new.queue);
+                poster.key = new.key;
+                Ok(old_tracker)
+            })
+            .map_err(|_: Tracker<Kernel>| EPROTO)?;
+        Ok(())
     }
 
     pub(super) fn describe(&self, details: &mut Details) -> Result {
@@ -240,8 +332,7 @@ impl Queues {
             ),
         ];
         for (side, names) in names {
-            let (cq, key) = self.completion(side);
-            let stats = cq.queue_stats(key).ok_or(ENOENT)?;
+            let stats = self.stats(side).ok_or(ENOENT)?;
             let values = [
                 stats.producer,
                 stats.consumer,

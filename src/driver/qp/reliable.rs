@@ -19,9 +19,9 @@ use kernel::prelude::*;
 
 use super::{
     control::{parents, shape, Control},
-    half::{geometries, work_queue_id, Plan},
+    half::{cqs, geometries, work_queue_id, Plan},
     in_kernel::{Hardware, Parts},
-    post::Sender,
+    post::{Receiver, Sender},
 };
 use crate::{
     driver::{
@@ -109,7 +109,13 @@ fn main_ids(created: &RcQpCreated) -> Result<(QueueId, QueueId)> {
 pub(super) fn create(device: &Device, init: &mut QpInit<'_, Device>) -> Result<Parts> {
     let rnic = device.rnic()?;
     let send = Geometry::of_transfers(init.capacities.sends, init.capacities.send_sges);
-    let (send, receive) = geometries(&mut init.capacities, send)?;
+    let receive = Geometry::new(
+        Side::Receive,
+        init.capacities.receives,
+        init.capacities.receive_sges,
+    );
+    let (send, receive) = geometries(&mut init.capacities, send, receive)?;
+    let [send_cq, receive_cq] = cqs(init)?;
     let keys = Geometry::of_key_changes(send.requests()).ok_or(EINVAL)?;
     let read_sges = send
         .sges()
@@ -138,8 +144,8 @@ pub(super) fn create(device: &Device, init: &mut QpInit<'_, Device>) -> Result<P
         always: SendFlags::new(false, init.signal_all, false),
         pages_are_oob: rnic.features.has(Features::PAGE_LIST_IS_OOB),
     };
-    let (send, sends) = plans.send.into_half(rnic, send_id, init.send_cq)?;
-    let (receive, receives) = plans.receive.into_half(rnic, id, init.receive_cq)?;
+    let (send, sends) = plans.send.into_half(rnic, send_id, send_cq)?;
+    let (receive, receives) = plans.receive.into_half(rnic, id, receive_cq)?;
     let progress = Progress::new(reads_id, Doorbell::new(&rnic.firmware.gdma)?);
     let requester = Role::Requester {
         progress: KBox::new(progress, GFP_KERNEL)?,
@@ -149,6 +155,8 @@ pub(super) fn create(device: &Device, init: &mut QpInit<'_, Device>) -> Result<P
     Ok(Parts {
         control: Control::new(rnic, created.handle, id.get(), init)?,
         sender: Sender::Reliable(KBox::new(sender, GFP_KERNEL)?),
+        receiver: Receiver::Counting,
+        gsi: None,
         halves: [(send, sends, requester), (receive, receives, responder)],
         id,
         hardware: Hardware::Reliable(object),

@@ -11,14 +11,18 @@ use kernel::{
 };
 
 use crate::driver::eq::FatalListener;
+use crate::mana::RemovalListener;
 
 /// Hears what happens to a QP. It is called under a spinlock.
 pub(super) trait QpListener: Send + Sync {
     /// The device has given up on the QP.
     fn failed(&self);
 
-    /// The device is about to be unregistered.
-    fn device_leaving(&self) {}
+    /// See [`RemovalListener::device_stopped`].
+    fn device_stopped(&self);
+
+    /// See [`RemovalListener::check_progress`].
+    fn check_progress(&self) {}
 }
 
 /// The QPs, by the key of their receive queue.
@@ -39,7 +43,7 @@ impl QpTable {
     pub(super) fn add(
         self: &Arc<Self>,
         id: QueueId,
-        listener: &Arc<dyn QpListener>,
+        listener: Arc<dyn QpListener>,
     ) -> Result<Listing> {
         let key = QueueKey::new(Side::Receive, id);
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
@@ -52,10 +56,18 @@ impl QpTable {
             key,
         })
     }
+}
 
-    pub(in crate::driver) fn announce_removal(&self) {
+impl RemovalListener for QpTable {
+    fn device_stopped(&self) {
         for listener in self.listeners.lock().values() {
-            listener.device_leaving();
+            listener.device_stopped();
+        }
+    }
+
+    fn check_progress(&self) {
+        for listener in self.listeners.lock().values() {
+            listener.check_progress();
         }
     }
 }

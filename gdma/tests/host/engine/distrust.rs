@@ -4,16 +4,13 @@
 
 use std::cell::RefCell;
 
-use gdma::{
-    wire::{status::Failure, wqe::Sge},
-    Arming, Outcome, Sink,
-};
+use gdma::{wire::wqe::Sge, Arming, Outcome, Sink};
 
 use super::{A, B, RQ, SQ};
 use crate::rig::{
     buffer,
-    device::{Cqe, Device},
-    failed, flushed, received, sent, Queue, Rig, BUFFER,
+    device::{Cqe, Device, PEER},
+    flushed, received, sent, Queue, Rig, BUFFER,
 };
 
 /// Checks that `cqe` completes nothing, fails nothing and is counted.
@@ -73,13 +70,22 @@ fn a_cqe_for_an_unsignalled_send_retires_it_silently() {
 }
 
 #[test]
-fn a_cqe_of_an_unknown_type_is_dropped() {
-    let mut rig = Rig::with_qps(&[A]);
-    rig.send(A, 1);
-    rig.receive(A, 2);
-    for (queue, known) in [(SQ, &[1, 34][..]), (RQ, &[1, 2, 34])] {
-        for kind in (0..256).filter(|kind| !known.contains(kind)) {
-            assert_dropped(&mut rig, Cqe::of(queue, [kind, 0, 0, 0, 0]));
+fn a_cqe_of_an_unknown_type_completes_only_the_request_that_it_names() {
+    for kind in (0..256).filter(|kind| ![1, 2, 34].contains(kind)) {
+        let mut rig = Rig::with_qps(&[A]);
+        rig.send(A, 1);
+        rig.receive(A, 2);
+        for queue in [SQ, RQ] {
+            assert_dropped(&mut rig, Cqe::of(queue, [kind, 64, PEER, 0, 64]));
+            rig.device().write(Cqe::of(queue, [kind, 0, PEER, 0, 0]));
+            assert_eq!(
+                rig.poll_all(),
+                [if queue == SQ {
+                    sent(A, 1)
+                } else {
+                    received(A, 2, 0)
+                }]
+            );
         }
     }
 }
@@ -135,16 +141,15 @@ fn no_cqe_can_name_a_request_that_the_device_did_not_get() {
 }
 
 #[test]
-fn a_length_beyond_the_buffers_is_an_error() {
+fn a_length_beyond_the_buffers_is_cut_to_them() {
     for (sges, room) in [(0, 0), (1, BUFFER), (2, 2 * BUFFER)] {
         let mut rig = Rig::with_qps(&[A]);
         for (id, length) in [(1, room), (2, room + 1)] {
             rig.post(RQ, id, true, sges).unwrap();
             rig.device().deliver(A, length);
         }
-        let too_long = failed(RQ, 2, Failure::LocalLength, 0);
-        assert_eq!(rig.poll_all(), [received(A, 1, room), too_long]);
-        assert_eq!(rig.faults, [A]);
+        assert_eq!(rig.poll_all(), [received(A, 1, room), received(A, 2, room)]);
+        assert_eq!(rig.faults, []);
     }
 }
 

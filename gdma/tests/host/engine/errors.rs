@@ -59,13 +59,16 @@ fn an_error_cqe_without_a_code_is_still_an_error() {
 }
 
 #[test]
-fn a_send_cqe_with_a_code_fails_the_send_that_it_names() {
+fn a_send_cqe_with_a_code_fails_only_the_send_that_it_names() {
     let mut rig = Rig::with_qps(&[A]);
     rig.send_unsignalled(A, 1);
     rig.send_unsignalled(A, 2);
     rig.device().write(Cqe::of(SQ, [0x1_0201, 64, 0, 0, 0]));
     assert_eq!(rig.poll_all(), [failed(SQ, 2, Failure::LocalLength, 0x102)]);
-    assert_eq!(rig.faults, [A]);
+    rig.send(A, 3);
+    rig.device().write(Cqe::sent(A, 128));
+    assert_eq!(rig.poll_all(), [sent(A, 3)]);
+    assert_eq!(rig.faults, []);
 }
 
 #[test]

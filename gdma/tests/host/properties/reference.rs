@@ -170,42 +170,36 @@ impl State {
     fn apply(&mut self, queue: Queue, body: [u32; 5], polled: &mut Polled) -> Option<()> {
         let [w0, w1, w2, w3, w4] = body;
         let blame = |id, code| failed(queue, id, Failure::from_vendor_code(code), code);
-        let culprit = match (queue.sends, w0 as u8) {
-            (true, 1) => {
+        match (queue.sends, w0 as u8) {
+            (_, 34) => {
+                self.failed = true;
+                if self
+                    .pending
+                    .front()
+                    .is_some_and(|oldest| oldest.start.is_some())
+                {
+                    report(polled, blame(self.pending.pop_front()?.id, w0 >> 8 & 0x3ff));
+                }
+                polled.fault(&queue.id);
+            }
+            (true, _) => {
                 let Request { id, signalled, .. } = self.retire_through(w1)?;
                 match w0 >> 8 & 0x1ff {
-                    0 if signalled => {
-                        polled.complete(&queue.id, id, Outcome::Sent);
-                        return Some(());
-                    }
-                    0 => return Some(()),
-                    code => Some(blame(id, code)),
+                    0 if signalled => polled.complete(&queue.id, id, Outcome::Sent),
+                    0 => {}
+                    code => report(polled, blame(id, code)),
                 }
             }
-            (false, kind @ (1 | 2)) => {
+            (false, kind) => {
                 let Request { id, room, .. } = self.retire_through(w4)?;
-                if w1 <= room {
-                    let outcome = Outcome::Received {
-                        length: w1,
-                        source_qp: w2 & 0xff_ffff,
-                        immediate: (kind == 2).then_some(w3),
-                    };
-                    polled.complete(&queue.id, id, outcome);
-                    return Some(());
-                }
-                Some(failed(queue, id, Failure::LocalLength, 0))
+                let outcome = Outcome::Received {
+                    length: w1.min(room),
+                    source_qp: w2 & 0xff_ffff,
+                    immediate: (kind == 2).then_some(w3),
+                };
+                polled.complete(&queue.id, id, outcome);
             }
-            (_, 34) => match self.pending.front() {
-                Some(Request { start: Some(_), .. }) => {
-                    Some(blame(self.pending.pop_front()?.id, w0 >> 8 & 0x3ff))
-                }
-                _ => None,
-            },
-            _ => return None,
-        };
-        self.failed = true;
-        culprit.into_iter().for_each(|it| report(polled, it));
-        polled.fault(&queue.id);
+        }
         Some(())
     }
 

@@ -78,6 +78,11 @@ impl Ring for Memory {
         }
     }
 
+    fn read(&self, position: u32) -> Unit {
+        let word = |index| u64::from(self.word(position, index).get());
+        [0, 2, 4, 6].map(|index| word(index + 1) << 32 | word(index))
+    }
+
     fn cqe(&self, position: u32) -> impl CqeSlot {
         assert_eq!(position % 64, 0, "a read straddles two CQEs");
         Slot(self, position)
