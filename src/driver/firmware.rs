@@ -88,6 +88,12 @@ impl<const N: usize> Object<N> {
     pub(super) fn disown(mut self) {
         self.destroy = None;
     }
+
+    /// Does not destroy the object, and holds its memory until the command channel closes.
+    pub(super) fn leave_in_firmware(self) {
+        self.firmware.gdma.hold(&self.memory);
+        self.disown();
+    }
 }
 
 impl<const N: usize> Drop for Object<N> {

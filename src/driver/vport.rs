@@ -189,7 +189,7 @@ pub(super) struct WqObject {
     pub(super) queue_id: QueueId,
     pub(super) cq_id: QueueId,
     _events: CqEntry,
-    _object: Object<2>,
+    object: Object<2>,
     _loans: [Loan; 2],
 }
 
@@ -214,8 +214,13 @@ impl WqObject {
             queue_id: queue_id(created.wq_id)?,
             cq_id,
             _events: eq.add_cq(cq_id, cq.listener.clone())?,
-            _object: object,
+            object,
             _loans: [work, completions],
         })
+    }
+
+    /// Does not destroy the object, so its ids stay taken and its memory is held until a reset.
+    pub(super) fn leave_in_firmware(self) {
+        self.object.leave_in_firmware();
     }
 }

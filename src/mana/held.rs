@@ -267,6 +267,11 @@ impl Gdma {
         repeat == Some(true)
     }
 
+    /// Holds `memory` until the channel closes.
+    pub(crate) fn hold(&self, memory: &[Memory]) {
+        self.with_held(|held| held.add(self, None, State::Unknown, memory));
+    }
+
     /// Repeats this function's destroys. Returns whether any is left to repeat.
     pub(crate) fn repeat_destroys(&self, even_if_not_due: bool) -> bool {
         let is_left = self.with_held(|held| {

@@ -5,7 +5,7 @@
 use core::ptr::NonNull;
 
 use gdma::command::{
-    ethernet::{SteerReception, HASH_KEY_SIZE},
+    ethernet::HASH_KEY_SIZE,
     Handle,
 };
 use kernel::{error::to_result, prelude::*, sync::Arc};
@@ -15,6 +15,9 @@ use crate::{
     bindings,
     rdma::netdev::{with_rtnl, NetDevice, NetDeviceRef},
 };
+
+/// How often [`Vport::stop_reception`] tries.
+const STOP_ATTEMPTS: u32 = 3;
 
 impl Gdma {
     /// The number of Ethernet ports.
@@ -172,15 +175,18 @@ impl Vport {
         self.queues
     }
 
-    /// Stops packets from going to any WQ object. A failure is only logged.
-    #[inline(never)]
-    pub(crate) fn stop_reception(&self) {
+    /// Stops packets from going to any WQ object. mana.ko logs a failure.
+    pub(crate) fn stop_reception(&self) -> Result {
         // SAFETY: The context is valid, and the port is ours.
-        let result = to_result(unsafe { bindings::mana_disable_vport_rx(self.port().context()) });
-        // mana.ko allocates its request, which can fail just when the OOM killer ends a process.
-        if result == Err(ENOMEM) {
-            let _ = self.port().gdma.send(&SteerReception::off(self.handle));
+        let stop = || to_result(unsafe { bindings::mana_disable_vport_rx(self.port().context()) });
+        let mut result = stop();
+        // The command can be repeated safely. It needs memory, which a dying process may not get.
+        for _ in 1..STOP_ATTEMPTS {
+            if result.is_err_and(|error| error != ETIMEDOUT) {
+                result = stop();
+            }
         }
+        result
     }
 }
 

@@ -6,10 +6,11 @@ import errno
 import pytest
 
 from harness.guest import NETDEV
-from tests.faults.firmware import leaving_nothing, names, traced
+from tests.faults.checks import Footprint
+from tests.faults.firmware import census, leaving_nothing, names, replug, traced
 from tests.faults.refusal import refused, refused_at_once
 from tests.faults.scenarios import claimed_pd, rss_qp
-from tests.uverbs import Context, QpType, Udata, ethernet
+from tests.uverbs import Context, Process, QpType, Udata, ethernet
 from tests.uverbs.context import RSS_KEY
 
 
@@ -95,6 +96,19 @@ def test_destroy_stops_reception_before_the_queues_go(bench, context):
     with traced(bench) as commands:
         qp.destroy()
     assert_reception_stops_first(commands)
+
+
+def test_the_queues_stay_while_the_firmware_refuses_to_stop_reception(bench, guest, model):
+    guest.run(f"ip link set {NETDEV} down")
+    with Process(guest) as process:
+        qp = rss_qp(Context(process, "manae_0"))()
+        before = census(bench)["wq_object"]
+        model.request("command_fault", command="config_vport_rx", count=0, status=1)
+        qp.destroy()
+        assert census(bench)["wq_object"] == before
+    assert Footprint.of(guest, model).pinned_pages > 0
+    replug(bench)
+    model.take_violations()
 
 
 def test_a_port_that_does_not_exist_is_refused(bench, context):

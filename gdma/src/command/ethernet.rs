@@ -122,7 +122,7 @@ pub struct DestroyWqObject {
 command!(DestroyWqObject = 0x20005 to Function -> ());
 destroys!(DestroyWqObject, WqObject, |it| it.object);
 
-/// Turns reception on or off for a vport, and says which WQ objects get its packets.
+/// Turns reception on for a vport, and says which WQ objects get its packets.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct SteerReception {
@@ -153,36 +153,20 @@ impl SteerReception {
             *entry = *object;
         }
         Some(Self {
+            vport,
+            table_entries: INDIRECTION_ENTRIES as u16,
+            table_offset: Self::TABLE_OFFSET,
             receive: 1,
             spread: (objects.len() > 1).into(),
             update_default: 1,
             update_key: 1,
             update_table: 1,
+            reserved: 0,
             default: *objects.last()?,
             key,
             coalesce_cqes: 1,
-            table,
-            ..Self::off(vport)
-        })
-    }
-
-    /// Stops packets from going to any WQ object.
-    pub fn off(vport: Handle) -> Self {
-        Self {
-            vport,
-            table_entries: INDIRECTION_ENTRIES as u16,
-            table_offset: Self::TABLE_OFFSET,
-            receive: 0,
-            spread: 0,
-            update_default: 0,
-            update_key: 0,
-            update_table: 0,
-            reserved: 0,
-            default: Handle::default(),
-            key: [0; HASH_KEY_SIZE],
-            coalesce_cqes: 0,
             reserved_too: [0; 7],
-            table: [Handle::default(); INDIRECTION_ENTRIES],
-        }
+            table,
+        })
     }
 }

@@ -6,7 +6,7 @@ use gdma::{
     command::ethernet::{SteerReception, HASH_KEY_SIZE, INDIRECTION_ENTRIES},
     wire::Side,
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::prelude::*;
 
 use crate::{
     driver::{
@@ -16,7 +16,7 @@ use crate::{
         queue::Queue,
         vport::{SharedQueue, VportUse, WqObject},
     },
-    mana::{default_hash_key, CommandError, Port, Vport},
+    mana::{default_hash_key, CommandError, Port},
     rdma::{
         qp::QpInit,
         qp_attr::{Attributes, State},
@@ -28,24 +28,22 @@ use crate::{
 /// Marks the number of an RSS QP, because a send queue and a receive queue can have the same id.
 const RSS_QP_NUMBER_BIT: u32 = 1 << 23;
 
-/// Stops a vport's reception when dropped.
-///
-/// That has to come before its WQ objects go. Otherwise the device would complete packets on CQ
-/// ids that have found new owners.
-struct Reception(Arc<Vport>);
-
-impl Drop for Reception {
-    fn drop(&mut self) {
-        self.0.stop_reception();
-    }
-}
-
 /// A raw packet QP. It has no states, and works from its creation.
 pub(super) struct RawQp {
-    reception: Option<Reception>,
+    /// The vport may be steering packets to the objects.
+    is_receiving: bool,
     objects: KVec<WqObject>,
     share: VportUse,
     attributes: Attributes,
+}
+
+impl Drop for RawQp {
+    fn drop(&mut self) {
+        // While packets still go to the objects, they would complete on CQ ids with new owners.
+        if self.is_receiving && self.share.vport.stop_reception().is_err() {
+            self.objects.drain_all().for_each(WqObject::leave_in_firmware);
+        }
+    }
 }
 
 impl RawQp {
@@ -63,7 +61,7 @@ impl RawQp {
 
     fn new(share: VportUse, init: &QpInit<'_, Device>, state: State) -> Self {
         Self {
-            reception: None,
+            is_receiving: false,
             objects: KVec::new(),
             attributes: Attributes {
                 state,
@@ -149,7 +147,7 @@ impl RawQp {
         let result = device.firmware.gdma.send(&command);
         // A command without a reply may have had its effect.
         if matches!(result, Ok(_) | Err(CommandError::Unanswered(_))) {
-            self.reception = Some(Reception(self.share.vport.clone()));
+            self.is_receiving = true;
         }
         result?;
         Ok(())
@@ -171,10 +169,7 @@ impl RawQp {
     /// whose numbers differ.
     pub(super) fn number(&self) -> u32 {
         let id = self.objects.first().map_or(0, |first| first.queue_id.get());
-        match self.reception {
-            Some(_) => id | RSS_QP_NUMBER_BIT,
-            None => id,
-        }
+        if self.is_receiving { id | RSS_QP_NUMBER_BIT } else { id }
     }
 
     pub(super) fn query(&self) -> Attributes {

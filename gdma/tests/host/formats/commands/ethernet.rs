@@ -75,12 +75,3 @@ fn steering_repeats_the_objects_and_defaults_to_the_last() {
     }
     assert!(SteerReception::new(handle(1), &[], key).is_none());
 }
-
-#[test]
-fn steering_is_turned_off_without_an_update() {
-    Golden::request(0x20007, FUNCTION, 632, 40)
-        .version(2)
-        .handles(40, &[1])
-        .bytes(48, &[64, 0, 120, 0])
-        .is(SteerReception::off(handle(1)));
-}
