@@ -5,8 +5,6 @@ DRIVER ?= rust
 SERVER ?= $(DRIVER)
 CLIENT ?= $(DRIVER)
 
-OUTCOMES := --suite=faults --suite=engine --exhaustive --outcomes=missing
-
 ifeq ($(ARCH),arm64)
 TESTS := --suite=verbs --override-ini=python_files=arm64_*.py
 else
@@ -17,7 +15,7 @@ HAS_PYTHON := python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/d
 PACKAGED := Kbuild debian docs/install.md gdma/src installer src
 
 .PHONY: module install uninstall deb doctor report
-.PHONY: guest-module demo test soak outcomes bench mutants lint format rust-analyzer
+.PHONY: guest-module demo test soak bench mutants lint format rust-analyzer
 .PHONY: clean distclean help python
 
 # For an administrator. These need neither Python nor the bench: see docs/install.md.
@@ -61,11 +59,6 @@ test: python ## Run the tests [SUITE=name] [DRIVER=rust|c] [ARCH=arm64] [ARGS='p
 soak: python ## Mix traffic with faults [MINUTES=30] [SEED=number] [KERNEL=debug|stock]
 	@PYTHONPATH=scripts python3 -B -m tests.soak $(addprefix --minutes=,$(MINUTES)) \
 		$(addprefix --seed=,$(SEED)) $(addprefix --kernel=,$(KERNEL))
-
-# Failures under the C driver are results. A scan for lost memory could not name their scenario.
-outcomes: python ## Fill the gaps in the table of docs/robustness.md [ARGS=--outcomes=again]
-	@-MANA_IB_TIMEOUT=75 MANA_IB_KMEMLEAK=never scripts/test $(OUTCOMES) --driver=c $(ARGS)
-	@scripts/test $(OUTCOMES) --driver=rust $(ARGS)
 
 mutants: ## Check that the host tests notice changes to gdma [ARGS='cargo mutants options']
 	@PROPTEST_CASES=8 PROPTEST_MAX_SHRINK_ITERS=0 CARGO_PROFILE_DEV_DEBUG=0 \

@@ -3,7 +3,7 @@
 
 import pytest
 
-pytest_plugins = ["harness.fixtures", "pytester", "tests.outcomes.plugin"]
+pytest_plugins = ["harness.fixtures", "pytester"]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -41,7 +41,9 @@ impl Drop for RawQp {
     fn drop(&mut self) {
         // While packets still go to the objects, they would complete on CQ ids with new owners.
         if self.is_receiving && self.share.vport.stop_reception().is_err() {
-            self.objects.drain_all().for_each(WqObject::leave_in_firmware);
+            self.objects
+                .drain_all()
+                .for_each(WqObject::leave_in_firmware);
         }
     }
 }
@@ -169,7 +171,11 @@ impl RawQp {
     /// whose numbers differ.
     pub(super) fn number(&self) -> u32 {
         let id = self.objects.first().map_or(0, |first| first.queue_id.get());
-        if self.is_receiving { id | RSS_QP_NUMBER_BIT } else { id }
+        if self.is_receiving {
+            id | RSS_QP_NUMBER_BIT
+        } else {
+            id
+        }
     }
 
     pub(super) fn query(&self) -> Attributes {
