@@ -80,6 +80,23 @@ def test_an_oversized_datagram_does_not_stop_the_qp(client, model, device, gsi, 
     assert_healthy(client, device, gsi)
 
 
+def test_qp_1_does_without_an_overflow_buffer_that_the_firmware_refuses(client, guest, model):
+    guest.unload_driver()
+    client.clear()
+    model.request("command_fault", command="create_ud_qp", status=1)
+    guest.load_driver("rust")
+
+    gsi, cq, before = client.gsi(), client.cq(), creations(model)
+    client.qp(cq).post(Send(1, to=gsi.peer, length=512, qkey=QP1_QKEY))
+    # One QP is the sender, and one replaces QP 1.
+    eventually(lambda: creations(model) == before + 2)
+    client.send_mads(2)
+    assert outcome(client, 1, 1) == ([(2, Status.SUCCESS)], [2])
+
+    guest.unload_driver()
+    guest.load_driver("rust")
+
+
 def test_a_restart_that_the_firmware_refuses_is_tried_again_but_not_at_once(
     client, guest, model, device, gsi
 ):

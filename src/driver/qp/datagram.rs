@@ -101,25 +101,35 @@ impl DatagramSpec {
 }
 
 /// Creates the QP in the firmware. Updates the capacities in `init` to what it really holds.
-#[inline(never)]
 pub(super) fn create(rnic: &Arc<Rnic>, init: &mut QpInit<'_, Device>) -> Result<Parts> {
+    if init.qp_type != QpType::Gsi {
+        return create_with(rnic, init, Receiver::Plain);
+    }
+    let overflow = OverflowBuffer::new(&rnic.firmware.gdma, init.dma_key)?;
+    match create_with(rnic, init, Receiver::Gsi(Some(overflow))) {
+        // The C driver never asks for that further SGE, so the firmware may not allow it.
+        Err(error) if error != ENOMEM => create_with(rnic, init, Receiver::Gsi(None)),
+        result => result,
+    }
+}
+
+#[inline(never)]
+fn create_with(
+    rnic: &Arc<Rnic>,
+    init: &mut QpInit<'_, Device>,
+    receiver: Receiver,
+) -> Result<Parts> {
     let (is_gsi, asked) = (init.qp_type == QpType::Gsi, init.capacities);
+    let has_overflow = matches!(receiver, Receiver::Gsi(Some(_)));
     let send = Geometry::new(Side::Send, asked.sends, asked.send_sges);
-    let (receive, receiver) = if is_gsi {
-        let overflow = OverflowBuffer::new(&rnic.firmware.gdma, init.dma_key)?;
-        (
-            Geometry::with_overflow(asked.receives, asked.receive_sges),
-            Receiver::Gsi(overflow),
-        )
+    let receive = if has_overflow {
+        Geometry::with_overflow(asked.receives, asked.receive_sges)
     } else {
-        (
-            Geometry::new(Side::Receive, asked.receives, asked.receive_sges),
-            Receiver::Plain,
-        )
+        Geometry::new(Side::Receive, asked.receives, asked.receive_sges)
     };
     let (send, receive) = geometries(&mut init.capacities, send, receive)?;
     let mut shape = shape(rnic.firmware.gdma.doorbell_index(), &init.capacities);
-    shape.receive_sges = shape.receive_sges.saturating_add(is_gsi.into());
+    shape.receive_sges = shape.receive_sges.saturating_add(has_overflow.into());
     let has_own_port = is_gsi && rnic.features.has(Features::GSI_ON_EACH_PORT);
     let spec = DatagramSpec {
         parents: parents(rnic, init)?,

@@ -54,7 +54,7 @@ pub(super) enum Sender {
 pub(super) enum Receiver {
     Plain,
     Counting,
-    Gsi(OverflowBuffer),
+    Gsi(Option<OverflowBuffer>),
 }
 
 /// The last buffer of every GSI receive. Nothing reads it.
@@ -243,9 +243,14 @@ impl Queues {
                 }
                 (mode @ (Mode::Open | Mode::Paused), Receiver::Gsi(overflow)) => {
                     result = receives.post_each(|receive| {
-                        queue
-                            .push_receive_with_overflow(receive.id(), receive.sges()?, overflow.sge)
-                            .map_err(errno)
+                        let (id, sges) = (receive.id(), receive.sges()?);
+                        match overflow {
+                            Some(overflow) => {
+                                queue.push_receive_with_overflow(id, sges, overflow.sge)
+                            }
+                            None => queue.push_receive(id, sges),
+                        }
+                        .map_err(errno)
                     });
                     queue.publish();
                     if mode == Mode::Open {
