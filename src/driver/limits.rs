@@ -38,6 +38,12 @@ pub(super) const GIDS_PER_PORT: u16 = 16;
 /// The most SGEs in a raw packet.
 const MAX_RAW_SEND_SGES: u32 = 30;
 
+/// The least `max_cqe` that is reported along with kernel RC.
+///
+/// Storage clients get their CQs from `ib_cq_pool_get`, and iSER, RTRS and srpt ask for up to
+/// 4,224 entries. Above `max_cqe`, that function makes CQs until the device has none left.
+const KERNEL_RC_MAX_CQE: u32 = 16384;
+
 /// What both functions have in common, given the sizes of their largest work queues.
 fn common(gdma: &Gdma, send_size: u32, receive_size: u32) -> Result<DeviceAttributes> {
     let requests = (send_size / MAX_SEND_SIZE).min(receive_size / MAX_RECEIVE_SIZE);
@@ -92,6 +98,11 @@ pub(super) fn of_rnic(gdma: &Gdma, offered: &Capabilities) -> Result<DeviceAttri
     };
     // No receive WQE has room for more.
     let receive_sges = offered.receive_sges.min(MAX_RECEIVE_SGES);
+    let common = common(
+        gdma,
+        offered.requester_send_size,
+        offered.requester_receive_size,
+    )?;
     Ok(DeviceAttributes {
         page_sizes: BASIC_PAGE_SIZES | large_pages,
         qps: offered.qps,
@@ -111,11 +122,12 @@ pub(super) fn of_rnic(gdma: &Gdma, offered: &Capabilities) -> Result<DeviceAttri
         ack_delay: 16,
         rnr_naks: true,
         port_events: true,
-        ..common(
-            gdma,
-            offered.requester_send_size,
-            offered.requester_receive_size,
-        )?
+        entries_per_cq: if fast_pages == 0 {
+            common.entries_per_cq
+        } else {
+            common.entries_per_cq.max(KERNEL_RC_MAX_CQE)
+        },
+        ..common
     })
 }
 

@@ -120,6 +120,8 @@ struct cq {
 	struct ib_cq *ib;
 	int context;
 	unsigned int linger_us;
+	/* Its share of a CQ from ib_cq_pool_get(), if it is one. */
+	unsigned int pooled_entries;
 	bool has_job;
 	atomic_t events;
 	atomic_t handlers_running;

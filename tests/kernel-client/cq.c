@@ -75,6 +75,8 @@ static int call_create(void *context)
 
 	if (cq->context == CQ_RAW)
 		cq->ib = ib_create_cq(client.device, cq_handler, NULL, cq, &call->attr);
+	else if (cq->pooled_entries)
+		cq->ib = ib_cq_pool_get(client.device, cq->pooled_entries, -1, cq->context);
 	else
 		cq->ib = ib_alloc_cq(client.device, cq, call->attr.cqe, call->attr.comp_vector,
 				     cq->context);
@@ -87,6 +89,8 @@ static int call_destroy(void *context)
 
 	if (cq->context == CQ_RAW)
 		ib_destroy_cq(cq->ib);
+	else if (cq->pooled_entries)
+		ib_cq_pool_put(cq->ib, cq->pooled_entries);
 	else
 		ib_free_cq(cq->ib);
 	return 0;
@@ -105,6 +109,7 @@ int cmd_cq(struct command *cmd)
 	if (!cq)
 		return -ENOMEM;
 	cq->context = arg(cmd, "context", CQ_RAW);
+	cq->pooled_entries = arg(cmd, "pooled", 0) ? call.attr.cqe : 0;
 	cq->linger_us = arg(cmd, "linger_us", 0);
 
 	err = meter_call(cmd, call_create, &call);

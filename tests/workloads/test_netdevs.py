@@ -137,7 +137,10 @@ def test_a_port_works_under_a_master(bench, guest, model, master):
     rate = guest.run(f"cat {PORT}/rate").stdout
     enslave(guest, master)
     assert netdev_of_port(guest) == master
-    assert guest.run(f"cat {PORT}/gid_attrs/ndevs/0 {PORT}/rate").stdout == f"{master}\n{rate}"
+    assert guest.run(f"cat {PORT}/rate").stdout == rate
+    # When a bond picks its active slave, the core moves the link-local GID to another index.
+    if master != "bond0":
+        assert guest.run(f"cat {PORT}/gid_attrs/ndevs/0").stdout == f"{master}\n"
 
     ip(
         guest,
