@@ -39,8 +39,13 @@ def _refused(workloads: str, c: str, rust: str) -> list[Rule]:
     return [Rule(workloads, "create|modify", c, rust), Rule(workloads, r"\w+", SENT, ABSENT)]
 
 
+def _is_a_gsi_receive_twice_as_far(found: Difference) -> bool:
+    is_position = Rule(_GSI_USERS, r"receive\.position", ANY, ANY)
+    return is_position(found) and found.rust == 2 * found.c
+
+
 _PROBES = "load|plain firmware|disassociation"
-_OVER_A_LIMIT = "WQs on one CQ"
+_GSI_USERS = f"{_PROBES}|MADs"
 _WRONG_DEVICE = "RC on manae_0|raw QP on mana_0"
 _REUSE = "reuse-wqs|reuse-cq"
 _NO_GUID = "0000:0000:0000:0000"
@@ -53,9 +58,21 @@ DIFFERENCES: dict[str, list[Callable[[Difference], bool]]] = {
         Rule(_PROBES, r"create_dma_region\.(page_count|list_length)", "2", "4"),
         Rule(_PROBES, r"create_dma_region\.(size|bytes)", "80", "96"),
     ],
+    "GSI receives": [
+        Rule(_PROBES, r"create_ud_qp\.max_recv_sge", "1", "2"),
+        Rule(_PROBES, r"create_dma_region\.length", "16384", "32768"),
+        Rule(_PROBES, r"create_dma_region\.(page_count|list_length)", "4", "8"),
+        Rule(_PROBES, r"create_dma_region\.(size|bytes)", "96", "128"),
+        Rule(_GSI_USERS, r"receive\.lengths", r"\[296\]", r"\[296, 4096\]"),
+        Rule(_GSI_USERS, r"receive\.bytes", "32", "48"),
+        Rule(_GSI_USERS, r"receive\[4\]", "1", "2"),
+        _is_a_gsi_receive_twice_as_far,
+    ],
+    "Reset before destroy": [
+        Rule("plain firmware|disassociation|unload", "modify_qp", ABSENT, SENT)
+    ],
     "Bad requests": [
-        *_refused(f"{_OVER_A_LIMIT}|RESET to RTS", "EPROTO", "EINVAL"),
-        *_refused("second P_Key", "ok", "EINVAL"),
+        *_refused("WQs on one CQ", "EPROTO", "EINVAL"),
         Rule("WQs on one CQ", "violation", ".*cq_region 0x0 does not exist", ABSENT),
         Rule("too large a queue", "create", "EFAULT", "EINVAL"),
         # The regions that the WQ object would have used up are destroyed instead.
@@ -89,6 +106,26 @@ DIFFERENCES: dict[str, list[Callable[[Difference], bool]]] = {
         Rule(ANY, "ibv_devinfo mana_0 max_mw", "0", "65536"),
         Rule("CQ of manae?_0", "cqe", "0", "128"),
         Rule("CQ beyond max_cqe", "cqe", "0", "32768"),
+    ],
+    "Device attributes": [
+        Rule(ANY, "ibv_devinfo mana_0 device_cap_flags(_ex)?", "0x0*1000", "0x0*1[cC]00"),
+        Rule(ANY, "ibv_devinfo manae_0 device_cap_flags(_ex)?", "0x0*1000", "0x0*800"),
+        Rule(ANY, "ibv_devinfo manae?_0 SYS_IMAGE_GUID", ABSENT, ""),
+        Rule(ANY, "ibv_devinfo mana_0 PORT_ACTIVE_EVENT", ABSENT, ""),
+        Rule(ANY, "ibv_devinfo manae_0 RC_RNR_NAK_GEN", "", ABSENT),
+        Rule(ANY, "rdma dev manae?_0 caps", r"\['RC_RNR_NAK_GEN'\]", ".*SYS_IMAGE_GUID.*"),
+        Rule(ANY, "ibv_devinfo manae_0 (max_sge_rd|max_ah|local_ca_ack_delay)", r"\d+", "0"),
+        Rule(ANY, "ibv_devinfo manae_0 (max_rwq_indirection_tables|max_wq_type_rq)", "0", "1024"),
+        Rule(ANY, "ibv_devinfo manae_0 max_rwq_indirection_table_size", "0", "64"),
+        Rule(ANY, "ibv_devinfo manae_0 (supported_qp|SUPPORT_RAW_PACKET)", ABSENT, ""),
+    ],
+    "Ports of `manae_N`": [
+        Rule(ANY, ".*manae_0/(ports/)?2[ /]state", ".*DOWN.*", ".*ACTIVE.*"),
+        Rule(ANY, r".*manae_0/(ports/)?2[ /]phys\w*_state", "(?i).*disabled.*", "(?i).*link_?up.*"),
+        Rule(
+            ANY, r"ibv_devinfo manae_0/\d active_(width|speed)", "invalid .*", "(4X|25.0 Gbps) .*"
+        ),
+        Rule(ANY, r"sysfs infiniband/manae_0/ports/\d/rate", ABSENT, "100 Gb/sec .*"),
     ],
     "QP queries": [Rule("resources", "GSI QP", "not listed", "listed")],
     "Name on the bus": [Rule("load", "driver's name", "mana_ib", r"mana_ib\.mana_ib")],
