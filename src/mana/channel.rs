@@ -7,7 +7,8 @@
 //! 1 ms from then on, which few commands meet.
 //!
 //! After a time-out, this module therefore sends nothing but a harmless query, until that gets its
-//! own reply. It then gives mana.ko its time-out back.
+//! own reply. It then gives mana.ko its time-out back. If time-outs go on, it asks for a reset, as
+//! nothing else can stop the device.
 
 use core::cell::UnsafeCell;
 
@@ -42,6 +43,9 @@ const QUERY_ATTEMPTS: u32 = 8;
 const QUERY_PAUSE: Delta = Delta::from_millis(50);
 /// After a failed query, mana.ko gets this long to find the device silent too, and to reset it.
 const SILENCE: Delta = Delta::from_secs(3);
+
+/// How many time-outs in a row, of commands or of the query, lead to a reset.
+const TIMEOUTS_BEFORE_RESET: u32 = 3;
 
 /// mana.ko numbers its own commands from 1, so ours start far from there.
 const FIRST_ACTIVITY: u32 = 1 << 31;
@@ -93,6 +97,8 @@ pub(super) struct Channel {
     /// How many late replies may still come. Commands are numbered only while there are any, and
     /// otherwise are exactly the C driver's.
     overdue: u32,
+    /// How many time-outs there have been since a command, other than the query, was answered.
+    timeouts: u32,
     activity: u32,
     /// The query must get its own reply before another command is sent.
     needs_query: bool,
@@ -107,6 +113,7 @@ impl Channel {
             reply: KBox::init(reply, GFP_KERNEL)?,
             timeout_ms: bindings::HW_CHANNEL_WAIT_RESOURCE_TIMEOUT_MS,
             overdue: 0,
+            timeouts: 0,
             activity: 0,
             needs_query: false,
             query_failed_at: None,
@@ -115,6 +122,7 @@ impl Channel {
 
     fn note_timeout(&mut self) {
         self.overdue = self.overdue.saturating_add(1);
+        self.timeouts = self.timeouts.saturating_add(1);
         self.needs_query = true;
     }
 
@@ -157,7 +165,11 @@ impl OpenChannel<'_> {
         if !self.resynchronize() {
             return Err(CommandError::NotSent(ETIMEDOUT));
         }
-        let result = self.transfer(request, reply);
+        let numbered = self.channel.overdue != 0;
+        let result = self.transfer(request, reply, numbered);
+        if matches!(result, Ok(_) | Err(CommandError::Refused(_))) {
+            self.channel.timeouts = 0;
+        }
         // mana.ko's periodic query is next in line, and resets the device if it takes over 1 ms.
         self.resynchronize();
         result
@@ -178,6 +190,11 @@ impl OpenChannel<'_> {
         }
         self.channel.needs_query = !answered;
         self.channel.query_failed_at = (!answered).then(Instant::now);
+        // mana.ko asks only the Ethernet function, and not at all once that has timed out in a resume.
+        if self.channel.timeouts >= TIMEOUTS_BEFORE_RESET {
+            self.channel.timeouts = 0;
+            self.gdma.request_reset();
+        }
         answered
     }
 
@@ -195,8 +212,7 @@ impl OpenChannel<'_> {
             if self.gdma.is_resetting() {
                 break;
             }
-            self.channel.overdue = self.channel.overdue.max(1);
-            match self.transfer(&request, reply.as_mut_bytes()) {
+            match self.transfer(&request, reply.as_mut_bytes(), true) {
                 Ok(_) | Err(CommandError::Refused(_)) => return true,
                 Err(CommandError::Unanswered(error)) if error != ETIMEDOUT => fsleep(QUERY_PAUSE),
                 Err(_) => break,
@@ -218,6 +234,7 @@ impl OpenChannel<'_> {
         &mut self,
         request: &Request<'_>,
         reply: &mut [u8],
+        numbered: bool,
     ) -> Result<ReplyHeader, CommandError> {
         const HEADER: usize = size_of::<ReplyHeader>();
         let too_long = CommandError::NotSent(EINVAL);
@@ -227,7 +244,6 @@ impl OpenChannel<'_> {
         let mut header = RequestHeader::new(request.kind, request.function, body_size, reply.len())
             .filter(|_| reply.len() <= const { MAX_REPLY - HEADER })
             .ok_or(too_long)?;
-        let numbered = channel.overdue != 0;
         if numbered {
             channel.activity = channel.activity.wrapping_add(1) | FIRST_ACTIVITY;
             header = header.with_activity(channel.activity);
@@ -376,6 +392,17 @@ impl Gdma {
             };
             self.log_failure(kind, what, error.into());
         })
+    }
+
+    /// Has mana.ko reset the device, if this is the RDMA function and mana.ko is not removing it.
+    fn request_reset(&self) {
+        if self.id() != self.ethernet_id() && !self.is_resetting() && !self.is_suspending() {
+            dev_err!(
+                self.device(),
+                "mana_ib: commands keep timing out, so the device is reset\n"
+            );
+            self.request_service(bindings::GDMA_EQE_HWC_RESET_REQUEST as u8);
+        }
     }
 
     fn log_failure(&self, kind: &Kind, what: &str, cause: Error) {

@@ -2,7 +2,10 @@
 
 //! A bound function of the NIC.
 
-use core::sync::atomic::{AtomicBool, Ordering};
+use core::{
+    ptr::NonNull,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use kernel::{
     device::{Bound, Device},
@@ -17,7 +20,10 @@ use super::{
     session::{Session, CLOSE_TIMEOUT},
     sessions::Sessions,
 };
-use crate::bindings;
+use crate::{
+    bindings,
+    rdma::netdev::{NetDevice, NetDeviceRef},
+};
 
 /// How often [`Gdma::wait_until_stopped`] tries.
 const STOP_PERIOD: Delta = Delta::from_millis(100);
@@ -59,6 +65,9 @@ pub(crate) struct Gdma {
     given_up: AtomicBool,
     #[pin]
     pub(super) hooks: Mutex<KVec<Hook>>,
+    /// If a resume fails, mana.ko frees its Ethernet function without the PCI device's lock. It
+    /// waits for these references first.
+    _netdevs: KVec<NetDeviceRef>,
     // Unbinding goes on once this is dropped, so it comes last.
     _release: Release,
 }
@@ -103,6 +112,14 @@ impl Gdma {
                 (*channel).max_req_msg_size as usize,
             )
         };
+        let mut netdevs = KVec::new();
+        // SAFETY: The Ethernet function is set up, and its ports are fixed while a function is bound.
+        let ports =
+            unsafe { &(*(*context).mana.driver_data.cast::<bindings::mana_context>()).ports };
+        for netdev in ports.iter().copied().filter_map(NonNull::new) {
+            // SAFETY: As above.
+            netdevs.push(unsafe { NetDevice::from_raw(netdev) }.into(), GFP_KERNEL)?;
+        }
         // INVARIANT: mana.ko sets all of it up before it adds either auxiliary device, and removes
         // both before it tears any of it down.
         let gdma = pin_init!(Self {
@@ -114,6 +131,7 @@ impl Gdma {
             supervised: AtomicBool::new(false),
             given_up: AtomicBool::new(false),
             hooks <- new_mutex!(KVec::new(), "Gdma::hooks"),
+            _netdevs: netdevs,
             _release: Release(released),
         });
         Arc::pin_init(gdma, GFP_KERNEL)

@@ -69,7 +69,11 @@ impl DestroyCommand {
         let mut result = self.send(gdma);
         for _ in 1..attempts {
             if matches!(result, Err(CommandError::Refused(_))) {
-                result = self.send(gdma);
+                result = match self.send(gdma) {
+                    // That must not hide the refusal, which rules out a later repeat.
+                    Err(CommandError::NotSent(_)) => break,
+                    next => next,
+                };
             }
         }
         result
@@ -216,15 +220,28 @@ impl Held {
 impl Gdma {
     /// Runs `work` on the held objects, unless the channel is closed and they are all gone.
     fn with_held<R>(&self, work: impl FnOnce(&mut Held) -> R) -> Option<R> {
-        // Unpinning a page can wait for I/O, which can wait for a destroy.
-        let _released_after_unlocking;
+        Some(self.with_held_keeping(work)?.0)
+    }
+
+    /// Also returns the memory that can be released. Drop that under no lock: unpinning a page can
+    /// wait for I/O, which can wait for a destroy.
+    fn with_held_keeping<R>(
+        &self,
+        work: impl FnOnce(&mut Held) -> R,
+    ) -> Option<(R, KVVec<KVec<Memory>>)> {
         let mut held = self.session.held.lock();
-        let held = (*held).as_mut()?;
+        let held = (*held).as_mut().filter(|_| !self.session.is_closed())?;
         let result = work(held);
         // Nothing is found to be gone while the device is silent, and many objects may be held.
-        _released_after_unlocking =
-            (!held.0.is_empty() && !self.is_silent()).then(|| held.take_gone());
-        Some(result)
+        let may_have_gone = !held.0.is_empty() && !self.is_silent();
+        Some((
+            result,
+            if may_have_gone {
+                held.take_gone()
+            } else {
+                KVVec::new()
+            },
+        ))
     }
 
     /// Sends `command` and then `tail`. Holds `memory` if that may have made an object without a name.
@@ -251,7 +268,7 @@ impl Gdma {
     /// Sends `destroy`, and holds `memory` unless that succeeds. Returns whether it is to be repeated.
     pub(crate) fn destroy(&self, destroy: DestroyCommand, memory: &[Memory]) -> bool {
         let send = |attempts| {
-            self.with_held(|held| {
+            self.with_held_keeping(|held| {
                 held.repeat(self, false);
                 let state = destroy.state_after(destroy.send_until_accepted(self, attempts));
                 held.add(self, Some(destroy), state, memory);
@@ -264,7 +281,7 @@ impl Gdma {
         } else {
             send(1)
         };
-        repeat == Some(true)
+        matches!(repeat, Some((true, _)))
     }
 
     /// Holds `memory` until the channel closes.

@@ -62,11 +62,12 @@ struct State<D> {
     /// What the supervisor takes when it starts.
     binding: Option<(Arc<Gdma>, Arc<dyn RemovalListener>, Lease)>,
     is_detached: bool,
+    may_tear_down: bool,
     torn_down: bool,
     may_return: bool,
 }
 
-/// As a job, it drops the driver's data.
+/// As a job, it drops the driver's data, or only revokes its mappings if that is not allowed yet.
 #[pin_data]
 struct Shared<D> {
     #[pin]
@@ -103,10 +104,17 @@ impl<D: Unpin> Shared<D> {
 
 impl<D: Bound> Job for Shared<D> {
     fn run(&self) -> Next {
-        let data = self.state.lock().data.take();
-        if data.is_some() {
+        let mut state = self.state.lock();
+        let (Some(data), may_tear_down) = (state.data.take(), state.may_tear_down) else {
+            return Next::Done;
+        };
+        drop(state);
+        if may_tear_down {
             drop(data);
             self.update(|state| state.torn_down = true);
+        } else {
+            data.revoke_mappings();
+            self.state.lock().data = Some(data);
         }
         Next::Done
     }
@@ -162,7 +170,7 @@ impl<D: Bound> Supervisor<D> {
             // In a reset the teardown is to start only after the flush.
             if !gdma.is_resetting() || ticks >= LOCK_ATTEMPTS {
                 if last_check.is_none() {
-                    self.teardown.fire();
+                    self.start_teardown();
                 }
                 if last_check.is_none_or(|at| at.elapsed() >= PROGRESS_PERIOD) {
                     listener.check_progress();
@@ -176,15 +184,20 @@ impl<D: Bound> Supervisor<D> {
         }
     }
 
+    fn start_teardown(&self) {
+        self.shared.state.lock().may_tear_down = true;
+        self.teardown.fire();
+    }
+
     /// Lets unbinding return, and ends the teardown once the device has stopped.
     fn finish_detached(&self, gdma: &Gdma, pci: &PciGuard<'_>, listener: &dyn RemovalListener) {
         gdma.detach();
         gdma.session.set_removing(true);
-        self.shared.update(|state| {
-            // The pages will be given out again. If the teardown has begun, it has done this.
-            state.data.iter().for_each(Bound::revoke_mappings);
-            (state.is_detached, state.may_return) = (true, true);
-        });
+        self.shared
+            .update(|state| (state.is_detached, state.may_return) = (true, true));
+        // The doorbell pages will be given out again. Revoking them waits for running verbs, which
+        // can wait for I/O that only the flush below ends, so the other work item does it.
+        self.teardown.fire();
 
         let start = Instant::<Monotonic>::now();
         while !pci.check_closed() && start.elapsed() < CLOSE_TIMEOUT {
@@ -195,7 +208,7 @@ impl<D: Bound> Supervisor<D> {
         }
         listener.device_stopped();
         fsleep(FAILURE_NOTICE);
-        self.teardown.fire();
+        self.start_teardown();
         self.shared.wait_until(|state| state.torn_down);
     }
 }
@@ -215,6 +228,7 @@ impl<D: Bound> Removal<D> {
             data: None,
             binding: None,
             is_detached: false,
+            may_tear_down: false,
             torn_down: false,
             may_return: true,
         };

@@ -50,7 +50,7 @@ pub(super) struct Session {
     closed: AtomicBool,
     /// The RDMA function is unbound, but its device is still being unregistered.
     removing: AtomicBool,
-    /// There is none once the session is closed.
+    /// There is none once it has been released.
     #[pin]
     pub(super) held: Mutex<Option<Held>>,
     #[pin]
@@ -113,15 +113,20 @@ impl Session {
         self.watch();
     }
 
-    /// Notes that the channel is closed, and releases what is held.
+    /// Notes that the channel is closed. The monitor then calls [`Self::release`].
     pub(super) fn close(&self) {
         self.closed.store(true, Ordering::Release);
-        let _released_after_unlocking = self.held.lock().take();
         self.watch();
+    }
+
+    /// Releases what is held, if the channel is closed. Unpinning can wait for I/O.
+    pub(super) fn release(&self) {
+        let _released_after_unlocking = self.held.lock().take_if(|_| self.is_closed());
     }
 
     /// Keeps what is held for ever, because nothing will be left to learn of the channel's end.
     pub(super) fn abandon(&self) {
+        self.release();
         if let Some(held) = self.held.lock().take().filter(Held::has_memory) {
             dev_warn!(
                 &*self.pci,

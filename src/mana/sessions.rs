@@ -29,6 +29,8 @@ struct CloseOnUnbind(Arc<Session>);
 impl Drop for CloseOnUnbind {
     fn drop(&mut self) {
         self.0.close();
+        // DMA mappings must go before the device does.
+        self.0.release();
     }
 }
 
@@ -64,7 +66,11 @@ impl Job for Monitor {
             if !session.is_closed() && session.holds_memory() && !session.check_closed() {
                 next = Next::After(CHECK_PERIOD_MS);
             }
-            !session.is_closed() || session.is_removing()
+            let is_closed = session.is_closed();
+            if is_closed {
+                session.release();
+            }
+            !is_closed || session.is_removing()
         });
         next
     }

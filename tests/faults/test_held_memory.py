@@ -39,7 +39,7 @@ def test_one_late_reply_fails_one_verb_and_holds_only_its_memory(bench, guest, m
     # Removing the NIC closes the channel too.
     replug(bench)
     model.take_violations()
-    assert pinned_pages(bench) == 0
+    until(lambda: pinned_pages(bench) == 0, "the last page to be unpinned")
 
 
 def test_what_is_held_counts_against_the_memlock_limit_of_its_user(bench, guest, model):
@@ -93,4 +93,4 @@ def test_memory_that_outlives_its_binding_is_released_by_a_reset(bench, guest, m
     guest.wait_for_port()
     fall_silent_until_reset(bench)
     model.take_violations()
-    assert pinned_pages(bench) == 0
+    until(lambda: pinned_pages(bench) == 0, "the last page to be unpinned")

@@ -7,6 +7,7 @@ import pytest
 
 from tests.faults import scenarios
 from tests.faults.checks import until
+from tests.faults.disruptions import wait_for_devices
 from tests.faults.firmware import (
     census,
     fall_silent,
@@ -139,6 +140,18 @@ def test_verbs_end_when_replies_are_late_or_dropped_and_a_reset_frees_all(bench,
     model.take_violations()
     with rnic(guest) as context:
         context.qp(context.pd(), context.cq()).modify(State.INIT)
+
+
+def test_an_rnic_that_alone_falls_silent_is_reset(bench, guest, model):
+    """Ethernet still answers, so mana.ko sees no reason to."""
+    with rnic(guest) as context, reset_cycle(guest):
+        pd = context.pd()
+        shorten_timeout(bench, 1500)
+        model.request("command_fault", command="create_mr", count=3, ignore=True)
+        for _ in range(3):
+            assert attempt(lambda: context.mr(pd))[1].errno == errno.ETIMEDOUT
+    assert "commands keep timing out" in guest.dmesg()
+    wait_for_devices(guest)
 
 
 @pytest.mark.parametrize(

@@ -135,10 +135,14 @@ impl Control {
                 }
             }
             _ => self.rnic.firmware.gdma.clone().wait_until_stopped(|| {
-                matches!(
-                    self.modify_in_firmware(&reset),
-                    Ok(()) | Err(CommandError::Refused(_))
-                )
+                let result = match self.modify_in_firmware(&reset) {
+                    Err(CommandError::Refused(_)) => {
+                        self.modify_in_firmware(&Change::to(State::Error))
+                    }
+                    result => result,
+                };
+                // After two refusals, only the destroy is left to try.
+                matches!(result, Ok(()) | Err(CommandError::Refused(_)))
             }),
         }
     }

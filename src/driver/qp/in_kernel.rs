@@ -209,6 +209,7 @@ impl Drop for Teardown {
 pub(super) struct KernelQp {
     job: Deferred,
     shared: Teardown,
+    is_gsi: bool,
 }
 
 impl KernelQp {
@@ -252,7 +253,11 @@ impl KernelQp {
         } else {
             new_deferred!(Reclaim, shared.0.clone())?
         };
-        let qp = Self { job, shared };
+        let qp = Self {
+            job,
+            shared,
+            is_gsi,
+        };
 
         let alarm = Alarm {
             qp: qp.shared.0.clone(),
@@ -274,10 +279,14 @@ impl KernelQp {
             attach(Side::Receive, receives, receive_role)?,
         ];
         let listing = rnic.qps.add(parts.id, owner.alarm.clone())?;
+        let restarts = parts
+            .gsi
+            .map(|spec| Restarts::new(rnic, init.port, spec, owner));
+        let restarts = restarts.transpose()?;
 
         let mut locked = qp.shared.0.locked.lock();
         (locked.attachments, locked.listing) = (Some(attachments), Some(listing));
-        locked.restarts = parts.gsi.map(|spec| Restarts::new(spec, owner));
+        locked.restarts = restarts;
         drop(locked);
         Ok(qp)
     }
@@ -289,6 +298,11 @@ impl KernelQp {
 
     pub(super) fn modify(&self, change: &Change) -> Result {
         let shared = &*self.shared.0;
+        // The MAD layer asks for this from its poll, which a restart waits for under the lock.
+        let resumes_gsi = self.is_gsi && change.assumed_state == Some(State::SendError);
+        if resumes_gsi && shared.failed.load(Relaxed) {
+            return Ok(());
+        }
         let locked = &mut *shared.locked.lock();
         let state = shared.state(locked);
         // Other QPs are left to the firmware, as in the C driver. RC keeps state that relies on this.
@@ -314,7 +328,7 @@ impl KernelQp {
                 locked.stopping = false;
                 locked.restarts.iter_mut().for_each(Restarts::cancel);
             }
-            _ if change.assumed_state == Some(State::SendError) && shared.can_restart(locked) => {
+            _ if resumes_gsi && shared.can_restart(locked) => {
                 shared.resume_sends(locked, change, &self.job.trigger());
             }
             _ if state == State::Error => {

@@ -21,15 +21,23 @@ pub(super) trait QpListener: Send + Sync {
     /// See [`RemovalListener::device_stopped`].
     fn device_stopped(&self);
 
-    /// See [`RemovalListener::check_progress`].
+    /// See [`RemovalListener::check_progress`]. Only a GSI QP gets this call.
     fn check_progress(&self) {}
 }
 
-/// The QPs, by the key of their receive queue.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Key {
+    /// The key of a QP's receive queue.
+    Queue(QueueKey),
+    /// The port of a GSI QP. That has no queue while it is being replaced.
+    GsiPort(u32),
+}
+
+/// The QPs.
 #[pin_data]
 pub(in crate::driver) struct QpTable {
     #[pin]
-    listeners: SpinLockIrq<RBTree<QueueKey, Arc<dyn QpListener>>>,
+    listeners: SpinLockIrq<RBTree<Key, Arc<dyn QpListener>>>,
 }
 
 impl QpTable {
@@ -45,7 +53,19 @@ impl QpTable {
         id: QueueId,
         listener: Arc<dyn QpListener>,
     ) -> Result<Listing> {
-        let key = QueueKey::new(Side::Receive, id);
+        self.insert(Key::Queue(QueueKey::new(Side::Receive, id)), listener)
+    }
+
+    /// Adds the GSI QP of `port` a second time, so that removal finds it whatever its queues are.
+    pub(super) fn add_gsi(
+        self: &Arc<Self>,
+        port: u32,
+        listener: Arc<dyn QpListener>,
+    ) -> Result<Listing> {
+        self.insert(Key::GsiPort(port), listener)
+    }
+
+    fn insert(self: &Arc<Self>, key: Key, listener: Arc<dyn QpListener>) -> Result<Listing> {
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
         match self.listeners.lock().entry(key) {
             Entry::Vacant(entry) => entry.insert(listener.clone(), node),
@@ -66,15 +86,21 @@ impl RemovalListener for QpTable {
     }
 
     fn check_progress(&self) {
-        for listener in self.listeners.lock().values() {
-            listener.check_progress();
+        for (key, listener) in self.listeners.lock().iter() {
+            if let Key::GsiPort(_) = key {
+                listener.check_progress();
+            }
         }
     }
 }
 
 impl FatalListener for QpTable {
     fn qp_failed(&self, id: QueueId) {
-        if let Some(listener) = self.listeners.lock().get(&QueueKey::new(Side::Receive, id)) {
+        if let Some(listener) = self
+            .listeners
+            .lock()
+            .get(&Key::Queue(QueueKey::new(Side::Receive, id)))
+        {
             listener.failed();
         }
     }
@@ -85,7 +111,7 @@ impl FatalListener for QpTable {
 /// Drop it before the firmware frees the id.
 pub(super) struct Listing {
     table: Arc<QpTable>,
-    key: QueueKey,
+    key: Key,
 }
 
 impl Drop for Listing {

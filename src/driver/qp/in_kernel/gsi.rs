@@ -22,7 +22,9 @@ use crate::{
         qp::{
             datagram::DatagramSpec,
             post::{Mode, Queues},
+            table::Listing,
         },
+        rnic::Rnic,
     },
     mana::{may_log, CommandError},
     rdma::{
@@ -42,6 +44,7 @@ const SIDES: [Side; 2] = [Side::Send, Side::Receive];
 
 /// What it takes to replace a GSI QP.
 pub(super) struct Restarts {
+    _listing: Listing,
     spec: KBox<DatagramSpec>,
     owner: Owner,
     /// An attempt has begun, and none has succeeded since.
@@ -52,14 +55,20 @@ pub(super) struct Restarts {
 }
 
 impl Restarts {
-    pub(super) fn new(spec: KBox<DatagramSpec>, owner: Owner) -> Self {
-        Self {
+    pub(super) fn new(
+        rnic: &Rnic,
+        port: u32,
+        spec: KBox<DatagramSpec>,
+        owner: Owner,
+    ) -> Result<Self> {
+        Ok(Self {
+            _listing: rnic.qps.add_gsi(port, owner.alarm.clone())?,
             spec,
             owner,
             restarting: false,
             last_attempt: None,
             has_moved_sends: false,
-        }
+        })
     }
 
     pub(super) fn is_restarting(&self) -> bool {
