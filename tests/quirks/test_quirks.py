@@ -1,12 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0
 """Each of the model's quirks, under both drivers. One that the C driver passes binds ours."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
-from tests.kclient import Client, Context, Feature, RcQp, Recv, Send, Status, rc_pair
+from tests.kclient import Client, Context, Feature, RcQp, Recv, Send, Status, eventually, rc_pair
 from tests.quirks import workload
+from tests.uverbs import Process
 
 pytestmark = pytest.mark.bench(driver=None, cpus=1, model_config={"ports": 2})
 
@@ -101,6 +102,31 @@ def test_our_driver_works_or_fails_as_the_c_driver_does(guest, model, client, qu
             if FAILURES_OF_C[quirk] not in str(failure):
                 raise
     assert model.objects() == before
+
+
+@pytest.mark.parametrize("quirk", ["activity_not_echoed", "own_activity_ids"])
+def test_our_driver_recovers_from_a_lost_reply(guest, model, client, quirk):
+    """Only after a time-out does it number its commands, which these quirks could then defeat."""
+    counter = "/sys/class/infiniband/mana_0/ports/1/hw_counters/rx_packets"
+
+    def periodic_queries():
+        (entry,) = (one for one in model.request("commands") if one["name"] == "query_stats")
+        return entry["count"]
+
+    with quirks(model, quirk), workload.loaded(guest, model, "rust"), Process(guest) as process:
+        model.request("command_fault", command="query_port_counters", ignore=True)
+        # mana.ko resets the device if its query, sent every 2 s, times out as well.
+        earlier = periodic_queries()
+        eventually(lambda: periodic_queries() > earlier)
+        model.request("command_timeout", ms=1000)
+        with pytest.raises(TimeoutError):
+            process.read_file(counter)
+        model.request("command_timeout", ms=model.request("configure")["command_timeout_ms"])
+        model.request("clear_faults")
+        # The driver may take one more reply for the lost one.
+        with suppress(OSError):
+            process.read_file(counter)
+        workload.run(guest, model, client)
 
 
 def test_kernel_rc_works_with_the_cqes_that_the_provider_takes(guest, model, client):

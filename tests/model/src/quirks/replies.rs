@@ -52,7 +52,7 @@ impl Nic {
         request: &Message,
         reply: &mut Message,
     ) {
-        // Only mana.ko sends these, and it reads some fields that the model calls reserved.
+        // mana.ko checks the headers of these, and reads fields that the model calls reserved.
         if command.devices == [Device::Eth] {
             return;
         }
