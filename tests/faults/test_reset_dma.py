@@ -4,6 +4,8 @@
 Behind a strict IOMMU, a write to a page that the driver has released is a model violation.
 """
 
+import signal
+
 import pytest
 
 from harness.guest import DEVICE
@@ -35,6 +37,8 @@ def test_a_peer_that_writes_throughout_a_reset_reaches_no_freed_page(bench, mode
     target.wait_until(f"ss -Hltn sport = {PERFTEST_PORT} | grep -q .")
     peer.start(f"{perftest(peer)} {target.address}")
     until(lambda: peer_counter("tx_bytes") > sent + QUEUE_DEPTH * WRITE_SIZE, "writes")
+    # It would otherwise exit, and free its own memory, once it hears that the peer has failed.
+    server.kill(signal.SIGSTOP)
     assert Footprint.of(target, model).pinned_pages > 0
 
     retries_exceeded = peer_counter("requester_retries_exceeded")
