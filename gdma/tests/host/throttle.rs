@@ -212,8 +212,10 @@ fn a_process_that_only_polls_gets_one_event() {
 
 #[test]
 fn no_history_leaves_a_process_asleep_with_a_completion() {
-    let mut config = Config::default();
-    config.failure_persistence = None;
+    let mut config = Config {
+        failure_persistence: None,
+        ..Config::default()
+    };
     if config.rng_seed == RngSeed::Random {
         config.rng_seed = RngSeed::Fixed(1);
     }
