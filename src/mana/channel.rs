@@ -44,7 +44,7 @@ const QUERY_PAUSE: Delta = Delta::from_millis(50);
 /// After a failed query, mana.ko gets this long to find the device silent too, and to reset it.
 const SILENCE: Delta = Delta::from_secs(3);
 
-/// How many time-outs in a row, of commands or of the query, lead to a reset.
+/// How many time-outs in a row, of one kind of command or of the query, lead to a reset.
 const TIMEOUTS_BEFORE_RESET: u32 = 3;
 
 /// mana.ko numbers its own commands from 1, so ours start far from there.
@@ -97,7 +97,9 @@ pub(super) struct Channel {
     /// How many late replies may still come. Commands are numbered only while there are any, and
     /// otherwise are exactly the C driver's.
     overdue: u32,
-    /// How many time-outs there have been since a command, other than the query, was answered.
+    /// The opcode of the last command that timed out. Other kinds may still be answered.
+    timed_out_opcode: u32,
+    /// How often that kind of command, or the query, has timed out since that kind was answered.
     timeouts: u32,
     activity: u32,
     /// The query must get its own reply before another command is sent.
@@ -113,6 +115,7 @@ impl Channel {
             reply: KBox::init(reply, GFP_KERNEL)?,
             timeout_ms: bindings::HW_CHANNEL_WAIT_RESOURCE_TIMEOUT_MS,
             overdue: 0,
+            timed_out_opcode: 0,
             timeouts: 0,
             activity: 0,
             needs_query: false,
@@ -158,7 +161,10 @@ impl OpenChannel<'_> {
         match self.gdma.timeout_ms() {
             TIMEOUT_IN_RESET_MS => return Err(CommandError::NotSent(ETIMEDOUT)),
             // A command of mana.ko itself has timed out.
-            TIMEOUT_AFTER_TIMEOUT_MS if !self.channel.needs_query => self.channel.note_timeout(),
+            TIMEOUT_AFTER_TIMEOUT_MS if !self.channel.needs_query => {
+                self.channel.timeouts = 0;
+                self.channel.note_timeout();
+            }
             TIMEOUT_AFTER_TIMEOUT_MS => {}
             timeout => self.channel.timeout_ms = timeout,
         }
@@ -167,8 +173,13 @@ impl OpenChannel<'_> {
         }
         let numbered = self.channel.overdue != 0;
         let result = self.transfer(request, reply, numbered);
-        if matches!(result, Ok(_) | Err(CommandError::Refused(_))) {
-            self.channel.timeouts = 0;
+        let (channel, opcode) = (&mut *self.channel, request.kind.opcode);
+        match (&result, opcode == channel.timed_out_opcode) {
+            (Ok(_) | Err(CommandError::Refused(_)), true) => channel.timeouts = 0,
+            (Err(CommandError::Unanswered(error)), false) if *error == ETIMEDOUT => {
+                (channel.timed_out_opcode, channel.timeouts) = (opcode, 1);
+            }
+            _ => {}
         }
         // mana.ko's periodic query is next in line, and resets the device if it takes over 1 ms.
         self.resynchronize();

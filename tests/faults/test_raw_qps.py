@@ -72,7 +72,7 @@ def test_a_table_may_not_outgrow_the_vports(bench, context):
 
 
 @pytest.mark.parametrize(
-    "fault", [{"status": 1}, {"set": {"cq_id": 0xFFFFFF}}], ids=["fails", "lies"]
+    "fault", [{"status": 1}, {"set": {"cq_id": 2**24}}], ids=["fails", "lies"]
 )
 def test_an_rss_qp_unwinds_from_each_of_its_wq_objects(bench, model, context, fault):
     create = rss_qp(context, queues=4)
