@@ -32,6 +32,9 @@ _KERNEL_ARGUMENTS = (
 _DEBUG_ARGUMENTS = (
     # A cache with red zones has no sheaves, whose stale pointers would hide leaks from kmemleak.
     "slab_debug=Z,kmalloc-*",
+    # virtiofsd fills pages unseen by QEMU, which would go on running the code that it translated
+    # from them earlier. Clearing a page discards that code. Debian's kernel does so by default.
+    "init_on_alloc=1",
     # These only make the boot and kmemleak's scans quicker.
     *("pty.legacy_count=0", "log_buf_len=1M"),
 )

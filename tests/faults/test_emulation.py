@@ -1,0 +1,31 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The debug kernel's guest runs programs faithfully. Otherwise any test could fail now and then."""
+
+from harness import build
+
+# Adds `step` to a sum many times, so that its code fills many pages, and checks the sum.
+SOURCE = """
+int main(void)
+{{
+	long sum = 0;
+
+	__asm__ volatile(".rept 20000; addq ${step}, %0; .endr" : "+r"(sum));
+	return sum != 20000 * {step};
+}}
+"""
+
+
+def test_a_program_is_not_mistaken_for_one_that_had_its_pages(bench, guest):
+    programs = []
+    for step in (1, 2):
+        source = bench.shared / f"sum{step}.c"
+        source.write_text(SOURCE.format(step=step))
+        programs.append(str(build.program(source)))
+    guest.run(f"""set -e
+        for round in 1 2 3 4 5; do
+            for program in {" ".join(programs)}; do
+                $program
+                dd if=$program iflag=nocache count=0 status=none
+            done
+        done
+    """)
