@@ -33,10 +33,20 @@ def require_rc_traffic(model):
         time.sleep(0.05)
 
 
+def start_server(guest):
+    server = guest.start(f"exec rping -s -V -a {guest.address}")
+    deadline = time.monotonic() + DEFAULT_TIMEOUT
+    while "LISTEN" not in (ids := guest.run("rdma resource show cm_id").stdout):
+        assert server.status is None and time.monotonic() < deadline, (
+            f"rping does not listen: status {server.status}, {server.stderr!r}, CM ids {ids!r}"
+        )
+        time.sleep(0.1)
+    return server
+
+
 def change_the_netdev_under_rping(bench):
     guest, peer = bench.guests
-    jobs = [peer.start(f"exec rping -s -V -a {peer.address}")]
-    peer.wait_until("rdma resource show cm_id | grep -q LISTEN")
+    jobs = [start_server(peer)]
     jobs.append(guest.start(f"exec rping -c -V -a {peer.address}"))
     require_rc_traffic(bench.model)
     for change in CHANGES:
