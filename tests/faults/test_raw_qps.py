@@ -71,9 +71,7 @@ def test_a_table_may_not_outgrow_the_vports(bench, context):
         context.rss_qp(pd, table)
 
 
-@pytest.mark.parametrize(
-    "fault", [{"status": 1}, {"set": {"cq_id": 2**24}}], ids=["fails", "lies"]
-)
+@pytest.mark.parametrize("fault", [{"status": 1}, {"set": {"cq_id": 2**24}}], ids=["fails", "lies"])
 def test_an_rss_qp_unwinds_from_each_of_its_wq_objects(bench, model, context, fault):
     create = rss_qp(context, queues=4)
     for nth in range(1, 5):
