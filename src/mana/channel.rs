@@ -102,6 +102,8 @@ pub(super) struct Channel {
     /// How often that kind of command, or the query, has timed out since that kind was answered.
     timeouts: u32,
     activity: u32,
+    /// The status of the last refusal, for the log.
+    refusal_status: u32,
     /// The query must get its own reply before another command is sent.
     needs_query: bool,
     query_failed_at: Option<Instant<Monotonic>>,
@@ -118,6 +120,7 @@ impl Channel {
             timed_out_opcode: 0,
             timeouts: 0,
             activity: 0,
+            refusal_status: 0,
             needs_query: false,
             query_failed_at: None,
         })
@@ -299,7 +302,10 @@ impl OpenChannel<'_> {
             }
             (Ok(()), _) => Ok(answer),
             (Err(error), status) if status.is_success() => Err(CommandError::Unanswered(error)),
-            (Err(error), _) => Err(CommandError::Refused(error)),
+            (Err(error), Status(status)) => {
+                channel.refusal_status = status;
+                Err(CommandError::Refused(error))
+            }
         }
     }
 }
@@ -364,7 +370,7 @@ impl Gdma {
         let header = self.exchange(C::KIND, [command.as_bytes(), tail], body, UNWRITTEN)?;
         let is_cut = !is_written(&header, body, C::REPLY_END);
         if is_cut {
-            self.log_failure(C::KIND, "got a reply that is cut short", EPROTO);
+            self.log_failure(C::KIND, fmt!("got a reply that is cut short"), EPROTO);
         }
         if !is_written(&header, body, C::HANDLE_END) {
             return Err(CommandError::Unanswered(EPROTO));
@@ -394,15 +400,21 @@ impl Gdma {
             gdma: self,
             channel: &mut channel,
         };
-        open.exchange(&request, reply).inspect_err(|&error| {
-            // mana.ko has logged the status of a refusal.
-            let what = match error {
-                CommandError::NotSent(_) => "was not sent",
-                CommandError::Refused(_) => "was refused",
-                CommandError::Unanswered(_) => "got no reply",
-            };
-            self.log_failure(kind, what, error.into());
-        })
+        let result = open.exchange(&request, reply);
+        let status = open.channel.refusal_status;
+        match result {
+            Ok(_) => {}
+            Err(CommandError::NotSent(cause)) => {
+                self.log_failure(kind, fmt!("was not sent"), cause)
+            }
+            Err(CommandError::Refused(cause)) => {
+                self.log_failure(kind, fmt!("failed with status {status:#x}"), cause);
+            }
+            Err(CommandError::Unanswered(cause)) => {
+                self.log_failure(kind, fmt!("got no reply"), cause)
+            }
+        }
+        result
     }
 
     /// Has mana.ko reset the device, if this is the RDMA function and mana.ko is not removing it.
@@ -416,7 +428,7 @@ impl Gdma {
         }
     }
 
-    fn log_failure(&self, kind: &Kind, what: &str, cause: Error) {
+    fn log_failure(&self, kind: &Kind, what: kernel::fmt::Arguments<'_>, cause: Error) {
         if !self.is_resetting() && super::may_log() {
             dev_err!(self.device(), "mana_ib: {} {what}: {cause:?}\n", kind.name);
         }
