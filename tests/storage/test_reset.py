@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from tests.kclient import eventually
 from tests.storage.device import KERNEL_RC, Brake
 from tests.storage.nvme import Disk
 
@@ -30,12 +31,13 @@ def test_a_reset_does_not_wait_for_io_in_flight(bench, model, stop_rdma):
     fio = disk.start_fio({"load": "--bs=16k --loops=100000"})
     brake.wait_for_traffic()
 
-    host.run("dmesg --clear")
+    earlier = host.dmesg()
     model.request("service_reset", host.index, stop_rdma=stop_rdma)
     host.start("exec dmesg --follow").wait_for("reset cycle completed")
-    assert fio.wait(check=False).status != 0
-    log = host.dmesg()
+    log = host.dmesg().removeprefix(earlier)
     assert not re.search(r"nvme.* timeout", log), log
     start, end = map(float, re.findall(r"([\d.]+)\].*reset cycle (?:start|completed)", log))
     assert end - start < NVME_IO_TIMEOUT
     host.wait_for_port()
+    # NVMe deletes its controller if that holds the device just when it goes, and else reconnects.
+    eventually(lambda: fio.status is not None or disk.reconnections())
