@@ -204,8 +204,11 @@ impl<P: Provider> Sends<'_, P> {
             bindings::IB_QPT_UD => false,
             _ => return Err(EINVAL),
         };
-        // SAFETY: The request is from our list, whose QP is of that type.
-        self.post_each(|request| post(unsafe { Datagram::from_raw(request, gsi) }?))
+        self.post_each(
+            #[inline(always)]
+            // SAFETY: The request is from our list, whose QP is of that type.
+            |request| post(unsafe { Datagram::from_raw(request, gsi) }?),
+        )
     }
 
     /// Gives each request of an RC QP to `post`. Stops at the first that it refuses, or that is of

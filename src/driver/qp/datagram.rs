@@ -192,17 +192,21 @@ impl DatagramSender {
         sends: &mut Sends<'_, Device>,
     ) -> Result {
         self.refresh_mtu();
-        sends.post_datagrams(|datagram| {
-            let send = UdSend {
-                flags: send_flags(datagram.flags)?,
-                address_vector: datagram.ah.address(),
-                remote_qp: datagram.remote_qp,
-                qkey: datagram.qkey,
-            };
-            queue
-                .push_send(datagram.id, &mut self.source, &send, datagram.sges)
-                .map_err(errno)
-        })
+        // There are two callers, so the compiler would otherwise make this a call for each send.
+        sends.post_datagrams(
+            #[inline(always)]
+            |datagram| {
+                let send = UdSend {
+                    flags: send_flags(datagram.flags)?,
+                    address_vector: datagram.ah.address(),
+                    remote_qp: datagram.remote_qp,
+                    qkey: datagram.qkey,
+                };
+                queue
+                    .push_send(datagram.id, &mut self.source, &send, datagram.sges)
+                    .map_err(errno)
+            },
+        )
     }
 
     /// Follows the port's MTU, which can change at any time, down to one that InfiniBand has.
