@@ -66,7 +66,7 @@ mutants: ## Check that the host tests notice changes to gdma [ARGS='cargo mutant
 		cargo mutants --package=gdma --timeout=300 $(ARGS)
 
 bench: python ## Count what verbs cost under both drivers [ARGS=--quick|--profile|--update-docs]
-	@PYTHONPATH=scripts python3 -B -m tests.performance $(ARGS)
+	@PYTHONPATH=scripts python3 -B -m tests.benchmark $(ARGS)
 
 lint: python ## Check the format, and run the linters
 	@scripts/lint

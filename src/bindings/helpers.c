@@ -74,7 +74,7 @@ bool rs_ib_cq_takes_events(struct ib_cq *cq)
 /*
  * The start of struct ib_ucq_object, which is private to ib_uverbs. No pointer
  * is followed, so if the layout changes, each CQ seems to have an unread event
- * and is not woken after a throttle event. tests/faults/test_throttle.py fails then.
+ * and is not woken after a throttle event. tests/suites/faults/test_throttle.py fails then.
  */
 struct rs_ib_ucq_object {
 	struct {

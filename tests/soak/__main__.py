@@ -12,11 +12,11 @@ from typing import Any
 from harness import host
 from harness.bench import Bench, boot
 from harness.host import BenchError
-from tests.faults import disruptions
-from tests.faults.checks import require_detectors_on, require_no_leaks
-from tests.faults.disruptions import Disruption
-from tests.faults.load import TWO_PORTS, WORKLOADS, Load
-from tests.kclient import Client
+from tests.suites.faults import disruptions
+from tests.suites.faults.checks import require_detectors_on, require_no_leaks
+from tests.suites.faults.disruptions import Disruption
+from tests.suites.faults.load import TWO_PORTS, WORKLOADS, Load
+from tests.support.kernel_client import Client
 
 DISRUPTIONS = (
     disruptions.kill,

@@ -1,0 +1,43 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Ethernet is down throughout a service reset, so the reset must not wait for NVMe's time-outs."""
+
+import re
+
+import pytest
+
+from tests.suites.storage.device import KERNEL_RC, Brake
+from tests.suites.storage.nvme import Disk
+from tests.support.kernel_client import eventually
+
+pytestmark = KERNEL_RC
+
+NVME_IO_TIMEOUT = 30
+
+
+@pytest.mark.parametrize(
+    "stop_rdma",
+    [
+        pytest.param(False, id="QPs keep running"),
+        pytest.param(True, id="QPs stop", marks=pytest.mark.long),
+    ],
+)
+def test_a_reset_does_not_wait_for_io_in_flight(bench, model, stop_rdma):
+    # The target is left with a connection whose host has gone.
+    bench.reusable = False
+    target, host = bench.guests
+    disk = Disk(target, host, mib=8)
+    disk.connect(queues=1)
+    brake = Brake(model, host, sends=200)
+    fio = disk.start_fio({"load": "--bs=16k --loops=100000"})
+    brake.wait_for_traffic()
+
+    earlier = host.dmesg()
+    model.request("service_reset", host.index, stop_rdma=stop_rdma)
+    host.start("exec dmesg --follow").wait_for("reset cycle completed")
+    log = host.dmesg().removeprefix(earlier)
+    assert not re.search(r"nvme.* timeout", log), log
+    start, end = map(float, re.findall(r"([\d.]+)\].*reset cycle (?:start|completed)", log))
+    assert end - start < NVME_IO_TIMEOUT
+    host.wait_for_port()
+    # NVMe deletes its controller if that holds the device just when it goes, and else reconnects.
+    eventually(lambda: fio.status is not None or disk.reconnections())
