@@ -31,7 +31,7 @@ mod wq;
 use kernel::{prelude::*, sync::Arc};
 
 use crate::{
-    mana::{self, Function, Gdma, RemovalListener},
+    mana::{self, Function, GdmaDev, RemovalListener},
     rdma::Registration,
 };
 use device::Device;
@@ -42,20 +42,20 @@ pub(crate) struct ManaIb;
 impl mana::Driver for ManaIb {
     type Data = Registration<Device>;
 
-    fn probe(gdma: Arc<Gdma>, function: Function) -> Result<Self::Data> {
-        let (device, identity) = Device::new(&gdma, function)?;
+    fn probe(mdev: Arc<GdmaDev>, function: Function) -> Result<Self::Data> {
+        let (device, identity) = Device::new(&mdev, function)?;
         let (ports, vectors) = (identity.ports, identity.vectors);
-        let registration = Registration::new(gdma.device(), identity, device)?;
+        let registration = Registration::new(mdev.device(), identity, device)?;
         dev_info!(
             registration.device(),
             "Rust mana_ib on {}, ports: {ports}, completion vectors: {vectors}\n",
-            gdma.device().name()
+            mdev.device().name()
         );
         Ok(registration)
     }
 }
 
-impl mana::Bound for Registration<Device> {
+impl mana::DriverData for Registration<Device> {
     fn removal_listener(&self) -> Option<Arc<dyn RemovalListener>> {
         Some(self.provider().rnic().ok()?.qps.clone())
     }

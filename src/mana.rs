@@ -3,8 +3,8 @@
 //! A safe API over mana.ko.
 //!
 //! Every call into that module and every use of its fields is here, because its interface changes
-//! with each kernel release. Each type that holds one of its pointers also holds the [`Gdma`],
-//! and mana.ko stays bound to the NIC until the last of those is gone.
+//! with each kernel release. Each type that holds one of its pointers also holds the [`GdmaDev`],
+//! and mana.ko stays bound to the NIC until the last reference to that is gone.
 //!
 //! C headers: [`include/net/mana`](srctree/include/net/mana)
 
@@ -13,29 +13,32 @@
 mod bus;
 mod channel;
 mod coherent;
+mod command;
 mod device;
-mod dma;
+mod dma_pool;
 mod doorbell;
 mod held;
 mod interrupt;
-mod pool;
 mod port;
+mod raw;
 mod removal;
 mod ring;
 mod session;
-mod sessions;
+mod session_list;
+mod vector;
 
 pub(crate) use bus::{Driver, Function, Module};
 pub(crate) use channel::CommandError;
-pub(crate) use coherent::CoherentPage;
-pub(crate) use device::Gdma;
+pub(crate) use coherent::write_word;
+pub(crate) use device::GdmaDev;
+pub(crate) use dma_pool::{DmaPool, DmaPoolBlock};
 pub(crate) use doorbell::{Doorbell, UserDoorbell};
-pub(crate) use held::{DestroyCommand, Memory};
-pub(crate) use interrupt::{Interrupt, InterruptHandler, Vector};
-pub(crate) use pool::{Pool, PoolBlock};
+pub(crate) use held::{DestroyCommand, DmaMemory};
+pub(crate) use interrupt::Interrupt;
 pub(crate) use port::{default_hash_key, Port, Vport};
-pub(crate) use removal::{Bound, RemovalListener};
+pub(crate) use removal::{DriverData, RemovalListener};
 pub(crate) use ring::Ring;
+pub(crate) use vector::{InterruptHandler, Vector};
 
 /// Whether the module's rate limit allows another line in the log.
 pub(crate) fn may_log() -> bool {

@@ -336,11 +336,6 @@ void rs_memalloc_noio_restore(unsigned int flags)
 	memalloc_noio_restore(flags);
 }
 
-u32 rs_cmpxchg_u32(u32 *value, u32 old, u32 new)
-{
-	return cmpxchg(value, old, new);
-}
-
 bool rs_device_is_registered(struct device *device)
 {
 	return device_is_registered(device);

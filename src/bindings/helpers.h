@@ -95,7 +95,6 @@ struct workqueue_struct *rs_alloc_reclaim_workqueue(void);
 void rs_init_delayed_work(struct delayed_work *work, work_func_t run, struct lock_class_key *key);
 unsigned int rs_memalloc_noio_save(void);
 void rs_memalloc_noio_restore(unsigned int flags);
-u32 rs_cmpxchg_u32(u32 *value, u32 old, u32 new);
 bool rs_device_is_registered(struct device *device);
 bool rs_device_trylock(struct device *device);
 void rs_device_unlock(struct device *device);

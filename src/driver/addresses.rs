@@ -14,7 +14,7 @@ use kernel::{
 
 use super::{ah::ip_version, firmware::Firmware};
 use crate::{
-    mana::{Gdma, Port},
+    mana::{GdmaDev, Port},
     rdma::{gid::Gid, netdev::NetDeviceRef},
 };
 
@@ -31,13 +31,13 @@ fn addressed_netdev(port: &Port) -> NetDeviceRef {
 /// The netdev whose addresses are the GIDs of `port`.
 ///
 /// There is none while its bond uses another NIC, since no packet for them would arrive here.
-pub(super) fn gid_netdev(gdma: &Arc<Gdma>, port: &Port) -> Option<NetDeviceRef> {
+pub(super) fn gid_netdev(mdev: &Arc<GdmaDev>, port: &Port) -> Option<NetDeviceRef> {
     let netdev = addressed_netdev(port);
     let is_standby = netdev
         .active_slave(&rcu::read_lock())
         .is_some_and(|active| {
-            !(1..=gdma.ports())
-                .filter_map(|number| Port::new(gdma, number.into()).ok())
+            !(1..=mdev.num_ports())
+                .filter_map(|number| Port::new(mdev, number.into()).ok())
                 .any(|ours| ours.netdev() == active)
         });
     (!is_standby).then_some(netdev)
@@ -70,7 +70,7 @@ impl Addresses {
     ) -> Result<Pin<KBox<Self>>> {
         let add_mac = |mac| firmware.send(&ConfigureMac::new(adapter, AddressChange::Add, mac));
         for number in 1..=ports {
-            let port = Port::new(&firmware.gdma, number.into())?;
+            let port = Port::new(&firmware.mdev, number.into())?;
             let mac = addressed_netdev(&port).address();
             add_mac(mac)?;
             if mac != port.netdev().address() {

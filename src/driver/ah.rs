@@ -7,12 +7,12 @@ use kernel::prelude::*;
 
 use super::device::Device;
 use crate::{
-    mana::PoolBlock,
+    mana::DmaPoolBlock,
     rdma::{self, ah::Route, gid::Gid},
 };
 
 /// An address handle.
-pub(crate) struct Ah(PoolBlock<AddressVector>);
+pub(crate) struct Ah(DmaPoolBlock<AddressVector>);
 
 impl rdma::ah::Ah<Device> for Ah {
     fn create(device: &Device, route: &Route) -> Result<Self> {
@@ -25,7 +25,7 @@ impl Ah {
     /// The DMA address of the address vector.
     #[inline]
     pub(super) fn address(&self) -> u64 {
-        self.0.address()
+        self.0.dma_address()
     }
 }
 

@@ -28,7 +28,7 @@ impl rdma::context::Context<Device> for Context {
             firmware.create(&AllocateDoorbell::new(UserDoorbell::ALIGNMENT))?;
         let context = Self {
             doorbell,
-            page: UserDoorbell::new(&firmware.gdma, doorbell)?,
+            page: UserDoorbell::new(&firmware.mdev, doorbell)?,
             _object: object,
         };
         Ok((context, ContextResponse::new(device.features())))

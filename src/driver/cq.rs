@@ -79,11 +79,11 @@ impl Hardware {
 impl Cq {
     fn for_kernel(device: &Device, init: CqInit) -> Result<(Self, u32)> {
         let rnic = device.rnic()?;
-        let gdma = &rnic.firmware.gdma;
+        let mdev = &rnic.firmware.mdev;
         let size = cq_ring_size(init.entries).ok_or(EINVAL)?;
         let (queue, ring) = Queue::in_kernel(&rnic.firmware, size)?;
-        let hardware = Hardware::create(rnic, queue, init.vector, gdma.doorbell_index())?;
-        let (polled, wake_ups) = PolledCq::new(gdma, hardware.id, ring, init.handler)?;
+        let hardware = Hardware::create(rnic, queue, init.vector, mdev.doorbell_page())?;
+        let (polled, wake_ups) = PolledCq::new(mdev, hardware.id, ring, init.handler)?;
         let kind = Kind::Kernel {
             _events: hardware.listen(rnic, init.vector, polled.listener())?,
             _wake_ups: wake_ups,

@@ -23,7 +23,7 @@ use super::{
     wq::Wq,
 };
 use crate::{
-    mana::{Function, Gdma, Port},
+    mana::{Function, GdmaDev, Port},
     rdma::{
         counters::{Counter, Scope},
         gid::Gid,
@@ -45,17 +45,17 @@ pub(crate) struct Device {
 }
 
 impl Device {
-    pub(super) fn new(gdma: &Arc<Gdma>, function: Function) -> Result<(Self, Identity)> {
-        let firmware = Firmware::new(gdma.clone())?;
+    pub(super) fn new(mdev: &Arc<GdmaDev>, function: Function) -> Result<(Self, Identity)> {
+        let firmware = Firmware::new(mdev.clone())?;
         let (name, attributes, ports, rnic) = match function {
             Function::Rdma => {
                 let offered = firmware.send(&QueryCapabilities)?;
                 let ports = if offered.features.has(Features::ALL_PORTS) {
-                    gdma.ports()
+                    mdev.num_ports()
                 } else {
                     1
                 };
-                let attributes = limits::of_rnic(gdma, &offered)?;
+                let attributes = limits::of_rnic(mdev, &offered)?;
                 (
                     c"mana_%d",
                     attributes,
@@ -67,17 +67,17 @@ impl Device {
                 let offered = firmware.send(&QueryResources)?;
                 (
                     c"manae_%d",
-                    limits::of_ethernet(gdma, &offered)?,
-                    gdma.ports(),
+                    limits::of_ethernet(mdev, &offered)?,
+                    mdev.num_ports(),
                     None,
                 )
             }
         };
         let identity = Identity {
             name,
-            guid: guid(Port::new(gdma, 1)?.netdev().address(), function),
+            guid: guid(Port::new(mdev, 1)?.netdev().address(), function),
             ports: ports.into(),
-            vectors: gdma.vectors(),
+            vectors: mdev.num_comp_vectors(),
             device_memory: rnic.is_some(),
         };
         Ok((
@@ -138,7 +138,7 @@ impl Provider for Device {
     }
 
     fn port_attributes(&self, number: u32) -> Result<PortAttributes> {
-        let port = Port::new(&self.firmware.gdma, number)?;
+        let port = Port::new(&self.firmware.mdev, number)?;
         let netdev = port.netdev();
         let (protocol, max_message) = if let Some(rnic) = &self.rnic {
             let roce = Protocol::Roce {
@@ -170,11 +170,11 @@ impl Provider for Device {
     }
 
     fn port_speed(&self, port: u32) -> Option<u32> {
-        Port::new(&self.firmware.gdma, port).ok()?.netdev().speed()
+        Port::new(&self.firmware.mdev, port).ok()?.netdev().speed()
     }
 
     fn netdev(&self, port: u32) -> Option<NetDeviceRef> {
-        addresses::gid_netdev(&self.firmware.gdma, &self.rnic.as_ref()?.port(port).ok()?)
+        addresses::gid_netdev(&self.firmware.mdev, &self.rnic.as_ref()?.port(port).ok()?)
     }
 
     fn add_gid(&self, gid: Gid) -> Result {

@@ -24,7 +24,7 @@ use super::{
     memory::create_on,
     queue::Queue,
 };
-use crate::mana::{Doorbell, Gdma, Interrupt, InterruptHandler, Ring, Vector};
+use crate::mana::{Doorbell, GdmaDev, Interrupt, InterruptHandler, Ring, Vector};
 
 /// How long to wait for a test event, as in mana.ko, and how often to look for it.
 const TEST_EVENT_TIMEOUT: Delta = Delta::from_secs(30);
@@ -60,7 +60,7 @@ struct Dispatcher {
     #[pin]
     state: SpinLockIrq<State>,
     fatal: Option<Arc<dyn FatalListener>>,
-    gdma: Arc<Gdma>,
+    mdev: Arc<GdmaDev>,
 }
 
 impl InterruptHandler for Dispatcher {
@@ -81,7 +81,7 @@ impl InterruptHandler for Dispatcher {
                     listener.qp_failed(id);
                 }
             }
-            Event::Service(eqe_type) => self.gdma.request_service(eqe_type),
+            Event::Service(eqe_type) => self.mdev.request_service(eqe_type),
         });
     }
 }
@@ -123,7 +123,7 @@ impl EventQueue {
         vector: Vector,
         fatal: Option<Arc<dyn FatalListener>>,
     ) -> Result<Arc<Self>> {
-        let gdma = &firmware.gdma;
+        let mdev = &firmware.mdev;
         let state = State {
             ring: None,
             cqs: RBTree::new(),
@@ -132,18 +132,18 @@ impl EventQueue {
         let dispatcher = pin_init!(Dispatcher {
             state <- new_spinlock_irq!(state, "EventQueue::state"),
             fatal,
-            gdma: gdma.clone(),
+            mdev: mdev.clone(),
         });
         let dispatcher = Arc::pin_init(dispatcher, GFP_KERNEL)?;
-        let doorbell = Doorbell::new(gdma)?;
-        let interrupt = Interrupt::new(gdma, vector, dispatcher.clone())?;
+        let doorbell = Doorbell::new(mdev)?;
+        let interrupt = Interrupt::new(mdev, vector, dispatcher.clone())?;
 
         let (mut queue, ring) = Queue::in_kernel(firmware, EQ_SIZE)?;
         let command = CreateEq::new(
-            gdma.pdid(),
-            gdma.doorbell_index(),
+            mdev.pdid(),
+            mdev.doorbell_page(),
             queue.region.handle()?,
-            interrupt.msix_index(),
+            interrupt.msix_index,
         );
         let (id, object) = create_on(firmware, &command, [&mut queue.region])?;
         let mut eq = Self {
@@ -163,16 +163,16 @@ impl EventQueue {
 
     /// Asks for a test event and waits for it. All earlier events have been handled by then.
     fn test(&self) -> Result {
-        let Dispatcher { state, gdma, .. } = &*self.dispatcher;
+        let Dispatcher { state, mdev, .. } = &*self.dispatcher;
         state.lock().test_event_seen = false;
-        gdma.send(&GenerateTestEqe(self.id))?;
+        mdev.send(&GenerateTestEqe(self.id))?;
         let seen = || match state.lock().test_event_seen {
-            false if gdma.is_resetting() => Err(ENODEV),
+            false if mdev.is_resetting() => Err(ENODEV),
             seen => Ok(seen),
         };
         let result = read_poll_timeout(seen, |&seen| seen, TEST_EVENT_INTERVAL, TEST_EVENT_TIMEOUT);
         if result == Err(ETIMEDOUT) {
-            dev_err!(gdma.device(), "mana_ib: EQ {} got no test event\n", self.id);
+            dev_err!(mdev.device(), "mana_ib: EQ {} got no test event\n", self.id);
         }
         result.map(drop)
     }

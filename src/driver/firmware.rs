@@ -9,14 +9,14 @@ use gdma::command::{Command, Create};
 use kernel::{prelude::*, sync::Arc, time::Msecs};
 
 use crate::{
-    mana::{CommandError, DestroyCommand, Gdma, Memory},
+    mana::{CommandError, DestroyCommand, DmaMemory, GdmaDev},
     rdma::deferred::{new_deferred, Deferred, Job, Next},
 };
 
 /// A destroy is repeated before later ones. This often, it gets a chance without one.
 const REPEAT_PERIOD_MS: Msecs = 1000;
 
-struct RepeatDestroys(Arc<Gdma>);
+struct RepeatDestroys(Arc<GdmaDev>);
 
 impl Job for RepeatDestroys {
     fn run(&self) -> Next {
@@ -31,18 +31,18 @@ impl Job for RepeatDestroys {
 /// The firmware of a bound function.
 pub(super) struct Firmware {
     repeats: Deferred,
-    pub(super) gdma: Arc<Gdma>,
+    pub(super) mdev: Arc<GdmaDev>,
 }
 
 impl Firmware {
-    pub(super) fn new(gdma: Arc<Gdma>) -> Result<Arc<Self>> {
-        let repeats = new_deferred!(System, Arc::new(RepeatDestroys(gdma.clone()), GFP_KERNEL)?)?;
-        Ok(Arc::new(Self { repeats, gdma }, GFP_KERNEL)?)
+    pub(super) fn new(mdev: Arc<GdmaDev>) -> Result<Arc<Self>> {
+        let repeats = new_deferred!(System, Arc::new(RepeatDestroys(mdev.clone()), GFP_KERNEL)?)?;
+        Ok(Arc::new(Self { repeats, mdev }, GFP_KERNEL)?)
     }
 
     /// Sends `command`, and waits for its reply.
     pub(super) fn send<C: Command>(&self, command: &C) -> Result<C::Reply> {
-        Ok(self.gdma.send(command)?)
+        Ok(self.mdev.send(command)?)
     }
 
     /// Creates an object that uses no memory.
@@ -55,15 +55,15 @@ impl Firmware {
         self: &Arc<Self>,
         command: &C,
         tail: &[u8],
-        memory: [Memory; N],
+        memory: [DmaMemory; N],
     ) -> Result<(C::Reply, Object<N>), CommandError> {
-        let created = self.gdma.create(command, tail, &memory)?;
+        let created = self.mdev.create(command, tail, &memory)?;
         let object = Object {
             destroy: Some(DestroyCommand::new(&command.destroy(&created.reply))),
             memory,
             firmware: self.clone(),
         };
-        if created.is_cut {
+        if created.is_truncated {
             return Err(CommandError::Unanswered(EPROTO));
         }
         Ok((created.reply, object))
@@ -72,14 +72,14 @@ impl Firmware {
 
 impl Drop for Firmware {
     fn drop(&mut self) {
-        self.gdma.repeat_destroys(true);
+        self.mdev.repeat_destroys(true);
     }
 }
 
 /// An object in the firmware, and the `N` pieces of memory that it uses.
 pub(super) struct Object<const N: usize = 0> {
     destroy: Option<DestroyCommand>,
-    memory: [Memory; N],
+    memory: [DmaMemory; N],
     firmware: Arc<Firmware>,
 }
 
@@ -91,17 +91,17 @@ impl<const N: usize> Object<N> {
 
     /// Does not destroy the object, and holds its memory until the command channel closes.
     pub(super) fn leave_in_firmware(self) {
-        self.firmware.gdma.hold(&self.memory);
+        self.firmware.mdev.hold(&self.memory);
         self.disown();
     }
 }
 
 impl<const N: usize> Drop for Object<N> {
     fn drop(&mut self) {
-        let Firmware { repeats, gdma } = &*self.firmware;
+        let Firmware { repeats, mdev } = &*self.firmware;
         if self
             .destroy
-            .is_some_and(|destroy| gdma.destroy(destroy, &self.memory))
+            .is_some_and(|destroy| mdev.destroy(destroy, &self.memory))
         {
             repeats.trigger().fire_after(REPEAT_PERIOD_MS);
         }

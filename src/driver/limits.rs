@@ -20,7 +20,7 @@ use kernel::{
 
 use super::device::Device;
 use crate::{
-    mana::Gdma,
+    mana::GdmaDev,
     rdma::{
         qp::QpInit,
         qp_attr::{Capacities, QpType},
@@ -45,11 +45,11 @@ const MAX_RAW_SEND_SGES: u32 = 30;
 const KERNEL_RC_MAX_CQE: u32 = 16384;
 
 /// What both functions have in common, given the sizes of their largest work queues.
-fn common(gdma: &Gdma, send_size: u32, receive_size: u32) -> Result<DeviceAttributes> {
+fn common(mdev: &GdmaDev, send_size: u32, receive_size: u32) -> Result<DeviceAttributes> {
     let requests = (send_size / MAX_SEND_SIZE).min(receive_size / MAX_RECEIVE_SIZE);
     Ok(DeviceAttributes {
-        vendor: gdma.vendor()?.into(),
-        part: gdma.function_type().into(),
+        vendor: mdev.vendor_id()?.into(),
+        part: mdev.dev_type().into(),
         page_sizes: BASIC_PAGE_SIZES,
         requests_per_queue: requests,
         entries_per_cq: requests,
@@ -70,19 +70,19 @@ pub(super) fn has_kernel_rc(features: Features) -> bool {
 ///
 /// NVMe makes this the size of its largest request, and maps adjacent pages as one piece. With
 /// bounce buffers, as in a confidential VM, a piece can be at most 256 KiB.
-fn max_fast_reg_pages(gdma: &Gdma) -> u32 {
-    let mappable = gdma.max_dma_mapping_size() / DEVICE_PAGE_SIZE;
-    if mappable < page_list::MAX_PAGES && !gdma.dma_keeps_page_offsets() {
+fn max_fast_reg_pages(mdev: &GdmaDev) -> u32 {
+    let mappable = mdev.dma_max_mapping_size() / DEVICE_PAGE_SIZE;
+    if mappable < page_list::MAX_PAGES && !mdev.dma_keeps_page_offsets() {
         dev_notice!(
-            gdma.device(),
+            mdev.device(),
             "mana_ib: DMA is bounced, so direct I/O over RDMA must use whole, aligned pages\n"
         );
     }
     mappable.clamp(1, page_list::MAX_PAGES)
 }
 
-pub(super) fn of_rnic(gdma: &Gdma, offered: &Capabilities) -> Result<DeviceAttributes> {
-    let large_pages = if gdma.has_large_pages() {
+pub(super) fn of_rnic(mdev: &GdmaDev, offered: &Capabilities) -> Result<DeviceAttributes> {
+    let large_pages = if mdev.has_large_pages() {
         LARGE_PAGE_SIZES
     } else {
         0
@@ -93,13 +93,13 @@ pub(super) fn of_rnic(gdma: &Gdma, offered: &Capabilities) -> Result<DeviceAttri
         0 | 1 => return Err(EPROTO),
         sges => (
             sges.wrapping_sub(1).min(rc::MAX_SGES),
-            max_fast_reg_pages(gdma),
+            max_fast_reg_pages(mdev),
         ),
     };
     // No receive WQE has room for more.
     let receive_sges = offered.receive_sges.min(MAX_RECEIVE_SGES);
     let common = common(
-        gdma,
+        mdev,
         offered.requester_send_size,
         offered.requester_receive_size,
     )?;
@@ -132,7 +132,7 @@ pub(super) fn of_rnic(gdma: &Gdma, offered: &Capabilities) -> Result<DeviceAttri
 }
 
 /// The firmware does not tell all limits of the Ethernet function. The others are fixed.
-pub(super) fn of_ethernet(gdma: &Gdma, offered: &Resources) -> Result<DeviceAttributes> {
+pub(super) fn of_ethernet(mdev: &GdmaDev, offered: &Resources) -> Result<DeviceAttributes> {
     Ok(DeviceAttributes {
         qps: offered.send_queues.min(offered.receive_queues),
         send_sges: MAX_RAW_SEND_SGES,
@@ -143,7 +143,7 @@ pub(super) fn of_ethernet(gdma: &Gdma, offered: &Resources) -> Result<DeviceAttr
         max_wq: offered.receive_queues,
         max_rwq_indirection_table_size: INDIRECTION_ENTRIES as u32,
         raw_checksums: true,
-        ..common(gdma, SZ_1M as u32, SZ_1M as u32)?
+        ..common(mdev, SZ_1M as u32, SZ_1M as u32)?
     })
 }
 

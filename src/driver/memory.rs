@@ -13,7 +13,7 @@ use kernel::{prelude::*, sync::Arc};
 
 use super::firmware::{Firmware, Object};
 use crate::{
-    mana::{CommandError, Gdma, Memory, Ring},
+    mana::{CommandError, DmaMemory, GdmaDev, Ring},
     rdma::{
         refuse,
         umem::{may_pin, Umem},
@@ -25,14 +25,14 @@ use crate::{
 /// The device does no DMA through a bare region, so that holds no memory back.
 pub(super) struct Region {
     region: Option<(Handle, Object)>,
-    memory: Memory,
+    memory: DmaMemory,
 }
 
 impl Region {
     /// Describes `umem`, which the current task has just pinned, to the firmware.
     pub(super) fn of_umem(firmware: &Arc<Firmware>, umem: Umem) -> Result<Self> {
         // The core's count ends with a process, so new processes could add to what is held for ever.
-        let held = firmware.gdma.held_bytes(umem.uid());
+        let held = firmware.mdev.held_bytes(umem.uid());
         if held != 0 && !may_pin(held.saturating_add(umem.pinned_bytes())) {
             return Err(refuse(
                 ENOMEM,
@@ -41,7 +41,7 @@ impl Region {
         }
         let mut region = Self {
             region: None,
-            memory: Memory::User(Arc::new(umem, GFP_KERNEL)?),
+            memory: DmaMemory::User(Arc::new(umem, GFP_KERNEL)?),
         };
         region.renew(firmware)?;
         Ok(region)
@@ -51,7 +51,7 @@ impl Region {
     pub(super) fn of_ring(firmware: &Arc<Firmware>, ring: Ring) -> Result<Self> {
         let mut region = Self {
             region: None,
-            memory: Memory::Kernel(ring),
+            memory: DmaMemory::Kernel(ring),
         };
         region.renew(firmware)?;
         Ok(region)
@@ -63,15 +63,15 @@ impl Region {
             return Ok(());
         }
         self.region = Some(match &self.memory {
-            Memory::User(umem) => {
+            DmaMemory::User(umem) => {
                 let (pages, span) = (umem.pages(), (umem.offset(), umem.length()));
-                let pages = Batches::new(&firmware.gdma, pages.len(), pages)?;
+                let pages = Batches::new(&firmware.mdev, pages.len(), pages)?;
                 create_region(firmware, pages, umem.page_size(), span)?
             }
-            Memory::Kernel(ring) => {
+            DmaMemory::Kernel(ring) => {
                 let size = gdma::Ring::size(ring);
                 let count = (size / DEVICE_PAGE_SIZE) as usize;
-                let pages = Batches::new(&firmware.gdma, count, ring.dma_pages())?;
+                let pages = Batches::new(&firmware.mdev, count, ring.dma_pages())?;
                 create_region(firmware, pages, DEVICE_PAGE_SIZE.into(), (0, size.into()))?
             }
         });
@@ -81,8 +81,8 @@ impl Region {
     /// The memory, if it is that of a process.
     pub(super) fn umem(&self) -> Result<Arc<Umem>> {
         match &self.memory {
-            Memory::User(umem) => Ok(umem.clone()),
-            Memory::Kernel(_) => Err(EINVAL),
+            DmaMemory::User(umem) => Ok(umem.clone()),
+            DmaMemory::Kernel(_) => Err(EINVAL),
         }
     }
 
@@ -140,24 +140,24 @@ fn create_region(
     while pages.left != 0 {
         let more = pages.next::<AddRegionPages>()?;
         let command = AddRegionPages::new(handle, more.len().try_into()?);
-        firmware.gdma.send_with(&command, more.as_bytes())?;
+        firmware.mdev.send_with(&command, more.as_bytes())?;
     }
     Ok((handle, object))
 }
 
 /// A list of pages, as many at a time as fit in a command.
 struct Batches<'a, I> {
-    gdma: &'a Gdma,
+    mdev: &'a GdmaDev,
     pages: I,
     left: usize,
     addresses: KVec<u64>,
 }
 
 impl<'a, I: Iterator<Item = u64>> Batches<'a, I> {
-    fn new(gdma: &'a Gdma, count: usize, pages: I) -> Result<Self> {
-        let most = count.min(gdma.pages_after::<AddRegionPages>());
+    fn new(mdev: &'a GdmaDev, count: usize, pages: I) -> Result<Self> {
+        let most = count.min(mdev.max_pages_after::<AddRegionPages>());
         Ok(Self {
-            gdma,
+            mdev,
             pages,
             left: count,
             addresses: KVec::zeroed(most, GFP_KERNEL)?,
@@ -166,7 +166,7 @@ impl<'a, I: Iterator<Item = u64>> Batches<'a, I> {
 
     /// The next pages that fit after the body of a `C`.
     fn next<C: Command>(&mut self) -> Result<&[u64]> {
-        let count = self.gdma.pages_after::<C>().min(self.left);
+        let count = self.mdev.max_pages_after::<C>().min(self.left);
         let addresses = (self.addresses.get_mut(..count))
             .filter(|_| count != 0)
             .ok_or(EINVAL)?;

@@ -5,17 +5,19 @@
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use gdma::wire::{page_list, wqe::Sge};
-use kernel::prelude::*;
+use kernel::{dma::Coherent, page::PAGE_SIZE, prelude::*};
 
 use super::{device::Device, mr::rights};
 use crate::{
-    mana::CoherentPage,
+    mana::write_word,
     rdma::{mr::Access, rc_wr::Registration},
 };
 
+const WORDS: usize = PAGE_SIZE / size_of::<u64>();
+
 /// A list of pages. A client maps and registers a region from one thread at a time.
 pub(super) struct PageList {
-    buffer: CoherentPage,
+    buffer: Coherent<[u64; WORDS]>,
     len: AtomicU32,
     capacity: u32,
     page_sizes: u64,
@@ -31,7 +33,7 @@ impl PageList {
             return Err(EINVAL);
         }
         Ok(Self {
-            buffer: CoherentPage::new(&device.firmware.gdma)?,
+            buffer: Coherent::zeroed(device.firmware.mdev.device(), GFP_KERNEL)?,
             len: AtomicU32::new(0),
             capacity,
             page_sizes: device.attributes.page_sizes,
@@ -52,7 +54,7 @@ impl PageList {
             return Err(ENOMEM);
         }
         self.len.store(len.wrapping_add(1), Relaxed);
-        self.buffer.write(len, page_list::entry(address))
+        write_word(&self.buffer, len, page_list::entry(address))
     }
 
     /// Ends the list with the descriptor for `request`. Returns the buffer, as `dma_key` shows it.
@@ -69,10 +71,10 @@ impl PageList {
         let len = self.len.load(Relaxed);
         let places = page_list::descriptor_start(len)..page_list::words(len);
         for (index, word) in places.zip(descriptor.filter(|_| len != 0).ok_or(EINVAL)?) {
-            self.buffer.write(index, word)?;
+            write_word(&self.buffer, index, word)?;
         }
         Ok(Sge {
-            address: self.buffer.address(),
+            address: self.buffer.dma_address(),
             key: dma_key,
             length: page_list::words(len).wrapping_mul(size_of::<u64>() as u32),
         })

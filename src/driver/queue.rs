@@ -39,7 +39,7 @@ impl Queue {
     /// A queue of `size` bytes in the kernel, and the ring to reach them by.
     pub(super) fn in_kernel(firmware: &Arc<Firmware>, size: u32) -> Result<(Self, Ring)> {
         check_size(size)?;
-        let ring = Ring::new(&firmware.gdma, size)?;
+        let ring = Ring::new(&firmware.mdev, size)?;
         let region = Region::of_ring(firmware, ring.clone())?;
         Ok((Self { region, size }, ring))
     }

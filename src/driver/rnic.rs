@@ -17,11 +17,11 @@ use super::{
     firmware::{Firmware, Object},
     qp::QpTable,
 };
-use crate::mana::{Pool, Port, Vector};
+use crate::mana::{DmaPool, Port, Vector};
 
 /// What the objects of the RNIC share.
 pub(super) struct Rnic {
-    pub(super) address_vectors: Arc<Pool<AddressVector>>,
+    pub(super) address_vectors: Arc<DmaPool<AddressVector>>,
     pub(super) addresses: Pin<KBox<Addresses>>,
     pub(super) adapter: Handle,
     _object: Object,
@@ -39,16 +39,17 @@ impl Rnic {
         features: Features,
         ports: u16,
     ) -> Result<Arc<Self>> {
-        let gdma = &firmware.gdma;
+        let mdev = &firmware.mdev;
         let qps = QpTable::new()?;
         let failures = EventQueue::for_failures(firmware, qps.clone())?;
-        let completions = EventQueue::for_completions(firmware, gdma.vectors(), Vector::Rnic)?;
+        let completions =
+            EventQueue::for_completions(firmware, mdev.num_comp_vectors(), Vector::Rnic)?;
 
         let (adapter, object) = firmware.create(&CreateAdapter::new(failures.id(), features))?;
 
         let rnic = Self {
             addresses: Addresses::new(firmware, adapter, ports)?,
-            address_vectors: Pool::new(gdma, c"mana_ib_av")?,
+            address_vectors: DmaPool::new(mdev, c"mana_ib_av")?,
             adapter,
             _object: object,
             _failures: failures,
@@ -66,7 +67,7 @@ impl Rnic {
         if number > self.ports.into() {
             return Err(EINVAL);
         }
-        Port::new(&self.firmware.gdma, number)
+        Port::new(&self.firmware.mdev, number)
     }
 
     /// The EQ of completion vector `vector`.

@@ -59,8 +59,8 @@ impl VportSlot {
     ) -> Result<VportUse> {
         let mut tenancy = self.tenancy.lock();
         if tenancy.is_none() {
-            let vport = Vport::claim(port.clone(), pd_number, doorbell)?;
-            let eqs = EventQueue::for_completions(firmware, vport.queues(), Vector::Vport)?;
+            let vport = Vport::configure(port.clone(), pd_number, doorbell)?;
+            let eqs = EventQueue::for_completions(firmware, vport.num_queues(), Vector::Vport)?;
             *tenancy = Some(Tenancy {
                 eqs: Arc::new(eqs, GFP_KERNEL)?,
                 vport: Arc::new(vport, GFP_KERNEL)?,
@@ -84,7 +84,7 @@ impl VportSlot {
     ) -> Result<VportUse> {
         let tenancy = tenancy
             .as_mut()
-            .filter(|tenancy| tenancy.vport.port().number() == port.number())
+            .filter(|tenancy| tenancy.vport.port().port_num() == port.port_num())
             .ok_or(EINVAL)?;
         if receives && tenancy.has_receiver {
             return Err(EBUSY);

@@ -16,7 +16,7 @@ use kernel::{
 use super::{nic::Nic, wait_until, Counter};
 use crate::{
     bindings,
-    mana::{Pool, PoolBlock, Port},
+    mana::{DmaPool, DmaPoolBlock, Port},
 };
 
 #[allow(improper_ctypes, reason = "as in the generated bindings")]
@@ -72,7 +72,7 @@ pub(super) struct Client {
     ah: *mut bindings::ib_ah,
     cq: *mut bindings::ib_cq,
     pd: *mut bindings::ib_pd,
-    buffer: PoolBlock<[u8; BUFFER as usize]>,
+    buffer: DmaPoolBlock<[u8; BUFFER as usize]>,
     pub(super) calls: KBox<Calls>,
 }
 
@@ -94,7 +94,7 @@ impl Client {
             ah: ptr::null_mut(),
             cq: ptr::null_mut(),
             pd: ptr::null_mut(),
-            buffer: Pool::new(&nic.gdma, NAME)?.store([0; BUFFER as usize])?,
+            buffer: DmaPool::new(&nic.mdev, NAME)?.store([0; BUFFER as usize])?,
             calls: KBox::new(calls, GFP_KERNEL)?,
         };
         let (device, name) = (nic.device(), NAME.as_char_ptr());
@@ -115,7 +115,7 @@ impl Client {
             let mut ah: bindings::rdma_ah_attr = zeroed();
             ah.type_ = bindings::RDMA_AH_ATTR_TYPE_ROCE;
             (ah.ah_flags, ah.port_num, ah.grh.hop_limit) = (bindings::IB_AH_GRH as u8, 1, 64);
-            (*ah.__bindgen_anon_1.roce).dmac = Port::new(&nic.gdma, 1)?.mac();
+            (*ah.__bindgen_anon_1.roce).dmac = Port::new(&nic.mdev, 1)?.mac_addr();
             to_result(rdma_query_gid(device, 1, 0, &mut ah.grh.dgid))?;
             client.ah = from_err_ptr(bindings::rdma_create_ah(client.pd, &mut ah, 0))?;
 
@@ -228,7 +228,7 @@ impl Client {
 
     fn sge(&self, length: u32) -> bindings::ib_sge {
         bindings::ib_sge {
-            addr: self.buffer.address(),
+            addr: self.buffer.dma_address(),
             length: length.min(BUFFER),
             // SAFETY: By the invariant, the PD is valid.
             lkey: unsafe { (*self.pd).local_dma_lkey },

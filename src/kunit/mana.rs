@@ -13,7 +13,7 @@ use super::{
     Counter,
 };
 use crate::mana::{
-    CommandError, Interrupt, InterruptHandler, Pool, Port, Ring, UserDoorbell, Vector,
+    CommandError, DmaPool, Interrupt, InterruptHandler, Port, Ring, UserDoorbell, Vector,
 };
 
 /// Whether each unit of a later lap lands where it belongs.
@@ -46,8 +46,8 @@ impl InterruptHandler for Counter {
 
 /// Raises the vector of the command channel.
 fn send_a_command(nic: &Nic) -> Result {
-    let pd = nic.gdma.send(&CreatePd::USER)?;
-    Ok(nic.gdma.send(&DestroyPd(pd.handle))?)
+    let pd = nic.mdev.send(&CreatePd::USER)?;
+    Ok(nic.mdev.send(&DestroyPd(pd.handle))?)
 }
 
 #[kunit_tests(mana_ib_mana)]
@@ -100,10 +100,10 @@ mod tests {
     #[test]
     fn each_command_gets_its_own_reply() -> Result {
         let nic = Nic::find()?;
-        let first = nic.gdma.send(&CreatePd::USER)?;
-        let second = nic.gdma.send(&CreatePd::USER)?;
-        nic.gdma.send(&DestroyPd(first.handle))?;
-        nic.gdma.send(&DestroyPd(second.handle))?;
+        let first = nic.mdev.send(&CreatePd::USER)?;
+        let second = nic.mdev.send(&CreatePd::USER)?;
+        nic.mdev.send(&DestroyPd(first.handle))?;
+        nic.mdev.send(&DestroyPd(second.handle))?;
         assert!(first.handle != second.handle && first.number != second.number);
         Ok(())
     }
@@ -112,7 +112,7 @@ mod tests {
     fn a_message_that_does_not_fit_the_channel_is_not_sent() -> Result {
         let nic = Nic::find()?;
         let page = KVec::from_elem(0u8, 4096, GFP_KERNEL)?;
-        let result = nic.gdma.send_with(&CreatePd::USER, &page);
+        let result = nic.mdev.send_with(&CreatePd::USER, &page);
         assert!(matches!(result, Err(CommandError::NotSent(error)) if error == EINVAL));
         Ok(())
     }
@@ -120,7 +120,7 @@ mod tests {
     #[test]
     fn pool_blocks_are_aligned_and_apart() -> Result {
         let nic = Nic::find()?;
-        let pool = Pool::<[u8; 48]>::new(&nic.gdma, c"kunit")?;
+        let pool = DmaPool::<[u8; 48]>::new(&nic.mdev, c"kunit")?;
         let mut blocks = KVec::new();
         // More than a page holds.
         for _ in 0..100 {
@@ -128,8 +128,10 @@ mod tests {
         }
         drop(pool);
         for (index, block) in blocks.iter().enumerate() {
-            assert_eq!(block.address() % 64, 0);
-            assert!((blocks[..index].iter()).all(|other| other.address() != block.address()));
+            assert_eq!(block.dma_address() % 64, 0);
+            assert!(
+                (blocks[..index].iter()).all(|other| other.dma_address() != block.dma_address())
+            );
         }
         Ok(())
     }
@@ -137,20 +139,20 @@ mod tests {
     #[test]
     fn a_process_gets_only_doorbells_that_are_not_the_kernels() -> Result {
         let nic = Nic::find()?;
-        for index in [nic.gdma.doorbell_index(), u32::MAX] {
-            assert_eq!(UserDoorbell::new(&nic.gdma, index).err(), Some(EPROTO));
+        for index in [nic.mdev.doorbell_page(), u32::MAX] {
+            assert_eq!(UserDoorbell::new(&nic.mdev, index).err(), Some(EPROTO));
         }
-        assert!(UserDoorbell::new(&nic.gdma, 16).is_ok());
+        assert!(UserDoorbell::new(&nic.mdev, 16).is_ok());
         Ok(())
     }
 
     #[test]
     fn ports_are_numbered_from_one() -> Result {
         let nic = Nic::find()?;
-        let last = nic.gdma.ports().into();
-        assert_eq!(Port::new(&nic.gdma, last)?.number(), last);
+        let last = nic.mdev.num_ports().into();
+        assert_eq!(Port::new(&nic.mdev, last)?.port_num(), last);
         for number in [0, last + 1] {
-            assert_eq!(Port::new(&nic.gdma, number).err(), Some(EINVAL));
+            assert_eq!(Port::new(&nic.mdev, number).err(), Some(EINVAL));
         }
         Ok(())
     }
@@ -159,8 +161,8 @@ mod tests {
     fn each_handler_of_a_vector_is_called_until_it_is_dropped() -> Result {
         let nic = Nic::find()?;
         let (first, second) = (Counter::new()?, Counter::new()?);
-        let dropped = Interrupt::new(&nic.gdma, Vector::Channel, first.clone())?;
-        let _kept = Interrupt::new(&nic.gdma, Vector::Channel, second.clone())?;
+        let dropped = Interrupt::new(&nic.mdev, Vector::Channel, first.clone())?;
+        let _kept = Interrupt::new(&nic.mdev, Vector::Channel, second.clone())?;
         send_a_command(&nic)?;
         first.wait_for(1)?;
 

@@ -12,7 +12,7 @@ use kernel::{
 
 use crate::{
     bindings,
-    mana::{Gdma, Ring},
+    mana::{GdmaDev, Ring},
 };
 
 extern "C" {
@@ -40,7 +40,7 @@ impl Drop for Registered {
 /// The RNIC. Drop all that was made from `gdma` before this.
 pub(super) struct Nic {
     /// Apart from that of the driver.
-    pub(super) gdma: Arc<Gdma>,
+    pub(super) mdev: Arc<GdmaDev>,
     pub(super) function: *mut bindings::gdma_dev,
     device: Registered,
 }
@@ -52,14 +52,14 @@ impl Nic {
         let released = Arc::pin_init(Completion::new(), GFP_KERNEL)?;
         // SAFETY: The bench has no upper devices, so the netdev is a port of mana.ko. It and the
         // function last while `device` is registered, which is longer than each test keeps `gdma`.
-        let (function, gdma) = unsafe {
+        let (function, mdev) = unsafe {
             let port = bindings::rs_netdev_priv(netdev).cast::<bindings::mana_port_context>();
             let context = (*(*(*port).ac).gdma_dev).gdma_context;
             let function = &raw mut (*context).mana_ib;
-            (function, Gdma::new((*function).adev.cast(), released)?)
+            (function, GdmaDev::new((*function).adev.cast(), released)?)
         };
         Ok(Self {
-            gdma,
+            mdev,
             function,
             device,
         })
@@ -81,7 +81,7 @@ impl Nic {
     }
 
     pub(super) fn ring(&self, size: u32) -> Result<Ring> {
-        Ring::new(&self.gdma, size)
+        Ring::new(&self.mdev, size)
     }
 
     /// Runs `create` so that each ring of at least [`SCATTERED_SIZE`] is scattered.

@@ -14,29 +14,27 @@ use kernel::{
 };
 
 use super::{
-    device::Lease,
-    removal::{Bound, Removal},
-    sessions::Sessions,
-    Gdma,
+    device::{GdmaDev, UnbindGuard},
+    removal::{DriverData, Removal},
+    session_list::SessionList,
 };
 use crate::rdma::deferred::ReclaimQueue;
 
 /// The functions of the NIC that can be bound.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Function {
-    /// The RNIC.
+    /// `mana.rdma`: the RNIC.
     Rdma,
-    /// The Ethernet ports, for raw packets.
+    /// `mana.eth`: the Ethernet ports, for raw packets.
     Ethernet,
 }
 
 /// A driver for the functions of the NIC.
 pub(crate) trait Driver: 'static {
-    /// What it keeps while bound.
-    type Data: Bound;
+    type Data: DriverData;
 
-    /// Binds to `function`. Dropping the result must drop every reference to `gdma`.
-    fn probe(gdma: Arc<Gdma>, function: Function) -> Result<Self::Data>;
+    /// Binds to `function`. Dropping the result must drop every reference to `mdev`.
+    fn probe(mdev: Arc<GdmaDev>, function: Function) -> Result<Self::Data>;
 }
 
 kernel::auxiliary_device_table!(
@@ -52,10 +50,13 @@ kernel::auxiliary_device_table!(
 );
 
 /// The data of a bound function.
-enum Binding<D: Bound> {
-    /// Unbinding drops it.
-    Plain { _data: D, _lease: Lease },
-    /// Unbinding may leave it to be dropped later.
+enum Binding<D: DriverData> {
+    /// Unbinding drops the data.
+    Plain {
+        _data: D,
+        _unbind_guard: UnbindGuard,
+    },
+    /// In a reset, the data is dropped after unbinding has returned.
     Supervised { _removal: Removal<D> },
 }
 
@@ -64,28 +65,28 @@ struct Adapter<T>(PhantomData<T>);
 
 impl<T: Driver> Adapter<T> {
     fn bind(device: &auxiliary::Device<Core<'_>>, function: Function) -> Result<Binding<T::Data>> {
-        let released = Arc::pin_init(Completion::new(), GFP_KERNEL)?;
+        let freed = Arc::pin_init(Completion::new(), GFP_KERNEL)?;
         // SAFETY: The device matched our table, so mana.ko made it as the first field of a
         // `mana_adev`. That module removes the device before it tears down the function, and the
-        // lease holds up a failed probe, and unbinding or else the PCI device's lock, until the
-        // `Gdma` is gone.
-        let gdma = unsafe { Gdma::new(ptr::from_ref(device).cast_mut().cast(), released.clone()) }?;
-        let lease = Lease(released);
-        // Bound again, so that a failure drops it before the lease waits for it.
-        let gdma = gdma;
+        // guard keeps a failed probe or an unbinding from returning until the `GdmaDev` is freed.
+        // In a reset, `Removal` detaches the function and holds the PCI device's lock instead.
+        let mdev = unsafe { GdmaDev::new(ptr::from_ref(device).cast_mut().cast(), freed.clone()) }?;
+        let unbind_guard = UnbindGuard(freed);
+        // Declared after the guard, so that a failure drops this reference before the guard waits.
+        let mdev = mdev;
         if function == Function::Rdma {
-            Sessions::wait_for_removal(gdma.device())?;
+            SessionList::wait_for_removal(mdev.device())?;
         }
-        let removal = Removal::new(gdma.session.clone())?;
-        let data = T::probe(gdma.clone(), function)?;
+        let removal = Removal::new(mdev.session.clone())?;
+        let data = T::probe(mdev.clone(), function)?;
         Ok(match data.removal_listener() {
             Some(listener) if function == Function::Rdma => {
-                removal.adopt(data, listener, gdma, lease);
+                removal.set_data(data, listener, mdev, unbind_guard);
                 Binding::Supervised { _removal: removal }
             }
             _ => Binding::Plain {
                 _data: data,
-                _lease: lease,
+                _unbind_guard: unbind_guard,
             },
         })
     }
@@ -110,7 +111,7 @@ impl<T: Driver> auxiliary::Driver for Adapter<T> {
 pub(crate) struct Module<T: Driver> {
     #[pin]
     _driver: driver::Registration<auxiliary::Adapter<Adapter<T>>>,
-    _sessions: Sessions,
+    _sessions: SessionList,
     _queue: ReclaimQueue,
 }
 
@@ -120,7 +121,7 @@ impl<T: Driver> InPlaceModule for Module<T> {
             // SAFETY: There is one module, and this field is made first and dropped last.
             _queue: unsafe { ReclaimQueue::new() }?,
             // SAFETY: There is one module, and this field outlives the driver's registration.
-            _sessions: unsafe { Sessions::new() }?,
+            _sessions: unsafe { SessionList::new() }?,
             _driver <- driver::Registration::new(c"mana_ib", module),
         })
     }

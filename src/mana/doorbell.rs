@@ -12,24 +12,16 @@ use kernel::{
     sync::Arc,
 };
 
-use super::Gdma;
+use super::device::GdmaDev;
 use crate::{bindings, rdma::context::IoPage};
 
-impl Gdma {
-    /// The index of the doorbell page that the kernel uses for this function.
-    pub(crate) fn doorbell_index(&self) -> u32 {
-        // SAFETY: By the invariant, the function is valid.
-        unsafe { (*self.function).doorbell }
-    }
-
-    fn doorbell_layout(&self) -> DoorbellLayout {
-        // SAFETY: By the invariant, the context is valid.
-        unsafe {
-            DoorbellLayout {
-                first: (*self.context).db_page_off,
-                stride: (*self.context).db_page_size,
-                bar_size: (*self.context).bar0_size,
-            }
+fn layout(mdev: &GdmaDev) -> DoorbellLayout {
+    // SAFETY: By the invariant of `RawGdmaDev`, the context is valid.
+    unsafe {
+        DoorbellLayout {
+            first: (*mdev.context).db_page_off,
+            stride: (*mdev.context).db_page_size,
+            bar_size: (*mdev.context).bar0_size,
         }
     }
 }
@@ -38,10 +30,10 @@ impl Gdma {
 ///
 /// # Invariants
 ///
-/// `page` is the mapped start of [`DEVICE_PAGE_SIZE`] bytes of the BAR of `gdma`.
+/// `page` is the mapped start of [`DEVICE_PAGE_SIZE`] bytes of the BAR of `mdev`.
 pub(crate) struct Doorbell {
     page: *mut c_void,
-    gdma: Arc<Gdma>,
+    mdev: Arc<GdmaDev>,
 }
 
 // SAFETY: Any thread may write to the registers.
@@ -50,17 +42,16 @@ unsafe impl Send for Doorbell {}
 unsafe impl Sync for Doorbell {}
 
 impl Doorbell {
-    pub(crate) fn new(gdma: &Arc<Gdma>) -> Result<Self> {
-        let offset = gdma
-            .doorbell_layout()
-            .offset(gdma.doorbell_index(), DEVICE_PAGE_SIZE)
+    pub(crate) fn new(mdev: &Arc<GdmaDev>) -> Result<Self> {
+        let offset = layout(mdev)
+            .offset(mdev.doorbell_page(), DEVICE_PAGE_SIZE)
             .ok_or(EPROTO)?;
         // SAFETY: By its invariant, the context is valid.
-        let bar = unsafe { (*gdma.context).bar0_va };
+        let bar = unsafe { (*mdev.context).bar0_va };
         // INVARIANT: The page was just found to lie in the BAR, all of which is mapped.
         Ok(Self {
             page: bar.wrapping_byte_add(offset.try_into()?),
-            gdma: gdma.clone(),
+            mdev: mdev.clone(),
         })
     }
 }
@@ -68,8 +59,8 @@ impl Doorbell {
 impl gdma::Doorbell for Doorbell {
     #[inline]
     fn ring(&self, register: Register, value: u64) {
-        // After a reset, the queue's id may be another's.
-        if !self.gdma.is_attached() {
+        // After a reset, the firmware may have given the queue's id to another queue.
+        if !self.mdev.is_attached() {
             return;
         }
         // SAFETY: By the invariant, the page is mapped, and every register lies in it.
@@ -83,26 +74,26 @@ impl gdma::Doorbell for Doorbell {
 ///
 /// # Invariants
 ///
-/// `frame` is a host page in the BAR of `_gdma` that holds none of the kernel's doorbells, and lies
+/// `pfn` is a host page in the BAR of `_mdev` that holds none of the kernel's doorbells, and lies
 /// at or after the first doorbell.
 pub(crate) struct UserDoorbell {
-    frame: usize,
-    _gdma: Arc<Gdma>,
+    pfn: usize,
+    _mdev: Arc<GdmaDev>,
 }
 
 impl UserDoorbell {
-    /// The alignment to ask of the index of a page.
+    /// The firmware must align a process's doorbell index to this, so that it gets a whole host page.
     pub(crate) const ALIGNMENT: u32 = DoorbellLayout::index_alignment(PAGE_SIZE as u32);
 
     /// Checks the page `index`, which the firmware has allocated.
-    pub(crate) fn new(gdma: &Arc<Gdma>, index: u32) -> Result<Self> {
-        let context = gdma.context;
-        // SAFETY: By its invariant, the context is valid. The RNIC may be absent, or be getting its
-        // doorbell just now, and the firmware does not give that one out twice.
+    pub(crate) fn new(mdev: &Arc<GdmaDev>, index: u32) -> Result<Self> {
+        let context = mdev.context;
+        // SAFETY: By its invariant, the context is valid. mana.ko may be storing the RNIC's doorbell
+        // just now. Missing it is harmless, since the firmware does not give a page out twice.
         let (bar, reserved) = unsafe {
             let rnic = &raw const (*context).mana_ib;
             let rnic = if (*rnic).gdma_context.is_null() {
-                gdma.function
+                mdev.function
             } else {
                 rnic
             };
@@ -112,16 +103,14 @@ impl UserDoorbell {
                 functions.map(|function| (&raw const (*function).doorbell).read_volatile()),
             )
         };
-        let offset = gdma
-            .doorbell_layout()
-            .mappable(index, PAGE_SIZE as u32, &reserved);
+        let offset = layout(mdev).mappable(index, PAGE_SIZE as u32, &reserved);
         let address = offset
             .and_then(|offset| bar.checked_add(offset))
             .ok_or(EPROTO)?;
-        // INVARIANT: That is what `mappable` checks.
+        // INVARIANT: `mappable` has checked the page's place, and that it is not `reserved`.
         Ok(Self {
-            frame: (address >> PAGE_SHIFT).try_into()?,
-            _gdma: gdma.clone(),
+            pfn: (address >> PAGE_SHIFT).try_into()?,
+            _mdev: mdev.clone(),
         })
     }
 
@@ -129,6 +118,6 @@ impl UserDoorbell {
     pub(crate) fn page(&self) -> IoPage<'_> {
         // SAFETY: By the invariant, the page lies among the doorbells and has none of the kernel's.
         // That stays so until a reset or unbinding, and both first revoke all mappings.
-        unsafe { IoPage::new(self.frame) }
+        unsafe { IoPage::new(self.pfn) }
     }
 }

@@ -7,38 +7,25 @@ use core::ptr::NonNull;
 use gdma::command::{ethernet::HASH_KEY_SIZE, Handle};
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
-use super::Gdma;
+use super::device::GdmaDev;
 use crate::{
     bindings,
     rdma::netdev::{with_rtnl, NetDevice, NetDeviceRef},
 };
 
-/// How often [`Vport::stop_reception`] tries.
-const STOP_ATTEMPTS: u32 = 3;
-
-impl Gdma {
-    /// The number of Ethernet ports.
-    pub(crate) fn ports(&self) -> u16 {
-        // SAFETY: By the invariant, the Ethernet function is set up.
-        unsafe { (*self.ethernet()).num_ports }
-    }
-
-    fn ethernet(&self) -> *mut bindings::mana_context {
-        // SAFETY: By the invariant, the context is valid.
-        unsafe { (*self.context).mana.driver_data.cast() }
-    }
-}
+/// How often [`Vport::disable_rx`] tries.
+const DISABLE_RX_ATTEMPTS: u32 = 3;
 
 /// An Ethernet port.
 ///
 /// # Invariants
 ///
-/// `netdev` is that of port `index` of `gdma`, counted from 0.
+/// `netdev` is that of port `index` of `mdev`, counted from 0.
 #[derive(Clone)]
 pub(crate) struct Port {
     netdev: NonNull<bindings::net_device>,
     index: u32,
-    gdma: Arc<Gdma>,
+    mdev: Arc<GdmaDev>,
 }
 
 // SAFETY: A netdev belongs to no thread.
@@ -47,14 +34,14 @@ unsafe impl Send for Port {}
 unsafe impl Sync for Port {}
 
 impl Port {
-    /// The port `number`, counted from 1 as in verbs.
-    pub(crate) fn new(gdma: &Arc<Gdma>, number: u32) -> Result<Self> {
-        let index = number
+    /// `port_num` counts from 1, as in verbs.
+    pub(crate) fn new(mdev: &Arc<GdmaDev>, port_num: u32) -> Result<Self> {
+        let index = port_num
             .checked_sub(1)
-            .filter(|&index| index < gdma.ports().into())
+            .filter(|&index| index < mdev.num_ports().into())
             .ok_or(EINVAL)?;
         // SAFETY: By its invariant, the Ethernet function is set up and its ports are fixed.
-        let netdevs = unsafe { &(*gdma.ethernet()).ports };
+        let netdevs = unsafe { &(*mdev.mana_context()).ports };
         Ok(Self {
             netdev: netdevs
                 .get(index as usize)
@@ -62,19 +49,18 @@ impl Port {
                 .and_then(NonNull::new)
                 .ok_or(ENODEV)?,
             index,
-            gdma: gdma.clone(),
+            mdev: mdev.clone(),
         })
     }
 
-    /// The number, counted from 1.
-    pub(crate) fn number(&self) -> u32 {
+    pub(crate) fn port_num(&self) -> u32 {
         self.index.saturating_add(1)
     }
 
     /// The port's own netdev.
     #[inline]
     pub(crate) fn netdev(&self) -> &NetDevice {
-        // SAFETY: The netdev lasts as long as `gdma`.
+        // SAFETY: The netdev lasts as long as `mdev`.
         unsafe { NetDevice::from_raw(self.netdev) }
     }
 
@@ -84,14 +70,17 @@ impl Port {
         // that it records in the tracker, for which zero is a valid start.
         unsafe {
             let mut tracker = core::mem::zeroed();
-            let netdev =
-                bindings::mana_get_primary_netdev(self.gdma.ethernet(), self.index, &mut tracker);
+            let netdev = bindings::mana_get_primary_netdev(
+                self.mdev.mana_context(),
+                self.index,
+                &mut tracker,
+            );
             Some(NetDeviceRef::from_raw(NonNull::new(netdev)?, tracker))
         }
     }
 
-    /// The address that the firmware gave the port.
-    pub(crate) fn mac(&self) -> [u8; 6] {
+    /// The permanent address, which the firmware gave the port.
+    pub(crate) fn mac_addr(&self) -> [u8; 6] {
         // SAFETY: The context lasts as long as the netdev. mana.ko stores the address again, with no
         // lock of ours, whenever it sets the port up.
         unsafe { (&raw const (*self.context()).mac_addr).read_volatile() }
@@ -103,15 +92,15 @@ impl Port {
     }
 }
 
-/// The sole use of a port, which keeps the Ethernet driver from bringing it up.
+/// A port that we have configured, so that the Ethernet driver cannot bring it up.
 ///
 /// # Invariants
 ///
-/// `mana_cfg_vport` has succeeded for the port, and was not undone. So mana.ko leaves the port's
-/// send offset alone.
-pub(super) struct Claim(Port);
+/// `mana_cfg_vport` has succeeded for the port, and was not undone. So mana.ko does not change the
+/// port's `tx_vp_offset`.
+pub(super) struct ConfiguredPort(Port);
 
-impl Drop for Claim {
+impl Drop for ConfiguredPort {
     fn drop(&mut self) {
         // SAFETY: By the invariant, the port is ours.
         unsafe { bindings::mana_uncfg_vport(self.0.context()) };
@@ -120,65 +109,64 @@ impl Drop for Claim {
 
 /// A port that is taken over for raw packets.
 pub(crate) struct Vport {
-    claim: Claim,
-    queues: u16,
+    port: ConfiguredPort,
+    num_queues: u16,
     handle: Handle,
 }
 
 impl Vport {
-    /// Gives `port` to the PD `pd_number` and the doorbell page `doorbell`, if it is not in use.
-    pub(crate) fn claim(port: Port, pd_number: u32, doorbell: u32) -> Result<Self> {
-        // Only the Ethernet function is never detached, so only it may send commands through mana.ko.
-        if port.gdma.id() != port.gdma.ethernet_id() {
+    /// Gives `port` to the PD `pdn` and the doorbell page `doorbell`, if it is not in use.
+    pub(crate) fn configure(port: Port, pdn: u32, doorbell: u32) -> Result<Self> {
+        // mana.ko sends these commands itself, which a detached function must not cause. Only the
+        // Ethernet function is never detached.
+        if !port.mdev.is_ethernet() {
             return Err(EOPNOTSUPP);
         }
-        // Without the lock, this could win the port while mana.ko sets it up anew for a new MTU.
-        with_rtnl(|| Self::claim_locked(port, pd_number, doorbell))
+        // mana.ko gives a port up briefly when its MTU changes. RTNL keeps us from taking it then.
+        with_rtnl(|| Self::configure_locked(port, pdn, doorbell))
     }
 
-    fn claim_locked(port: Port, pd_number: u32, doorbell: u32) -> Result<Self> {
+    fn configure_locked(port: Port, pdn: u32, doorbell: u32) -> Result<Self> {
         let context = port.context();
         // SAFETY: The port's context is valid.
-        to_result(unsafe { bindings::mana_cfg_vport(context, pd_number, doorbell, true) })?;
+        to_result(unsafe { bindings::mana_cfg_vport(context, pdn, doorbell, true) })?;
         // INVARIANT: That has just succeeded.
-        let claim = Claim(port);
+        let port = ConfiguredPort(port);
         // SAFETY: The context is valid, and RTNL keeps mana.ko from setting the port up anew.
-        let (queues, handle) = unsafe { ((*context).num_queues, (*context).port_handle) };
+        let (num_queues, handle) = unsafe { ((*context).num_queues, (*context).port_handle) };
         Ok(Self {
-            claim,
-            queues: queues.try_into()?,
+            port,
+            num_queues: num_queues.try_into()?,
             handle: Handle(handle),
         })
     }
 
-    /// The port.
     pub(crate) fn port(&self) -> &Port {
-        &self.claim.0
+        &self.port.0
     }
 
-    /// The firmware's name for the vport.
     pub(crate) fn handle(&self) -> Handle {
         self.handle
     }
 
-    /// What a sender puts in its WQEs to name the vport.
-    pub(crate) fn send_offset(&self) -> u16 {
-        // SAFETY: The context is valid, and the claim keeps the offset fixed.
+    /// Identifies the vport in a send WQE.
+    pub(crate) fn tx_vp_offset(&self) -> u16 {
+        // SAFETY: The context is valid, and the offset is fixed while the port is ours.
         unsafe { (*self.port().context()).tx_vp_offset }
     }
 
-    /// The number of queues that the netdev is set to, and so of the EQs that the port gets.
-    pub(crate) fn queues(&self) -> u16 {
-        self.queues
+    /// The netdev's number of channels, which is also the number of EQs that the vport gets.
+    pub(crate) fn num_queues(&self) -> u16 {
+        self.num_queues
     }
 
     /// Stops packets from going to any WQ object. mana.ko logs a failure.
-    pub(crate) fn stop_reception(&self) -> Result {
+    pub(crate) fn disable_rx(&self) -> Result {
         // SAFETY: The context is valid, and the port is ours.
         let stop = || to_result(unsafe { bindings::mana_disable_vport_rx(self.port().context()) });
         let mut result = stop();
-        // The command can be repeated safely. It needs memory, which a dying process may not get.
-        for _ in 1..STOP_ATTEMPTS {
+        // mana.ko allocates the command, which can fail in a dying process. Repeating it is safe.
+        for _ in 1..DISABLE_RX_ATTEMPTS {
             if result.is_err_and(|error| error != ETIMEDOUT) {
                 result = stop();
             }

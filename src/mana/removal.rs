@@ -3,7 +3,7 @@
 //! Unbinding the RDMA function, also from a device that no longer answers.
 //!
 //! Unregistering waits until the kernel's clients have drained their QPs, and no request may be
-//! flushed while the device can still write to its buffers. A silent device is known to have
+//! flushed while the device can still write to its buffers. An unresponsive device is known to have
 //! stopped only when mana.ko closes its channel, and mana.ko does that after unbinding has returned.
 //!
 //! So the driver's data is dropped in a work item, and a second one supervises that. Usually
@@ -13,96 +13,97 @@
 use kernel::{
     new_condvar, new_mutex,
     prelude::*,
-    sync::{Arc, CondVar, Mutex},
+    sync::{atomic::Relaxed, Arc, CondVar, Mutex},
     time::{delay::fsleep, msecs_to_jiffies, Delta, Instant, Monotonic, Msecs},
 };
 
 use super::{
-    device::Lease,
-    session::{PciGuard, Session, CLOSE_TIMEOUT},
-    sessions::Sessions,
-    Gdma,
+    device::{GdmaDev, UnbindGuard},
+    session::{ChannelSession, PciLockGuard, CLOSE_TIMEOUT},
+    session_list::SessionList,
 };
 use crate::rdma::deferred::{new_deferred, Deferred, Job, Next, Trigger};
 
 /// How often the supervisor looks at the device.
-const TICK_MS: Msecs = 20;
+const POLL_PERIOD_MS: Msecs = 20;
 
-/// Others take the PCI device's lock only briefly. If it is busy this often, mana.ko itself is being
-/// unbound, suspended or shut down.
+/// If the PCI device's lock is busy this many times, mana.ko itself is being unbound, suspended or
+/// shut down: nothing else holds that lock for long.
 const LOCK_ATTEMPTS: u32 = 10;
 
 /// How often [`RemovalListener::check_progress`] is called.
 const PROGRESS_PERIOD: Delta = Delta::from_secs(2);
 
-/// How long clients get to see their QPs fail, before they are told to let go of the device. NVMe
+/// How long clients get to see their QPs fail, before the device is unregistered. NVMe
 /// would otherwise try an orderly shutdown, and wait a minute for its answer.
-const FAILURE_NOTICE: Delta = Delta::from_secs(1);
+const DELAY_AFTER_FLUSH: Delta = Delta::from_secs(1);
 
-/// What a driver keeps while it is bound. Dropping it unregisters its device.
-pub(crate) trait Bound: Send + Unpin + 'static {
-    /// Who ends the requests that unregistering may wait for, if there can be any.
+/// The driver's state for a bound function. Dropping it unregisters the RDMA device.
+pub(crate) trait DriverData: Send + Unpin + 'static {
+    /// `None` if the device has no kernel QPs.
     fn removal_listener(&self) -> Option<Arc<dyn RemovalListener>>;
 
     /// Takes the device's doorbell pages away from all processes.
     fn revoke_mappings(&self);
 }
 
-/// Ends the requests that unregistering waits for. Dropping it must drop its references to the [`Gdma`].
+/// Flushes the work requests that unregistering would otherwise wait for without end.
+///
+/// Dropping it must drop its references to the [`GdmaDev`].
 pub(crate) trait RemovalListener: Send + Sync {
-    /// The device has stopped, or cannot be waited for, so no request will complete by itself.
+    /// The device has stopped, or is assumed to have, so it will complete no more work requests.
     fn device_stopped(&self);
 
     /// Is called when unregistering starts, and then every few seconds.
     fn check_progress(&self);
 }
 
-struct State<D> {
+struct TeardownState<D> {
     data: Option<D>,
-    /// What the supervisor takes when it starts.
-    binding: Option<(Arc<Gdma>, Arc<dyn RemovalListener>, Lease)>,
+    /// The supervisor takes these when it starts.
+    binding: Option<(Arc<GdmaDev>, Arc<dyn RemovalListener>, UnbindGuard)>,
     is_detached: bool,
     may_tear_down: bool,
     torn_down: bool,
-    may_return: bool,
+    unbind_may_return: bool,
 }
 
-/// As a job, it drops the driver's data, or only revokes its mappings if that is not allowed yet.
+/// The work item that drops the driver's data. Before `may_tear_down`, it only revokes the mappings.
 #[pin_data]
-struct Shared<D> {
+struct Teardown<D> {
     #[pin]
-    state: Mutex<State<D>>,
+    state: Mutex<TeardownState<D>>,
     #[pin]
     changed: CondVar,
 }
 
-impl<D: Unpin> Shared<D> {
-    fn update(&self, change: impl FnOnce(&mut State<D>)) {
+impl<D: Unpin> Teardown<D> {
+    fn update(&self, change: impl FnOnce(&mut TeardownState<D>)) {
         change(&mut self.state.lock());
         self.changed.notify_all();
     }
 
-    fn wait_until(&self, condition: impl Fn(&State<D>) -> bool) {
+    fn wait_until(&self, condition: impl Fn(&TeardownState<D>) -> bool) {
         let mut state = self.state.lock();
         while !condition(&state) {
             self.changed.wait(&mut state);
         }
     }
 
-    /// Waits for the teardown for at most one tick. Returns whether it has ended.
-    fn tick(&self) -> bool {
+    /// Waits for at most [`POLL_PERIOD_MS`]. Returns whether the teardown has ended.
+    fn wait_briefly(&self) -> bool {
         let mut state = self.state.lock();
         if !state.torn_down {
-            // A worker gets no signals, and any other result is in the state.
+            // A worker gets no signals, and `torn_down` tells a wake-up from a time-out.
             let _ = self
                 .changed
-                .wait_interruptible_timeout(&mut state, msecs_to_jiffies(TICK_MS));
+                .wait_interruptible_timeout(&mut state, msecs_to_jiffies(POLL_PERIOD_MS));
         }
         state.torn_down
     }
 }
 
-impl<D: Bound> Job for Shared<D> {
+impl<D: DriverData> Job for Teardown<D> {
     fn run(&self) -> Next {
         let mut state = self.state.lock();
         let (Some(data), may_tear_down) = (state.data.take(), state.may_tear_down) else {
@@ -120,55 +121,57 @@ impl<D: Bound> Job for Shared<D> {
     }
 }
 
+/// The work item that starts the [`Teardown`], and watches the device meanwhile.
 struct Supervisor<D> {
-    shared: Arc<Shared<D>>,
+    shared: Arc<Teardown<D>>,
     teardown: Trigger,
 }
 
-impl<D: Bound> Job for Supervisor<D> {
+impl<D: DriverData> Job for Supervisor<D> {
     fn run(&self) -> Next {
-        let Some((gdma, listener, lease)) = self.shared.state.lock().binding.take() else {
+        let Some((mdev, listener, unbind_guard)) = self.shared.state.lock().binding.take() else {
             return Next::Done;
         };
-        let session = gdma.session.clone();
-        let pci = self.supervise(&gdma, &session, &*listener);
+        let session = mdev.session.clone();
+        let pci = self.supervise(&mdev, &session, &*listener);
         if let Some(pci) = &pci {
-            self.finish_detached(&gdma, pci, &*listener);
+            self.finish_detached(&mdev, pci, &*listener);
         }
-        // The lease waits for the last reference, so the lock is held for as long as any is left.
-        drop((listener, gdma, lease, pci));
+        // The guard waits until the `GdmaDev` is freed, and only then is the PCI lock released.
+        drop((listener, mdev, unbind_guard, pci));
         session.set_removing(false);
-        self.shared.update(|state| state.may_return = true);
+        self.shared.update(|state| state.unbind_may_return = true);
         Next::Done
     }
 }
 
-impl<D: Bound> Supervisor<D> {
-    /// Runs the teardown. Stops early, with the PCI device's lock, if a reset is waiting for us.
+impl<D: DriverData> Supervisor<D> {
+    /// Starts the teardown and waits for its end. If a reset is waiting for this unbinding, returns
+    /// early with the PCI device's lock.
     fn supervise<'a>(
         &self,
-        gdma: &Gdma,
-        session: &'a Session,
+        mdev: &GdmaDev,
+        session: &'a ChannelSession,
         listener: &dyn RemovalListener,
-    ) -> Option<PciGuard<'a>> {
-        let (mut ticks, mut failed_attempts) = (0u32, 0u32);
+    ) -> Option<PciLockGuard<'a>> {
+        let (mut polls, mut failed_attempts) = (0u32, 0u32);
         let mut last_check: Option<Instant<Monotonic>> = None;
         loop {
-            if gdma.is_silent() {
+            if mdev.is_unresponsive() {
                 match session.try_lock_pci() {
-                    Some(pci) if gdma.is_suspending() => return Some(pci),
-                    // mana.ko will reset the device, unless that answers again.
+                    Some(pci) if mdev.is_suspending() => return Some(pci),
+                    // mana.ko will reset the device, unless the device answers again.
                     Some(_) => {}
                     None => failed_attempts = failed_attempts.saturating_add(1),
                 }
             }
-            if failed_attempts >= LOCK_ATTEMPTS && !gdma.has_stopped() {
-                gdma.give_up();
+            if failed_attempts >= LOCK_ATTEMPTS && !mdev.has_stopped() {
+                mdev.assume_stopped();
                 listener.device_stopped();
             }
 
-            // In a reset the teardown is to start only after the flush.
-            if !gdma.is_resetting() || ticks >= LOCK_ATTEMPTS {
+            // In a reset, `finish_detached` should start the teardown, after it has flushed the QPs.
+            if !mdev.is_resetting() || polls >= LOCK_ATTEMPTS {
                 if last_check.is_none() {
                     self.start_teardown();
                 }
@@ -177,8 +180,8 @@ impl<D: Bound> Supervisor<D> {
                     last_check = Some(Instant::now());
                 }
             }
-            ticks = ticks.saturating_add(1);
-            if self.shared.tick() {
+            polls = polls.saturating_add(1);
+            if self.shared.wait_briefly() {
                 return None;
             }
         }
@@ -190,49 +193,54 @@ impl<D: Bound> Supervisor<D> {
     }
 
     /// Lets unbinding return, and ends the teardown once the device has stopped.
-    fn finish_detached(&self, gdma: &Gdma, pci: &PciGuard<'_>, listener: &dyn RemovalListener) {
-        gdma.detach();
-        gdma.session.set_removing(true);
+    fn finish_detached(
+        &self,
+        mdev: &GdmaDev,
+        pci: &PciLockGuard<'_>,
+        listener: &dyn RemovalListener,
+    ) {
+        mdev.detach();
+        mdev.session.set_removing(true);
         self.shared
-            .update(|state| (state.is_detached, state.may_return) = (true, true));
+            .update(|state| (state.is_detached, state.unbind_may_return) = (true, true));
         // The doorbell pages will be given out again. Revoking them waits for running verbs, which
         // can wait for I/O that only the flush below ends, so the other work item does it.
         self.teardown.fire();
 
         let start = Instant::<Monotonic>::now();
         while !pci.check_closed() && start.elapsed() < CLOSE_TIMEOUT {
-            fsleep(Delta::from_millis(TICK_MS.into()));
+            fsleep(Delta::from_millis(POLL_PERIOD_MS.into()));
         }
-        if !gdma.has_stopped() {
-            gdma.give_up();
+        if !mdev.has_stopped() {
+            mdev.assume_stopped();
         }
         listener.device_stopped();
-        fsleep(FAILURE_NOTICE);
+        fsleep(DELAY_AFTER_FLUSH);
         self.start_teardown();
         self.shared.wait_until(|state| state.torn_down);
     }
 }
 
 /// The data of a bound RDMA function. Dropping it unbinds the function.
-pub(super) struct Removal<D: Bound> {
-    shared: Arc<Shared<D>>,
-    session: Arc<Session>,
+pub(super) struct Removal<D: DriverData> {
+    shared: Arc<Teardown<D>>,
+    session: Arc<ChannelSession>,
     /// The supervisor, then the teardown.
     jobs: Option<[Deferred; 2]>,
 }
 
-impl<D: Bound> Removal<D> {
-    /// Allocates all that unbinding needs.
-    pub(super) fn new(session: Arc<Session>) -> Result<Self> {
-        let state = State {
+impl<D: DriverData> Removal<D> {
+    /// Allocates everything that unbinding needs, since unbinding cannot fail.
+    pub(super) fn new(session: Arc<ChannelSession>) -> Result<Self> {
+        let state = TeardownState {
             data: None,
             binding: None,
             is_detached: false,
             may_tear_down: false,
             torn_down: false,
-            may_return: true,
+            unbind_may_return: true,
         };
-        let shared = pin_init!(Shared {
+        let shared = pin_init!(Teardown {
             state <- new_mutex!(state, "Removal::state"),
             changed <- new_condvar!("Removal::changed"),
         });
@@ -250,30 +258,30 @@ impl<D: Bound> Removal<D> {
         })
     }
 
-    /// Takes charge of the `data` that a probe has made from `gdma`.
-    pub(super) fn adopt(
+    /// Takes ownership of the result of a successful probe.
+    pub(super) fn set_data(
         &self,
         data: D,
         listener: Arc<dyn RemovalListener>,
-        gdma: Arc<Gdma>,
-        lease: Lease,
+        mdev: Arc<GdmaDev>,
+        unbind_guard: UnbindGuard,
     ) {
-        gdma.set_supervised();
+        mdev.can_detach.store(true, Relaxed);
         self.shared.update(|state| {
-            (state.data, state.binding) = (Some(data), Some((gdma, listener, lease)));
-            state.may_return = false;
+            (state.data, state.binding) = (Some(data), Some((mdev, listener, unbind_guard)));
+            state.unbind_may_return = false;
         });
     }
 }
 
-impl<D: Bound> Drop for Removal<D> {
+impl<D: DriverData> Drop for Removal<D> {
     fn drop(&mut self) {
         let Some(jobs) = self.jobs.take() else { return };
         let [supervisor, _] = &jobs;
         supervisor.trigger().fire();
-        self.shared.wait_until(|state| state.may_return);
+        self.shared.wait_until(|state| state.unbind_may_return);
         if self.shared.state.lock().is_detached {
-            Sessions::keep_jobs(&self.session, jobs);
+            SessionList::keep_jobs(&self.session, jobs);
         }
     }
 }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Rings in kernel memory.
+//! The memory of the kernel's queues.
 //!
-//! They hold nothing of mana.ko's, so one that the device may still write can outlive the binding.
+//! A ring holds no pointer into mana.ko, so it can outlive unbinding if the device may still write it.
 
 use core::{
     marker::PhantomData,
@@ -28,13 +28,13 @@ use kernel::{
     },
 };
 
-use super::Gdma;
+use super::raw::RawGdmaDev;
 
 /// # Invariants
 ///
 /// `pages` has the start of each host page of `blocks`.
 struct Allocation {
-    /// One for the whole ring or, if memory is too fragmented for that, one for each host page.
+    /// One block for the whole ring or, if memory is too fragmented for that, one for each host page.
     blocks: KVVec<Coherent<[u8]>>,
     pages: KVVec<*mut u8>,
 }
@@ -61,15 +61,15 @@ unsafe impl Sync for Ring {}
 
 impl Ring {
     /// Allocates `size` zeroed bytes.
-    pub(crate) fn new(gdma: &Gdma, size: u32) -> Result<Self> {
+    pub(crate) fn new(mdev: &RawGdmaDev, size: u32) -> Result<Self> {
         let count = page_count(size)?;
         let mut blocks = KVVec::new();
-        match Coherent::zeroed_slice(gdma.device(), size as usize, GFP_KERNEL | __GFP_NOWARN) {
+        match Coherent::zeroed_slice(mdev.device(), size as usize, GFP_KERNEL | __GFP_NOWARN) {
             Ok(whole) => blocks.push(whole, GFP_KERNEL)?,
             Err(error) if count == 1 => return Err(error),
             Err(_) => {
                 for _ in 0..count {
-                    let page = Coherent::zeroed_slice(gdma.device(), PAGE_SIZE, GFP_KERNEL)?;
+                    let page = Coherent::zeroed_slice(mdev.device(), PAGE_SIZE, GFP_KERNEL)?;
                     blocks.push(page, GFP_KERNEL)?;
                 }
             }
@@ -101,7 +101,7 @@ impl Ring {
         })
     }
 
-    /// Where the CPU has each host page, and whether they were allocated one by one.
+    /// The CPU address of each host page, and whether the pages were allocated one by one.
     #[cfg(kunit)]
     pub(crate) fn layout(&self) -> (&[*mut u8], bool) {
         (&self.allocation.pages, self.allocation.blocks.len() > 1)
@@ -195,7 +195,7 @@ impl CqeSlot for Cqe<'_> {
     #[inline]
     fn body<const N: usize>(&self) -> [u32; N] {
         const { assert!(N <= TRAILER) };
-        // On x86 a DMA read barrier only binds the compiler, and is not worth a call.
+        // On x86 `dma_rmb` is only a compiler barrier, but the kernel crate makes a call for it.
         if cfg!(CONFIG_X86) {
             compiler_fence(Ordering::Acquire);
         } else {

@@ -1,30 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The time from one set-up of a NIC's command channel until mana.ko closes it.
+//! One period in which a NIC's command channel is open: from mana.ko's probe or resume until its
+//! next reset or removal.
 //!
-//! Closing the channel ends every object in the firmware, and all DMA. mana.ko does it for a reset
-//! and for removal, but only after it has unbound this driver, and tells nobody. So a session
-//! outlives the bindings of both functions, and learns of its end in one of three ways:
+//! Closing the channel destroys every firmware object and stops all DMA, so held memory can be
+//! released then. But mana.ko closes it only after it has unbound this driver, and notifies nobody.
+//! A session therefore outlives the bindings of both functions, and ends when one of these is seen:
 //!
 //! - mana.ko's context shows a closed channel. In a reset that lasts 10 s.
 //! - mana.ko is unbound from the PCI device.
 //! - A function is probed after the session's Ethernet device has been removed.
 
-use core::{
-    marker::PhantomData,
-    ptr,
-    sync::atomic::{AtomicBool, Ordering},
-};
+use core::{marker::PhantomData, ptr};
 
 use kernel::{
     device::Device,
     new_mutex,
     prelude::*,
-    sync::{aref::ARef, rcu, Arc, Mutex},
+    sync::{
+        aref::ARef,
+        atomic::{Acquire, AtomicFlag, Release},
+        rcu, Arc, Mutex,
+    },
     time::Delta,
 };
 
-use super::{channel::Channel, held::Held};
+use super::{channel::Channel, held::HeldObjects};
 use crate::{bindings, rdma::deferred::Trigger};
 
 /// How long a reset may take to close the channel. mana.ko waits up to 120 s for Ethernet sends.
@@ -35,36 +36,36 @@ fn as_raw(device: &Device) -> *mut bindings::device {
     ptr::from_ref(device).cast_mut().cast()
 }
 
-/// What both functions of a NIC share until its channel closes.
+/// The state that both functions of a NIC share until its command channel closes.
 ///
 /// # Invariants
 ///
 /// `context` is mana.ko's for `pci`. The session is closed before mana.ko's unbinding from `pci`
 /// releases that device's lock.
 #[pin_data(PinnedDrop)]
-pub(super) struct Session {
+pub(super) struct ChannelSession {
     context: *mut bindings::gdma_context,
     pci: ARef<Device>,
     /// mana.ko adds this auxiliary device once for each set-up of the channel.
-    ethernet: ARef<Device>,
-    closed: AtomicBool,
+    ethernet_adev: ARef<Device>,
+    closed: AtomicFlag,
     /// The RDMA function is unbound, but its device is still being unregistered.
-    removing: AtomicBool,
-    /// There is none once it has been released.
+    removing: AtomicFlag,
+    /// `None` once the memory has been released.
     #[pin]
-    pub(super) held: Mutex<Option<Held>>,
+    pub(super) held: Mutex<Option<HeldObjects>>,
     #[pin]
     pub(super) channel: Mutex<Channel>,
     monitor: Trigger,
 }
 
 // SAFETY: The context belongs to no thread.
-unsafe impl Send for Session {}
+unsafe impl Send for ChannelSession {}
 // SAFETY: The context is only read, under the PCI device's lock.
-unsafe impl Sync for Session {}
+unsafe impl Sync for ChannelSession {}
 
-impl Session {
-    /// `monitor` is to watch for the end of the session while memory is held.
+impl ChannelSession {
+    /// `monitor` is to wake_monitor for the end of the session while memory is held.
     ///
     /// # Safety
     ///
@@ -72,94 +73,92 @@ impl Session {
     pub(super) unsafe fn new(
         context: *mut bindings::gdma_context,
         pci: &Device,
-        ethernet: &Device,
+        ethernet_adev: &Device,
         monitor: Trigger,
     ) -> Result<Arc<Self>> {
         let channel = Channel::new()?;
         let session = pin_init!(Self {
             context,
             pci: pci.into(),
-            ethernet: ethernet.into(),
-            closed: AtomicBool::new(false),
-            removing: AtomicBool::new(false),
-            held <- new_mutex!(Some(Held::default()), "Session::held"),
-            channel <- new_mutex!(channel, "Session::channel"),
+            ethernet_adev: ethernet_adev.into(),
+            closed: AtomicFlag::new(false),
+            removing: AtomicFlag::new(false),
+            held <- new_mutex!(Some(HeldObjects::default()), "ChannelSession::held"),
+            channel <- new_mutex!(channel, "ChannelSession::channel"),
             monitor,
         });
         Arc::pin_init(session, GFP_KERNEL)
     }
 
-    /// Whether it is a session of the PCI device `pci`.
-    pub(super) fn is_of(&self, pci: &Device) -> bool {
+    pub(super) fn belongs_to(&self, pci: &Device) -> bool {
         ptr::eq(&*self.pci, pci)
     }
 
     /// Whether mana.ko has removed the Ethernet device, which it does just before it closes the channel.
     pub(super) fn is_ending(&self) -> bool {
         // SAFETY: We hold a reference to the device.
-        !unsafe { bindings::rs_device_is_registered(as_raw(&self.ethernet)) }
+        !unsafe { bindings::rs_device_is_registered(as_raw(&self.ethernet_adev)) }
     }
 
     pub(super) fn is_closed(&self) -> bool {
-        self.closed.load(Ordering::Acquire)
+        self.closed.load(Acquire)
     }
 
     pub(super) fn is_removing(&self) -> bool {
-        self.removing.load(Ordering::Acquire)
+        self.removing.load(Acquire)
     }
 
     pub(super) fn set_removing(&self, removing: bool) {
-        self.removing.store(removing, Ordering::Release);
-        self.watch();
+        self.removing.store(removing, Release);
+        self.wake_monitor();
     }
 
-    /// Notes that the channel is closed. The monitor then calls [`Self::release`].
+    /// Notes that the channel is closed. The monitor then calls [`Self::release_held`].
     pub(super) fn close(&self) {
-        self.closed.store(true, Ordering::Release);
-        self.watch();
+        self.closed.store(true, Release);
+        self.wake_monitor();
     }
 
-    /// Releases what is held, if the channel is closed. Unpinning can wait for I/O.
-    pub(super) fn release(&self) {
+    /// Releases the held memory, if the channel is closed. Unpinning can wait for I/O.
+    pub(super) fn release_held(&self) {
         let _released_after_unlocking = self.held.lock().take_if(|_| self.is_closed());
     }
 
-    /// Keeps what is held for ever, because nothing will be left to learn of the channel's end.
-    pub(super) fn abandon(&self) {
-        self.release();
-        if let Some(held) = self.held.lock().take().filter(Held::has_memory) {
+    /// Leaks the held memory if the channel is still open. For unloading, after which we cannot watch.
+    pub(super) fn leak_held(&self) {
+        self.release_held();
+        if let Some(held) = self.held.lock().take().filter(HeldObjects::has_memory) {
             dev_warn!(
                 &*self.pci,
                 "mana_ib: the device may still write to some buffers, so they are never released\n"
             );
-            held.abandon();
+            held.leak();
         }
     }
 
-    /// As [`PciGuard::check_closed`], if the lock is free.
+    /// As [`PciLockGuard::check_closed`], if the PCI device's lock is free.
     pub(super) fn check_closed(&self) -> bool {
         self.is_closed()
             || self.is_ending() && self.try_lock_pci().is_some_and(|pci| pci.check_closed())
     }
 
-    /// Has the monitor look at the session.
-    pub(super) fn watch(&self) {
+    pub(super) fn wake_monitor(&self) {
         self.monitor.fire();
     }
 
     /// Whether memory is held, or may be about to be.
     pub(super) fn holds_memory(&self) -> bool {
-        // The lock is held throughout a command, which can take a minute to time out.
-        (self.held.try_lock()).is_none_or(|held| held.as_ref().is_some_and(Held::has_memory))
+        // Do not wait: the lock is held throughout a command, which can take a minute to time out.
+        (self.held.try_lock()).is_none_or(|held| held.as_ref().is_some_and(HeldObjects::has_memory))
     }
 
     /// Takes the PCI device's lock, if it is free. Probe, removal, suspend and shutdown hold it.
     /// A reset does not.
-    pub(super) fn try_lock_pci(&self) -> Option<PciGuard<'_>> {
+    pub(super) fn try_lock_pci(&self) -> Option<PciLockGuard<'_>> {
         // SAFETY: We hold a reference to the device.
         let locked = unsafe { bindings::rs_device_trylock(as_raw(&self.pci)) };
         // INVARIANT: The lock was just taken.
-        locked.then(|| PciGuard {
+        locked.then(|| PciLockGuard {
             session: self,
             _not_send: PhantomData,
         })
@@ -167,7 +166,7 @@ impl Session {
 }
 
 #[pinned_drop]
-impl PinnedDrop for Session {
+impl PinnedDrop for ChannelSession {
     fn drop(self: Pin<&mut Self>) {
         // mana.ko's interrupt handler runs under RCU, and may be copying a late reply into our buffer.
         rcu::synchronize_rcu();
@@ -179,18 +178,18 @@ impl PinnedDrop for Session {
 /// # Invariants
 ///
 /// This task holds the lock of the session's PCI device.
-pub(super) struct PciGuard<'a> {
-    session: &'a Session,
+pub(super) struct PciLockGuard<'a> {
+    session: &'a ChannelSession,
     _not_send: PhantomData<*mut ()>,
 }
 
-impl PciGuard<'_> {
+impl PciLockGuard<'_> {
     /// Closes the session if mana.ko has closed the channel. Returns whether it is closed.
     pub(super) fn check_closed(&self) -> bool {
         let session = self.session;
         if !session.is_closed() && session.is_ending() {
             // SAFETY: The session is open and we hold the lock, so by the invariants mana.ko is
-            // still bound and its context is valid. It clears this field once the device has stopped.
+            // still bound and its context is valid. It clears this field when it closes the channel.
             if unsafe { (&raw const (*session.context).max_num_cqs).read_volatile() } == 0 {
                 session.close();
             }
@@ -199,7 +198,7 @@ impl PciGuard<'_> {
     }
 }
 
-impl Drop for PciGuard<'_> {
+impl Drop for PciLockGuard<'_> {
     fn drop(&mut self) {
         // SAFETY: By the invariant, this task holds the lock.
         unsafe { bindings::rs_device_unlock(as_raw(&self.session.pci)) };

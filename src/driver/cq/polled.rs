@@ -13,7 +13,7 @@ use crate::{
         engine::{no_memory, Kernel},
         eq::CqListener,
     },
-    mana::{Doorbell, Gdma, Ring},
+    mana::{Doorbell, GdmaDev, Ring},
     rdma::{
         cq::{CompletionHandler, Polled},
         deferred::{new_deferred, Deferred, Job, Next, Trigger},
@@ -57,12 +57,12 @@ pub(crate) struct PolledCq {
 impl PolledCq {
     /// Also returns the work item for wake-ups, which is to be dropped with the CQ.
     pub(super) fn new(
-        gdma: &Arc<Gdma>,
+        mdev: &Arc<GdmaDev>,
         id: QueueId,
         ring: Ring,
         handler: CompletionHandler,
     ) -> Result<(Self, Deferred)> {
-        let engine = CompletionQueue::new(CqRing::new(id, ring.clone(), Doorbell::new(gdma)?))
+        let engine = CompletionQueue::new(CqRing::new(id, ring.clone(), Doorbell::new(mdev)?))
             .map_err(no_memory)?;
         let shared = pin_init!(Shared {
             engine <- new_irq_lock!(engine, c"PolledCq::engine"), lookout: Lookout::new(ring),

@@ -63,7 +63,7 @@ impl Control {
         } else {
             1
         })?;
-        let attributes = Attributes::new(init.capacities, init.signal_all, port.number());
+        let attributes = Attributes::new(init.capacities, init.signal_all, port.port_num());
         Ok(Self {
             rnic: rnic.clone(),
             handle: Some(handle),
@@ -134,7 +134,7 @@ impl Control {
                     let _ = self.modify_in_firmware(&reset);
                 }
             }
-            _ => self.rnic.firmware.gdma.clone().wait_until_stopped(|| {
+            _ => self.rnic.firmware.mdev.clone().wait_until_stopped(|| {
                 let result = match self.modify_in_firmware(&reset) {
                     Err(CommandError::Refused(_)) => {
                         self.modify_in_firmware(&Change::to(State::Error))
@@ -154,7 +154,7 @@ impl Control {
 
     /// Whether the QP has been reset, or has ended, without its consumer's asking.
     fn is_reset_already(&self) -> bool {
-        self.rnic.firmware.gdma.has_stopped()
+        self.rnic.firmware.mdev.has_stopped()
             || self.device_state == Some(State::Reset) && self.attributes.state != State::Reset
     }
 
@@ -163,7 +163,7 @@ impl Control {
         let result = self
             .rnic
             .firmware
-            .gdma
+            .mdev
             .send(&self.command(handle, change, port));
         match result {
             Ok(()) => self.device_state = change.state.or(self.device_state),
@@ -177,7 +177,7 @@ impl Control {
         let remote_qp = change.remote_qp.unwrap_or(0);
         let connection = change.route.map(|route| {
             let source_port = route.connection_port(self.number, remote_qp);
-            Connection::new(&path(&route, source_port), port.mac())
+            Connection::new(&path(&route, source_port), port.mac_addr())
         });
         ModifyQp {
             adapter: self.rnic.adapter,

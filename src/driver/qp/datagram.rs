@@ -105,7 +105,7 @@ pub(super) fn create(rnic: &Arc<Rnic>, init: &mut QpInit<'_, Device>) -> Result<
     if init.qp_type != QpType::Gsi {
         return create_with(rnic, init, Receiver::Plain);
     }
-    let overflow = OverflowBuffer::new(&rnic.firmware.gdma, init.dma_key)?;
+    let overflow = OverflowBuffer::new(&rnic.firmware.mdev, init.dma_key)?;
     match create_with(rnic, init, Receiver::Gsi(Some(overflow))) {
         // The C driver never asks for that further SGE, so the firmware may not allow it.
         Err(error) if error != ENOMEM => create_with(rnic, init, Receiver::Gsi(None)),
@@ -128,7 +128,7 @@ fn create_with(
         Geometry::new(Side::Receive, asked.receives, asked.receive_sges)
     };
     let (send, receive) = geometries(&mut init.capacities, send, receive)?;
-    let mut shape = shape(rnic.firmware.gdma.doorbell_index(), &init.capacities);
+    let mut shape = shape(rnic.firmware.mdev.doorbell_page(), &init.capacities);
     shape.receive_sges = shape.receive_sges.saturating_add(has_overflow.into());
     let has_own_port = is_gsi && rnic.features.has(Features::GSI_ON_EACH_PORT);
     let spec = DatagramSpec {
@@ -139,7 +139,7 @@ fn create_with(
         port_mac: has_own_port
             .then(|| rnic.port(init.port))
             .transpose()?
-            .map(|port| port.mac()),
+            .map(|port| port.mac_addr()),
     };
     let created = spec.create(rnic, cqs(init)?)?;
 

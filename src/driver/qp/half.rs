@@ -51,7 +51,7 @@ impl Plan {
 
     /// Makes a queue whose requests are recorded with those of another.
     pub(super) fn into_ring(self, rnic: &Rnic, id: QueueId) -> Result<WorkRing<Kernel>> {
-        let doorbell = Doorbell::new(&rnic.firmware.gdma)?;
+        let doorbell = Doorbell::new(&rnic.firmware.mdev)?;
         Ok(WorkRing::new(
             self.geometry.side(),
             id,

@@ -11,7 +11,7 @@ use gdma::{
     wire::{wqe::Sge, QueueKey, Side},
     QueueStats, Tracker, WorkQueue,
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{dma::Coherent, prelude::*, sync::Arc};
 
 use super::{control::Control, datagram::DatagramSender, half::Half, reliable::ReliableSender};
 use crate::{
@@ -20,7 +20,7 @@ use crate::{
         device::Device,
         engine::{errno, Kernel},
     },
-    mana::{CoherentPage, Gdma},
+    mana::GdmaDev,
     rdma::{
         details::Details,
         lock::{new_irq_lock, IrqLock},
@@ -63,15 +63,15 @@ pub(super) enum Receiver {
 /// that does not fit. With this buffer the largest one fits, and the MAD layer gets its start.
 pub(super) struct OverflowBuffer {
     sge: Sge,
-    _page: CoherentPage,
+    _page: Coherent<[u8]>,
 }
 
 impl OverflowBuffer {
     /// `lkey` is the PD's key for all memory.
-    pub(super) fn new(gdma: &Arc<Gdma>, lkey: u32) -> Result<Self> {
-        let page = CoherentPage::new(gdma)?;
+    pub(super) fn new(mdev: &Arc<GdmaDev>, lkey: u32) -> Result<Self> {
+        let page = Coherent::zeroed_slice(mdev.device(), DEVICE_PAGE_SIZE as usize, GFP_KERNEL)?;
         let sge = Sge {
-            address: page.address(),
+            address: page.dma_address(),
             key: lkey,
             length: DEVICE_PAGE_SIZE,
         };

@@ -40,7 +40,7 @@ pub(super) struct RawQp {
 impl Drop for RawQp {
     fn drop(&mut self) {
         // While packets still go to the objects, they would complete on CQ ids with new owners.
-        if self.is_receiving && self.share.vport.stop_reception().is_err() {
+        if self.is_receiving && self.share.vport.disable_rx().is_err() {
             self.objects
                 .drain_all()
                 .for_each(WqObject::leave_in_firmware);
@@ -68,7 +68,7 @@ impl RawQp {
             attributes: Attributes {
                 state,
                 capacities: init.capacities,
-                port: share.vport.port().number(),
+                port: share.vport.port().port_num(),
                 ..Attributes::default()
             },
             share,
@@ -82,7 +82,7 @@ impl RawQp {
     ) -> Result<Self> {
         let request = RawQpRequest::read(&udata)?;
         let cq = init.send_cq.and_then(Cq::ethernet).ok_or(EINVAL)?;
-        let port = Port::new(&device.firmware.gdma, request.port)?;
+        let port = Port::new(&device.firmware.mdev, request.port)?;
         let share = init.pd.vport.join_to_send(
             &device.firmware,
             port,
@@ -101,7 +101,7 @@ impl RawQp {
         let response = RawQpResponse {
             send_queue: object.queue_id.get(),
             cq: object.cq_id.get(),
-            vport_offset: qp.share.vport.send_offset().into(),
+            vport_offset: qp.share.vport.tx_vp_offset().into(),
             reserved: 0,
         };
         qp.objects.push(object, GFP_KERNEL)?;
@@ -123,7 +123,7 @@ impl RawQp {
         let share = init
             .pd
             .vport
-            .join_to_receive(Port::new(&device.firmware.gdma, request.port)?)?;
+            .join_to_receive(Port::new(&device.firmware.mdev, request.port)?)?;
         let mut qp = Self::new(share, init, State::ReadyToReceive);
 
         for wq in table.wqs() {
@@ -146,7 +146,7 @@ impl RawQp {
         }
         let command =
             SteerReception::new(self.share.vport.handle(), &handles, key).ok_or(EINVAL)?;
-        let result = device.firmware.gdma.send(&command);
+        let result = device.firmware.mdev.send(&command);
         // A command without a reply may have had its effect.
         if matches!(result, Ok(_) | Err(CommandError::Unanswered(_))) {
             self.is_receiving = true;

@@ -73,7 +73,7 @@ impl Plans {
                 receive.handle()?,
             ],
             Some(keys.handle()?),
-            shape(rnic.firmware.gdma.doorbell_index(), &init.capacities),
+            shape(rnic.firmware.mdev.doorbell_page(), &init.capacities),
         );
         let command = command.with_fixed_size(rnic.features).ok_or(EINVAL)?;
         let queues = [&mut *send, responses, keys, reads, receive];
@@ -146,7 +146,7 @@ pub(super) fn create(device: &Device, init: &mut QpInit<'_, Device>) -> Result<P
     };
     let (send, sends) = plans.send.into_half(rnic, send_id, send_cq)?;
     let (receive, receives) = plans.receive.into_half(rnic, id, receive_cq)?;
-    let progress = Progress::new(reads_id, Doorbell::new(&rnic.firmware.gdma)?);
+    let progress = Progress::new(reads_id, Doorbell::new(&rnic.firmware.mdev)?);
     let requester = Role::Requester {
         progress: KBox::new(progress, GFP_KERNEL)?,
         opposite: receive.key,

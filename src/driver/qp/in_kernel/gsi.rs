@@ -119,7 +119,7 @@ impl Shared {
         let result = self.replace(locked).and_then(|()| self.start(locked));
         if may_log() {
             let (control, port) = (&locked.control, locked.control.attributes.port);
-            let device = control.rnic().firmware.gdma.device();
+            let device = control.rnic().firmware.mdev.device();
             match result {
                 Ok(()) => dev_warn!(
                     device,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The module's list of [`Session`]s, and the work item that watches for their ends.
+//! The module's list of [`ChannelSession`]s, and the work item that releases their held memory.
 
 use kernel::{
     device::{Bound, Device},
@@ -10,7 +10,7 @@ use kernel::{
     time::{delay::fsleep, Delta, Instant, Monotonic, Msecs},
 };
 
-use super::session::{Session, CLOSE_TIMEOUT};
+use super::session::{ChannelSession, CLOSE_TIMEOUT};
 use crate::{
     bindings,
     rdma::deferred::{new_deferred, Deferred, Job, Next, Trigger},
@@ -23,21 +23,21 @@ const CHECK_PERIOD_MS: Msecs = 250;
 /// firmware every 2 s, and resets a device that does not answer.
 const RESET_START_TIMEOUT: Delta = Delta::from_secs(5);
 
-/// Closes a session when dropped, which mana.ko's unbinding from the PCI device does.
-struct CloseOnUnbind(Arc<Session>);
+/// A devres of the PCI device, which closes the session when mana.ko is unbound from that device.
+struct CloseOnUnbind(Arc<ChannelSession>);
 
 impl Drop for CloseOnUnbind {
     fn drop(&mut self) {
         self.0.close();
         // DMA mappings must go before the device does.
-        self.0.release();
+        self.0.release_held();
     }
 }
 
-/// Drop it only once the session is closed or holds nothing.
+/// Drop an entry only once the session is closed or holds nothing.
 struct Entry {
-    session: Arc<Session>,
-    /// The work items of a removal that outlasts its unbinding.
+    session: Arc<ChannelSession>,
+    /// The work items of a removal that goes on after unbinding has returned.
     jobs: Option<[Deferred; 2]>,
     _unbinding: Devres<CloseOnUnbind>,
 }
@@ -45,12 +45,12 @@ struct Entry {
 /// Public only because the lock's type names it.
 pub(super) struct List {
     entries: KVec<Entry>,
-    /// There is one while the [`Sessions`] lives.
+    /// `Some` while the [`SessionList`] lives.
     monitor: Option<Trigger>,
 }
 
 global_lock! {
-    // SAFETY: `Sessions::new` initialises it, before any other use.
+    // SAFETY: `SessionList::new` initialises it, before any other use.
     pub(super) unsafe(uninit) static LIST: Mutex<List> = List {
         entries: KVec::new(),
         monitor: None,
@@ -68,7 +68,7 @@ impl Job for Monitor {
             }
             let is_closed = session.is_closed();
             if is_closed {
-                session.release();
+                session.release_held();
             }
             !is_closed || session.is_removing()
         });
@@ -77,11 +77,11 @@ impl Job for Monitor {
 }
 
 /// Owns the list. Dropping it waits for removals, and for a reset that would release held memory.
-pub(super) struct Sessions {
+pub(super) struct SessionList {
     _monitor: Deferred,
 }
 
-impl Sessions {
+impl SessionList {
     /// # Safety
     ///
     /// The module must make exactly one, before its first probe, and drop it after the last unbinding.
@@ -98,22 +98,26 @@ impl Sessions {
     /// # Safety
     ///
     /// `context` must be that of mana.ko for `pci`, and `ethernet` its present Ethernet device.
-    pub(super) unsafe fn join(
+    pub(super) unsafe fn get_or_add(
         context: *mut bindings::gdma_context,
         pci: &Device<Bound>,
         ethernet: &Device,
-    ) -> Result<Arc<Session>> {
+    ) -> Result<Arc<ChannelSession>> {
         let mut list = LIST.lock();
-        for Entry { session, .. } in list.entries.iter().filter(|entry| entry.session.is_of(pci)) {
+        for Entry { session, .. } in list
+            .entries
+            .iter()
+            .filter(|entry| entry.session.belongs_to(pci))
+        {
             if !session.is_ending() {
                 return Ok(session.clone());
             }
-            // mana.ko has no auxiliary device between that removal and its next set-up.
+            // A probe after the Ethernet device's removal means that mana.ko has a new channel.
             session.close();
         }
         let monitor = list.monitor.clone().ok_or(ENODEV)?;
         // SAFETY: The caller vouches for the context, and unbinding drops the `CloseOnUnbind`.
-        let session = unsafe { Session::new(context, pci, ethernet, monitor) }?;
+        let session = unsafe { ChannelSession::new(context, pci, ethernet, monitor) }?;
         let entry = Entry {
             session: session.clone(),
             jobs: None,
@@ -124,7 +128,7 @@ impl Sessions {
     }
 
     /// Keeps the `jobs` of a removal until that has ended.
-    pub(super) fn keep_jobs(session: &Arc<Session>, jobs: [Deferred; 2]) {
+    pub(super) fn keep_jobs(session: &Arc<ChannelSession>, jobs: [Deferred; 2]) {
         let mut list = LIST.lock();
         let mut entries = list.entries.iter_mut();
         if let Some(entry) = entries.find(|entry| Arc::ptr_eq(&entry.session, session)) {
@@ -137,9 +141,9 @@ impl Sessions {
         loop {
             let list = LIST.lock();
             let mut sessions = list.entries.iter().map(|entry| &entry.session);
-            match sessions.find(|session| session.is_of(pci) && session.is_removing()) {
+            match sessions.find(|session| session.belongs_to(pci) && session.is_removing()) {
                 None => return Ok(()),
-                // The reset that the removal waits for would in turn wait for this probe.
+                // Waiting would deadlock: the removal waits for a reset, which waits for this probe.
                 Some(session) if !session.is_closed() => return Err(ENODEV),
                 Some(_) => drop(list),
             }
@@ -148,7 +152,7 @@ impl Sessions {
     }
 }
 
-impl Drop for Sessions {
+impl Drop for SessionList {
     fn drop(&mut self) {
         let entries = {
             let mut list = LIST.lock();
@@ -167,7 +171,7 @@ impl Drop for Sessions {
             while session.holds_memory() && !session.check_closed() && start.elapsed() < timeout() {
                 pause();
             }
-            session.abandon();
+            session.leak_held();
         }
     }
 }
