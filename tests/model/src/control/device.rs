@@ -21,6 +21,7 @@ const SERVICE_RDMA_RESUME: u32 = 2 << 28;
 
 pub const OPS: &[Op] = &[
     ("command_fault", command_fault),
+    ("release_replies", release_replies),
     ("clear_faults", clear_faults),
     ("next_id", next_id),
     ("command_timeout", command_timeout),
@@ -61,9 +62,19 @@ fn command_fault(nic: &mut Nic, args: Arguments) -> Answer<()> {
     Ok(())
 }
 
+/// Fails if no reply is held, because a test that releases too early would otherwise hang.
+fn release_replies(nic: &mut Nic, args: Arguments) -> Answer<()> {
+    args.end()?;
+    match nic.release_replies() {
+        0 => Err("no reply is held".into()),
+        _ => Ok(()),
+    }
+}
+
 fn clear_faults(nic: &mut Nic, args: Arguments) -> Answer<()> {
     args.end()?;
     nic.command_faults.clear();
+    nic.release_replies();
     nic.objects.forced_ids.clear();
     nic.timers.cancel_storms();
     nic.cut = false;

@@ -30,6 +30,8 @@ const DEVICE: Device = Device::Channel;
 pub struct Channel {
     /// Replies that wait for a receive buffer.
     replies: VecDeque<Vec<u8>>,
+    /// Replies that wait for the `release_replies` op, oldest first.
+    held_replies: Vec<Vec<u8>>,
 }
 
 impl Channel {
@@ -166,6 +168,25 @@ impl Nic {
             channel.replies.push_back(reply);
             self.flush_replies();
         }
+    }
+
+    pub(super) fn hold_reply(&mut self, reply: Vec<u8>) {
+        if let Some(channel) = &mut self.objects.channel {
+            channel.held_replies.push(reply);
+        }
+    }
+
+    /// Sends all held replies, and returns how many there were.
+    pub fn release_replies(&mut self) -> usize {
+        let Some(channel) = &mut self.objects.channel else {
+            return 0;
+        };
+        let replies = std::mem::take(&mut channel.held_replies);
+        let count = replies.len();
+        for reply in replies {
+            self.send_reply(reply);
+        }
+        count
     }
 
     fn flush_replies(&mut self) {

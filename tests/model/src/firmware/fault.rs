@@ -29,6 +29,7 @@ pub struct Rule {
     pub(super) ignore: bool,
     pub(super) drop: bool,
     pub(super) delay_ms: Option<u32>,
+    pub(super) hold: bool,
     pub(super) length: Option<usize>,
     set: BTreeMap<String, u64>,
     #[serde(skip_deserializing)]
@@ -47,6 +48,7 @@ impl Default for Rule {
             ignore: false,
             drop: false,
             delay_ms: None,
+            hold: false,
             length: None,
             set: BTreeMap::new(),
             seen: 0,
@@ -67,6 +69,9 @@ impl Rule {
         }
         if self.nth == 0 {
             return Err("nth counts from 1".into());
+        }
+        if self.hold && (self.ignore || self.drop || self.delay_ms.is_some()) {
+            return Err("hold cannot be combined with ignore, drop or delay_ms".into());
         }
         match self
             .set

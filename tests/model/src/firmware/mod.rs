@@ -201,6 +201,7 @@ impl Nic {
                 Duration::from_millis(delay.into()),
                 Timer::Reply(reply.bytes),
             ),
+            (Some(reply), None) if fault.hold => self.hold_reply(reply.bytes),
             (Some(reply), None) => self.send_reply(reply.bytes),
             (None, _) => {}
         }

@@ -166,6 +166,23 @@ fn a_reply_can_be_lost_late_short_or_false() {
 }
 
 #[test]
+fn a_held_reply_is_sent_only_when_released() {
+    for release in ["release_replies", "clear_faults"] {
+        let [mut guest] = guests();
+        guest.op("command_fault", json!({"hold": true}));
+        assert_eq!(guest.exchange(&request("create_pd", &[], &[]).bytes), None);
+        assert_eq!(guest.op("objects", json!({}))["pd"], 1);
+        guest.skip(Duration::from_secs(3600));
+        assert_eq!(guest.take_reply(), None);
+
+        guest.op(release, json!({}));
+        assert!(guest.take_reply().is_some());
+        assert!(guest.try_op("release_replies", json!({})).is_err());
+        guest.command("create_pd", &[]);
+    }
+}
+
+#[test]
 fn a_forced_id_is_real() {
     let [mut rnic] = rnics();
     rnic.guest.op("next_id", json!({"kind": "cq", "id": 5000}));
@@ -194,6 +211,12 @@ fn a_mistaken_op_is_refused() {
         ("cut", json!({"of": true}), "unexpected argument of"),
         ("link", json!({}), "up is missing"),
         ("hold_sends", json!({"qp": 4}), "no such QP"),
+        ("release_replies", json!({}), "no reply is held"),
+        (
+            "command_fault",
+            json!({"hold": true, "drop": true}),
+            "hold cannot be combined",
+        ),
         ("configure", json!({"ports": 0}), "ports must be"),
         (
             "command_fault",
