@@ -3,6 +3,7 @@
 
 import pytest
 
+pytest.register_assert_rewrite("tests.support")
 pytest_plugins = ["harness.fixtures", "pytester"]
 
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Counts the instructions and the memory that objects cost."""
+"""Counts the instructions and the memory that creating and destroying objects costs."""
 
 import re
 from collections import Counter, deque
@@ -8,32 +8,33 @@ from contextlib import contextmanager
 from pathlib import Path
 from statistics import median, quantiles
 
-from harness import build
 from harness.bench import Bench
 from harness.model import Model
-from tests.support.kernel_client import Client, Cq, Qp, State, command
+from tests.support.kernel_client import Client, Cq, Qp, command
+from tests.support.mana import PAGE
+from tests.support.programs import program
+from tests.support.verbs import QpState
 
-from .shares import Splitter
+from .breakdown import Profiler
 
 REPEATS = 41
-PAGE = 4096
-QP_SIZE = {"send_wr": 128, "recv_wr": 128}
+QP_SIZE = {"max_send_wr": 128, "max_recv_wr": 128}
 CQ_ENTRIES = 256
 
-_BUSY = 3
+_METER_BUSY = 3
 
 
 @contextmanager
 def _slow_firmware(model: Model, delay_ms: int = 2) -> Iterator[None]:
-    """Makes the guest sleep for every command. Else that would depend on the host's scheduler."""
+    """Delays replies so that the guest always sleeps for them, whatever the host's load."""
     model.request("command_fault", count=0, delay_ms=delay_ms)
     yield
     model.request("clear_faults")
 
 
 def _count(client: Client, name: str, **arguments: int) -> int:
-    # While `sync` sleeps, the tasks that brought us the script go back to sleep too.
-    script = [command("sync"), command(name, **arguments, meter=_BUSY)]
+    # `sync` sleeps, which lets the tasks that delivered the script go idle before we measure.
+    script = [command("sync"), command(name, **arguments, meter=_METER_BUSY)]
     return int(client.run(script)[1]["instructions"])
 
 
@@ -46,16 +47,16 @@ def _replace(
     with _slow_firmware(model):
         for _ in range(REPEATS):
             id = next(client.ids)
-            creating.append(_count(client, kind, **{kind: id}, **size))
+            creating.append(_count(client, f"create_{kind}", **{kind: id}, **size))
             client.call(f"destroy_{kind}", **{kind: id})
             objects.append(make().id)
             destroying.append(_count(client, f"destroy_{kind}", **{kind: objects.popleft()}))
-    overhead = _count(client, "nothing")
+    overhead = _count(client, "noop")
     # Timers and other tasks add thousands of instructions to about half of the calls.
     return quantiles(creating, n=10)[0] - overhead, quantiles(destroying, n=10)[0] - overhead
 
 
-def qps(client: Client, model: Model, live: int, state: State) -> tuple[float, float]:
+def qps(client: Client, model: Model, live: int, state: QpState) -> tuple[float, float]:
     """Creates and destroys UD QPs, among `live` others on the same CQ that are in `state`."""
     cq = client.cq(CQ_ENTRIES)
     size = {"send_cq": cq.id, "recv_cq": cq.id, **QP_SIZE}
@@ -66,36 +67,39 @@ def qps(client: Client, model: Model, live: int, state: State) -> tuple[float, f
 
 def cqs(client: Client, model: Model, live: int) -> tuple[float, float]:
     """Creates and destroys CQs, among `live` others."""
-    return _replace(client, model, "cq", live, lambda: client.cq(CQ_ENTRIES), entries=CQ_ENTRIES)
+    return _replace(client, model, "cq", live, lambda: client.cq(CQ_ENTRIES), cqe=CQ_ENTRIES)
 
 
-def shares(client: Client, bench: Bench) -> dict[str, Counter[str]]:
-    """Splits creating and destroying by the kind of work, among 100 objects of each type."""
+def breakdown(client: Client, bench: Bench) -> dict[str, Counter[str]]:
+    """Breaks create and destroy down by kind of work, among 100 QPs and 100 CQs."""
     cq = client.cq(CQ_ENTRIES)
     for _ in range(100):
-        client.qp(cq, None, State.RESET, **QP_SIZE)
+        client.qp(cq, None, QpState.RESET, **QP_SIZE)
         client.cq(CQ_ENTRIES)
-    splitter = Splitter(bench)
+    profiler = Profiler(bench)
 
     def split(name: str, **arguments: int) -> Counter[str]:
-        return splitter.split(lambda: _count(client, name, **arguments))
+        return profiler.breakdown(lambda: _count(client, name, **arguments))
 
-    sizes = {"qp": {"send_cq": cq.id, "recv_cq": cq.id, **QP_SIZE}, "cq": {"entries": CQ_ENTRIES}}
+    sizes = {"qp": {"send_cq": cq.id, "recv_cq": cq.id, **QP_SIZE}, "cq": {"cqe": CQ_ENTRIES}}
     found = {}
     # A guest that logs each instruction takes longer to fall asleep.
     with _slow_firmware(bench.model, delay_ms=50):
         for kind, size in sizes.items():
             ids = ({kind: next(client.ids)} for _ in range(5))
-            lives = [(split(kind, **id, **size), split(f"destroy_{kind}", **id)) for id in ids]
-            for verb, calls in zip(("Create", "Destroy"), zip(*lives, strict=True), strict=True):
+            pairs = [
+                (split(f"create_{kind}", **id, **size), split(f"destroy_{kind}", **id))
+                for id in ids
+            ]
+            for verb, calls in zip(("Create", "Destroy"), zip(*pairs, strict=True), strict=True):
                 found[f"{verb} a {kind.upper()}"] = min(calls, key=Counter.total)
     return found
 
 
 def _user_verbs(client: Client, model: Model, arguments: str) -> list[list[int]]:
-    program = build.program(Path(__file__).with_name("user_verbs.c"))
+    binary = program(Path(__file__).with_name("user_verbs.c"))
     with _slow_firmware(model):
-        lines = client.guest.run(f"{program} {arguments}", timeout=600).stdout.splitlines()
+        lines = client.guest.run(f"{binary} {arguments}", timeout=600).stdout.splitlines()
     return [[int(word) for word in line.split()] for line in lines]
 
 
@@ -131,5 +135,5 @@ def memory(client: Client) -> tuple[float, float]:
             make()
         return (before - _free_bytes(client)) / 1000 / 1024
 
-    per_qp = kib(lambda: client.qp(cq, None, State.RESET, **QP_SIZE))
+    per_qp = kib(lambda: client.qp(cq, None, QpState.RESET, **QP_SIZE))
     return per_qp, kib(lambda: client.cq(CQ_ENTRIES))

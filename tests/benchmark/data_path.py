@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from statistics import mean
 
 from tests.support.kernel_client import (
-    GRH,
     Client,
     Command,
     Cq,
@@ -18,18 +17,17 @@ from tests.support.kernel_client import (
     Recv,
     Reply,
     Send,
-    State,
-    Status,
     Wc,
     command,
 )
+from tests.support.verbs import GRH_SIZE, QpState, WcStatus
 
 LIST = 32
 PAYLOAD = 64
 REPEATS = 32
 QP_COUNTS = [2**power for power in range(11)]
 
-_COUNT, _STEP = 1, 2
+_METER_COUNT, _METER_STEPS = 1, 2
 _LOCK_ENTRY = re.compile(r"_raw_(spin|read|write)_(try)?lock\w*\+0x0/")
 
 Trial = Callable[[int], Reply]
@@ -53,13 +51,13 @@ class Cost:
 
 def measure(client: Client, trial: Trial, units: int = 1) -> Cost:
     """Takes the mean of several counts, and single-steps one more call."""
-    trial(_COUNT)
-    overhead = client.call("nothing", meter=_COUNT)["instructions"]
-    instructions = mean(trial(_COUNT)["instructions"] - overhead for _ in range(REPEATS))
+    trial(_METER_COUNT)
+    overhead = client.call("noop", meter=_METER_COUNT)["instructions"]
+    instructions = mean(trial(_METER_COUNT)["instructions"] - overhead for _ in range(REPEATS))
 
-    stepped = trial(_STEP)["steps"]
+    stepped = trial(_METER_STEPS)["steps"]
     steps = Counter({place: times for place, times, _ in stepped})
-    steps -= {place: times for place, times, _ in client.call("nothing", meter=_STEP)["steps"]}
+    steps -= {place: times for place, times, _ in client.call("noop", meter=_METER_STEPS)["steps"]}
     return Cost(
         instructions / units,
         locks=sum(times for place, times, _ in stepped if _LOCK_ENTRY.match(place)),
@@ -68,30 +66,30 @@ def measure(client: Client, trial: Trial, units: int = 1) -> Cost:
     )
 
 
-def check(wcs: Sequence[Wc], ids: Iterable[int], status: Status = Status.SUCCESS) -> None:
-    """Requires that exactly these requests have ended, and in this way."""
-    if [(wc.id, wc.status) for wc in wcs] != [(id, status) for id in ids]:
-        raise WrongCompletions(f"got {[(wc.id, wc.status.name) for wc in wcs]}")
-    if any(wc.qp < 0 for wc in wcs):
+def check(wcs: Sequence[Wc], ids: Iterable[int], status: WcStatus = WcStatus.SUCCESS) -> None:
+    """Requires completions for exactly these requests, in order and with this status."""
+    if [(wc.wr_id, wc.status) for wc in wcs] != [(id, status) for id in ids]:
+        raise WrongCompletions(f"got {[(wc.wr_id, wc.status.name) for wc in wcs]}")
+    if any(wc.qp_id < 0 for wc in wcs):
         raise WrongCompletions("a completion points to the wrong QP")
 
 
 def _check_datagrams(wcs: Sequence[Wc]) -> None:
     check(wcs, range(LIST))
-    if any((wc.tag, wc.byte_len) != (wc.id, GRH + PAYLOAD) for wc in wcs):
+    if any((wc.tag, wc.byte_len) != (wc.wr_id, GRH_SIZE + PAYLOAD) for wc in wcs):
         raise WrongCompletions("a datagram is damaged")
 
 
 def metered_poll(cq: Cq, before: list[Command], meter: int) -> tuple[Reply, list[Wc]]:
     """Runs commands, and polls once the device has acted on them."""
-    poll = command("poll", cq=cq.id, budget=LIST, meter=meter)
+    poll = command("poll_cq", cq=cq.id, budget=LIST, meter=meter)
     reply = cq.client.run([*before, command("sync"), poll])[-1]
     return reply, [Wc.parse(fields) for fields in reply["wcs"]]
 
 
 def _queue(client: Client) -> tuple[Qp, Cq]:
     cq = client.cq(256)
-    return client.qp(cq, send_wr=128, recv_wr=128), cq
+    return client.qp(cq, max_send_wr=128, max_recv_wr=128), cq
 
 
 def post_sends(client: Client, count: int) -> Cost:
@@ -99,7 +97,7 @@ def post_sends(client: Client, count: int) -> Cost:
     qp, cq = _queue(client)
 
     def trial(meter: int) -> Reply:
-        (reply,) = client.run(qp.posting(Send(0, count, length=PAYLOAD), meter=meter))
+        (reply,) = client.run(qp.post_commands(Send(0, count, length=PAYLOAD), meter=meter))
         check(cq.poll(), range(count))
         return reply
 
@@ -111,7 +109,7 @@ def post_receives(client: Client) -> Cost:
     (qp, cq), (sender, sender_cq) = _queue(client), _queue(client)
 
     def trial(meter: int) -> Reply:
-        (reply,) = client.run(qp.posting(Recv(0, LIST), meter=meter))
+        (reply,) = client.run(qp.post_commands(Recv(0, LIST), meter=meter))
         sender.post(Send(0, LIST, to=qp.peer, length=PAYLOAD))
         _check_datagrams(cq.poll())
         check(sender_cq.poll(), range(LIST))
@@ -124,10 +122,10 @@ def poll_sends(client: Client, *, signal_each: bool = True) -> Cost:
     """Polls a list of sends, of which all or only the last are signalled."""
     qp, cq = _queue(client)
     last = LIST - 1
-    sends = [Send(0, LIST)] if signal_each else [Send(0, last, flags=0), Send(last)]
+    sends = [Send(0, LIST)] if signal_each else [Send(0, last, send_flags=0), Send(last)]
 
     def trial(meter: int) -> Reply:
-        reply, wcs = metered_poll(cq, qp.posting(*sends), meter)
+        reply, wcs = metered_poll(cq, qp.post_commands(*sends), meter)
         check(wcs, range(LIST) if signal_each else [last])
         return reply
 
@@ -137,7 +135,9 @@ def poll_sends(client: Client, *, signal_each: bool = True) -> Cost:
 def poll_receives(client: Client) -> Cost:
     """Polls a list of receives."""
     (qp, cq), (sender, sender_cq) = _queue(client), _queue(client)
-    posts = qp.posting(Recv(0, LIST)) + sender.posting(Send(0, LIST, to=qp.peer, length=PAYLOAD))
+    posts = qp.post_commands(Recv(0, LIST)) + sender.post_commands(
+        Send(0, LIST, to=qp.peer, length=PAYLOAD)
+    )
 
     def trial(meter: int) -> Reply:
         reply, wcs = metered_poll(cq, posts, meter)
@@ -151,7 +151,7 @@ def poll_receives(client: Client) -> Cost:
 def poll_interleaved(client: Client) -> Cost:
     """Polls one send from each of many QPs."""
     cq = client.cq(256)
-    posts = [post for id in range(LIST) for post in client.qp(cq).posting(Send(id))]
+    posts = [post for id in range(LIST) for post in client.qp(cq).post_commands(Send(id))]
 
     def trial(meter: int) -> Reply:
         reply, wcs = metered_poll(cq, posts, meter)
@@ -164,11 +164,11 @@ def poll_interleaved(client: Client) -> Cost:
 def poll_flushes(client: Client) -> Cost:
     """Polls receives that were pending when their QP entered the error state."""
     qp, cq = _queue(client)
-    posts = [*qp.posting(Recv(0, LIST)), command("modify", qp=qp.id, state=State.ERR)]
+    posts = [*qp.post_commands(Recv(0, LIST)), command("modify_qp", qp=qp.id, qp_state=QpState.ERR)]
 
     def trial(meter: int) -> Reply:
         reply, wcs = metered_poll(cq, posts, meter)
-        check(wcs, range(LIST), Status.WR_FLUSH_ERR)
+        check(wcs, range(LIST), WcStatus.WR_FLUSH_ERR)
         qp.restart()
         return reply
 
@@ -184,12 +184,12 @@ def sweep(client: Client) -> dict[int, tuple[Cost, Cost]]:
 
     def one(meter: int) -> Reply:
         turn = next(turns)
-        reply, wcs = metered_poll(cq, qps[turn % len(qps)].posting(Send(turn)), meter)
+        reply, wcs = metered_poll(cq, qps[turn % len(qps)].post_commands(Send(turn)), meter)
         check(wcs, [turn])
         return reply
 
     def none(meter: int) -> Reply:
-        reply = client.call("poll", cq=cq.id, budget=LIST, meter=meter)
+        reply = client.call("poll_cq", cq=cq.id, budget=LIST, meter=meter)
         check([Wc.parse(fields) for fields in reply["wcs"]], [])
         return reply
 

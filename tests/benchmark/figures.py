@@ -1,24 +1,23 @@
 # SPDX-License-Identifier: GPL-2.0
-"""What is measured, under which name, and what is expected of it."""
+"""The list of measurements, and the code that takes them on one driver."""
 
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from fractions import Fraction
 from typing import TypeVar
 
 from harness.bench import boot
 from harness.model import Model
 from harness.settings import Driver
-from tests.support.kernel_client import Client, Device, Feature, State
+from tests.support.firmware import set_features
+from tests.support.kernel_client import Client, Device
+from tests.support.mana import Feature
+from tests.support.verbs import QpState
 
 from . import control_path, data_path, rc_path
 from .data_path import LIST, Cost, WrongCompletions
 
 _T = TypeVar("_T")
-
-FLAT = 1.1
-"""The most that a cost may grow with the size of the problem, and still be called flat."""
 
 
 @dataclass(frozen=True)
@@ -26,38 +25,35 @@ class Operation:
     """A row of the data path's table."""
 
     name: str
-    target: Fraction | None = None
-    """The most that the Rust driver should cost, as a share of C."""
     run: Callable[[Client], Cost] | None = None
-    """How to measure it, unless it is a point of the sweep."""
+    """If None, the figure is taken from the sweep over QP counts, at `qps` and `empty`."""
     qps: int = 1
     empty: bool = False
-    c_flaw: str | None = None
-    """What the C driver is known to do in place of the right completions."""
+    c_defect: str | None = None
+    """Why the C driver has no figure: how its completions are wrong."""
 
 
 OPERATIONS = [
     Operation(
         "Post a list of 32 sends, per send",
-        Fraction(1, 4),
         lambda client: data_path.post_sends(client, LIST),
     ),
-    Operation("Post a list of 32 receives, per receive", Fraction(1, 4), data_path.post_receives),
-    Operation("Poll 32 completions, per completion", Fraction(1, 4), data_path.poll_sends),
-    Operation("Post one send", Fraction(1, 2), lambda client: data_path.post_sends(client, 1)),
-    Operation("Poll one completion", Fraction(1, 3)),
-    Operation("Poll an empty CQ", Fraction(1, 2), empty=True),
-    Operation("Poll one completion, 256 QPs on the CQ", Fraction(1, 20), qps=256),
-    Operation("Poll an empty CQ, 256 QPs on it", Fraction(1, 40), qps=256, empty=True),
+    Operation("Post a list of 32 receives, per receive", data_path.post_receives),
+    Operation("Poll 32 completions, per completion", data_path.poll_sends),
+    Operation("Post one send", lambda client: data_path.post_sends(client, 1)),
+    Operation("Poll one completion"),
+    Operation("Poll an empty CQ", empty=True),
+    Operation("Poll one completion, 256 QPs on the CQ", qps=256),
+    Operation("Poll an empty CQ, 256 QPs on it", qps=256, empty=True),
     Operation("Poll 32 receive completions, per completion", run=data_path.poll_receives),
     Operation("Poll 32 completions of 32 QPs, per completion", run=data_path.poll_interleaved),
     Operation(
         "Poll 31 unsignalled sends and one signalled, per send",
         run=lambda client: data_path.poll_sends(client, signal_each=False),
-        c_flaw="wrong request",
+        c_defect="wrong request",
     ),
     Operation(
-        "Poll 32 flushed requests, per request", run=data_path.poll_flushes, c_flaw="no flush"
+        "Poll 32 flushed requests, per request", run=data_path.poll_flushes, c_defect="no flush"
     ),
 ]
 
@@ -78,7 +74,7 @@ RC_OPERATIONS: dict[str, Callable[[Client], Cost]] = {
 """How to measure each row of the table for kernel RC, which the C driver does not have."""
 
 Scaled = dict[str, float]
-"""One cost at several sizes, smallest first. The last is ten times the one before it."""
+"""One cost at several sizes, smallest first. The last size is about ten times the previous one."""
 
 
 @dataclass
@@ -91,7 +87,7 @@ class Figures:
     sweep: dict[int, tuple[Cost, Cost]] = field(default_factory=dict)
     resources: dict[str, float] = field(default_factory=dict)
     control: dict[str, Scaled] = field(default_factory=dict)
-    shares: dict[str, Counter[str]] = field(default_factory=dict)
+    breakdown: dict[str, Counter[str]] = field(default_factory=dict)
     """The instructions of some control verbs, by the kind of work."""
 
 
@@ -101,28 +97,28 @@ def collect(driver: Driver, *, quick: bool) -> Figures:
         (guest,) = bench.guests
         figures = Figures(guest.run("uname -r").stdout.strip())
         with Client(guest) as client:
-            # While the slab caches have nothing left over from other measurements.
-            memory = None if quick else _alone(client, control_path.memory)
+            # First, while the slab caches have no free objects from other measurements.
+            memory = None if quick else _measure_and_clear(client, control_path.memory)
             _data_path(figures, client, driver)
 
-            sends, receives = _alone(client, data_path.doorbells, Device(bench.model))
+            sends, receives = _measure_and_clear(client, data_path.doorbells, Device(bench.model))
             figures.resources["Doorbells for a list of 32 sends"] = sends
             figures.resources["Doorbells for a list of 32 receives"] = receives
             if memory:
                 figures.resources["KiB for a QP of 128 sends and 128 receives"] = memory[0]
                 figures.resources["KiB for a CQ of 256 entries"] = memory[1]
                 _control_path(figures, client, bench.model)
-                figures.shares = _alone(client, control_path.shares, bench)
+                figures.breakdown = _measure_and_clear(client, control_path.breakdown, bench)
             if driver == "rust":
-                # Last, so that all else is measured on the firmware that the C driver had.
-                Device(bench.model).offer(guest, Feature.ALL)
+                # Last, so that all other figures use the same firmware features as the C driver.
+                set_features(guest, bench.model, Feature.ALL)
                 for name, run in RC_OPERATIONS.items():
-                    figures.operations[name] = _alone(client, run)
+                    figures.operations[name] = _measure_and_clear(client, run)
         bench.check()
     return figures
 
 
-def _alone(client: Client, run: Callable[..., _T], *arguments: object) -> _T:
+def _measure_and_clear(client: Client, run: Callable[..., _T], *arguments: object) -> _T:
     try:
         return run(client, *arguments)
     finally:
@@ -130,15 +126,15 @@ def _alone(client: Client, run: Callable[..., _T], *arguments: object) -> _T:
 
 
 def _data_path(figures: Figures, client: Client, driver: Driver) -> None:
-    figures.sweep = _alone(client, data_path.sweep)
+    figures.sweep = _measure_and_clear(client, data_path.sweep)
     for operation in OPERATIONS:
         if not operation.run:
             figures.operations[operation.name] = figures.sweep[operation.qps][operation.empty]
             continue
         try:
-            figures.operations[operation.name] = _alone(client, operation.run)
+            figures.operations[operation.name] = _measure_and_clear(client, operation.run)
         except WrongCompletions:
-            if not (driver == "c" and operation.c_flaw):
+            if not (driver == "c" and operation.c_defect):
                 raise
 
 
@@ -149,11 +145,11 @@ def _control_path(figures: Figures, client: Client, model: Model) -> None:
 
     for live in (100, 1000):
         size = f"{live:,} live"
-        create, destroy = _alone(client, control_path.qps, model, live, State.RESET)
+        create, destroy = _measure_and_clear(client, control_path.qps, model, live, QpState.RESET)
         note(size, {"Create a QP": create, "Destroy a QP in RESET": destroy})
-        _, destroy = _alone(client, control_path.qps, model, live, State.RTS)
+        _, destroy = _measure_and_clear(client, control_path.qps, model, live, QpState.RTS)
         note(size, {"Destroy a QP in RTS": destroy})
-        create, destroy = _alone(client, control_path.cqs, model, live)
+        create, destroy = _measure_and_clear(client, control_path.cqs, model, live)
         note(size, {"Create a CQ": create, "Destroy a CQ": destroy})
     for mib in (1, 25, 256):
         register, deregister = control_path.registration(client, model, mib)

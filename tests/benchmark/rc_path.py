@@ -3,8 +3,9 @@
 
 from collections.abc import Sequence
 
-from tests.support.kernel_client import Client, Mr, Recv, Region, Reply, Send, rc_pair, verbs
-from tests.support.kernel_client.memory import PAGE
+from tests.support import verbs
+from tests.support.kernel_client import Client, Mr, Recv, Reply, Send, SgBuffer, Wc, rc_pair
+from tests.support.mana import PAGE
 
 from .data_path import LIST, PAYLOAD, Cost, WrongCompletions, check, measure, metered_poll
 
@@ -16,19 +17,19 @@ class _Link:
 
     def __init__(self, client: Client) -> None:
         self.client = client
-        self.qp, self.peer = rc_pair(client.cq(256), send_wr=128, recv_wr=128)
+        self.qp, self.peer = rc_pair(client.cq(256), max_send_wr=128, max_recv_wr=128)
 
     def post(self, requests: Sequence[Send], meter: int) -> Reply:
-        return self.client.run(self.qp.posting(*requests, meter=meter))[-1]
+        return self.client.run(self.qp.post_commands(*requests, meter=meter))[-1]
 
-    def expect(self, count: int) -> None:
+    def post_receives(self, count: int) -> None:
         self.peer.post(Recv(0, count))
 
     def check_arrival(self, count: int) -> None:
         _check_payloads(self.peer.cq.poll(), range(count))
 
 
-def _check_payloads(wcs: Sequence[verbs.Wc], tags: Sequence[int]) -> None:
+def _check_payloads(wcs: Sequence[Wc], tags: Sequence[int]) -> None:
     check(wcs, range(len(tags)))
     if [(wc.tag, wc.byte_len) for wc in wcs] != [(tag, PAYLOAD) for tag in tags]:
         raise WrongCompletions("a payload is damaged")
@@ -39,7 +40,7 @@ def post_sends(client: Client, count: int) -> Cost:
     link = _Link(client)
 
     def trial(meter: int) -> Reply:
-        link.expect(count)
+        link.post_receives(count)
         reply = link.post([Send(0, count, length=PAYLOAD)], meter)
         check(link.qp.cq.poll(), range(count))
         link.check_arrival(count)
@@ -50,9 +51,9 @@ def post_sends(client: Client, count: int) -> Cost:
 
 def post_reads(client: Client) -> Cost:
     """Posts a list of READs, each of which takes a WQE in two rings."""
-    link, region = _Link(client), Region(client)
-    mr = Mr.over(region)
-    region.fill(7, length=PAYLOAD)
+    link, buffer = _Link(client), SgBuffer(client)
+    mr = Mr.mapped_to(buffer)
+    buffer.fill(7, length=PAYLOAD)
     link.peer.post(mr.register(0))
 
     def trial(meter: int) -> Reply:
@@ -68,7 +69,7 @@ def post_receives(client: Client) -> Cost:
     link = _Link(client)
 
     def trial(meter: int) -> Reply:
-        (reply,) = client.run(link.peer.posting(Recv(0, LIST), meter=meter))
+        (reply,) = client.run(link.peer.post_commands(Recv(0, LIST), meter=meter))
         link.qp.post(Send(0, LIST, length=PAYLOAD))
         check(link.qp.cq.poll(), range(LIST))
         link.check_arrival(LIST)
@@ -80,11 +81,11 @@ def post_receives(client: Client) -> Cost:
 def poll_sends(client: Client, count: int, *, signal_each: bool = True) -> Cost:
     """Polls the one CQE for a list of sends, of which all or only the last are signalled."""
     link, last = _Link(client), count - 1
-    sends = [Send(0, count)] if signal_each else [Send(0, last, flags=0), Send(last)]
+    sends = [Send(0, count)] if signal_each else [Send(0, last, send_flags=0), Send(last)]
 
     def trial(meter: int) -> Reply:
-        link.expect(count)
-        reply, wcs = metered_poll(link.qp.cq, link.qp.posting(*sends), meter)
+        link.post_receives(count)
+        reply, wcs = metered_poll(link.qp.cq, link.qp.post_commands(*sends), meter)
         check(wcs, range(count) if signal_each else [last])
         link.check_arrival(count)
         return reply
@@ -95,7 +96,9 @@ def poll_sends(client: Client, count: int, *, signal_each: bool = True) -> Cost:
 def poll_receives(client: Client) -> Cost:
     """Polls a list of receives."""
     link = _Link(client)
-    posts = link.peer.posting(Recv(0, LIST)) + link.qp.posting(Send(0, LIST, length=PAYLOAD))
+    posts = link.peer.post_commands(Recv(0, LIST)) + link.qp.post_commands(
+        Send(0, LIST, length=PAYLOAD)
+    )
 
     def trial(meter: int) -> Reply:
         reply, wcs = metered_poll(link.peer.cq, posts, meter)
@@ -108,11 +111,11 @@ def poll_receives(client: Client) -> Cost:
 
 def post_io(client: Client) -> Cost:
     """Posts what starts a storage request: a registration, and the send that names its key."""
-    link, mr = _Link(client), Mr.over(Region(client, IO_PAGES * PAGE))
+    link, mr = _Link(client), Mr.mapped_to(SgBuffer(client, IO_PAGES * PAGE))
 
     def trial(meter: int) -> Reply:
-        link.expect(1)
-        reply = link.post([mr.register(1, flags=0), Send(0, length=PAYLOAD)], meter)
+        link.post_receives(1)
+        reply = link.post([mr.register(1, send_flags=0), Send(0, length=PAYLOAD)], meter)
         link.qp.post(mr.invalidate(2, verbs.SEND_FENCE | verbs.SEND_SIGNALED))
         check(link.qp.cq.poll(), [0, 2])
         link.check_arrival(1)
@@ -123,12 +126,12 @@ def post_io(client: Client) -> Cost:
 
 def map_pages(client: Client) -> Cost:
     """Maps a scatterlist that has an entry for each page."""
-    region, mr = Region(client, IO_PAGES * PAGE), Mr(client, IO_PAGES)
+    buffer, mr = SgBuffer(client, IO_PAGES * PAGE), Mr(client, IO_PAGES)
 
     def trial(meter: int) -> Reply:
-        reply = client.call("map", mr=mr.id, region=region.id, meter=meter)
-        if (reply["ret"], reply["len"]) != (IO_PAGES, IO_PAGES * PAGE):
-            raise WrongCompletions(f"the MR took {reply['len']} bytes")
+        reply = client.call("map_mr_sg", mr=mr.id, buffer=buffer.id, meter=meter)
+        if (reply["ret"], reply["length"]) != (IO_PAGES, IO_PAGES * PAGE):
+            raise WrongCompletions(f"the MR took {reply['length']} bytes")
         return reply
 
     return measure(client, trial, IO_PAGES)

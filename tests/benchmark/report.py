@@ -1,12 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Sets the two drivers' figures side by side, as Markdown that also reads well in a terminal."""
+"""Formats both drivers' figures as Markdown tables that also read well in a terminal."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from .breakdown import KINDS
 from .data_path import QP_COUNTS, Cost
-from .figures import FLAT, OPERATIONS, RC_OPERATIONS, Figures
-from .shares import KINDS
+from .figures import OPERATIONS, RC_OPERATIONS, Figures
 
 _Row = Sequence[str]
 
@@ -22,20 +22,14 @@ def _table(header: _Row, rows: Sequence[_Row]) -> str:
     return "\n".join(map(line, (header, rule, *rows)))
 
 
-def _verdict(met: bool) -> str:
-    return "met" if met else "missed"
-
-
 def _data_path(c: Figures, rust: Figures) -> Iterator[_Row]:
     for operation in OPERATIONS:
         ours = rust.operations[operation.name].instructions
         if operation.name not in c.operations:
-            yield operation.name, f"({operation.c_flaw})", f"{ours:,.0f}", "", "", ""
+            yield operation.name, f"({operation.c_defect})", f"{ours:,.0f}", ""
             continue
         theirs = c.operations[operation.name].instructions
-        target = operation.target
-        judged = (str(target), _verdict(ours <= theirs * target)) if target else ("", "")
-        yield operation.name, f"{theirs:,.0f}", f"{ours:,.0f}", f"1/{theirs / ours:.1f}", *judged
+        yield operation.name, f"{theirs:,.0f}", f"{ours:,.0f}", f"{ours / theirs:.3f}"
 
 
 def _kernel_rc(_: Figures, rust: Figures) -> Iterator[_Row]:
@@ -61,20 +55,23 @@ def _control_path(c: Figures, rust: Figures) -> Iterator[_Row]:
         for size, ours in sizes.items():
             theirs = c.control[name][size]
             cells = f"{theirs:,.0f}", f"{ours:,.0f}", f"{ours / theirs:.2f}"
-            yield f"{name}, {size}", *cells, _verdict(ours <= theirs)
+            yield f"{name}, {size}", *cells
 
 
-def _shares(c: Figures, rust: Figures) -> Iterator[_Row]:
-    pairs = [(c.shares[verb], ours) for verb, ours in rust.shares.items()]
+def _breakdown(c: Figures, rust: Figures) -> Iterator[_Row]:
+    pairs = [(c.breakdown[verb], ours) for verb, ours in rust.breakdown.items()]
     if pairs:
         for kind in KINDS:
             yield kind, *(f"{theirs[kind]:,} / {ours[kind]:,}" for theirs, ours in pairs)
-        yield "Together", *(f"{theirs.total():,} / {ours.total():,}" for theirs, ours in pairs)
+        yield (
+            "Total of these",
+            *(f"{theirs.total():,} / {ours.total():,}" for theirs, ours in pairs),
+        )
 
 
 def _growth(c: Figures, rust: Figures) -> Iterator[_Row]:
     def row(name: str, theirs: float, ours: float) -> _Row:
-        return name, f"{theirs:.2f}", f"{ours:.2f}", _verdict(ours <= FLAT)
+        return name, f"{theirs:.2f}", f"{ours:.2f}"
 
     few, many = QP_COUNTS[0], QP_COUNTS[-1]
     for index, name in enumerate(("Poll one completion", "Poll an empty CQ")):
@@ -92,13 +89,13 @@ def _growth(c: Figures, rust: Figures) -> Iterator[_Row]:
 def tables(c: Figures, rust: Figures) -> str:
     """Returns every table that has rows."""
     sections = [
-        (("Data path, in instructions", "C", "Rust", "Share", "Target", "Result"), _data_path),
+        (("Data path, in instructions", "C", "Rust", "Rust / C"), _data_path),
         (("Kernel RC, in instructions", "Rust"), _kernel_rc),
         (("In one call", "C locks", "C atomics", "Rust locks", "Rust atomics"), _synchronisation),
         (("Doorbells and memory", "C", "Rust"), _resources),
-        (("Control path, in instructions", "C", "Rust", "Rust / C", "At most C"), _control_path),
-        (("Kind of work, in instructions: C / Rust", *rust.shares), _shares),
-        (("Growth with size, as a factor", "C", "Rust", f"At most {FLAT}"), _growth),
+        (("Control path, in instructions", "C", "Rust", "Rust / C"), _control_path),
+        (("Kind of work, in instructions: C / Rust", *rust.breakdown), _breakdown),
+        (("Growth with size, as a factor", "C", "Rust"), _growth),
     ]
     filled = [(header, list(rows(c, rust))) for header, rows in sections]
     parts = [_table(header, rows) for header, rows in filled if rows]

@@ -6,21 +6,16 @@
  *   user_verbs connect ADDRESS COUNT   the total for COUNT connections to itself
  */
 #include <arpa/inet.h>
-#include <err.h>
 #include <fcntl.h>
-#include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+#include "common.h"
 
 #define CLIENT		"/sys/kernel/debug/verbs_client"
 #define DEVICE		"mana_0"
 #define TIMEOUT_MS	10000
-
-#define MUST(condition) ((condition) ? (void)0 : err(1, "%s", #condition))
 
 static int client;
 static long long clock_overhead;
@@ -31,9 +26,9 @@ static long long read_clock(void)
 	char reply[64] = "";
 	long long now;
 
-	MUST(write(client, "busy\n", 5) == 5);
-	MUST(read(client, reply, sizeof(reply) - 1) > 0);
-	MUST(sscanf(reply, "{\"busy\":%lld", &now) == 1);
+	must(dprintf(client, "busy_clock\n") > 0);
+	must(read(client, reply, sizeof(reply) - 1) > 0);
+	must(sscanf(reply, "{\"cycles\":%lld", &now) == 1);
 	return now;
 }
 
@@ -47,7 +42,7 @@ static void open_clock(void)
 	long long least = -1;
 
 	client = open(CLIENT, O_RDWR);
-	MUST(client >= 0);
+	must(client >= 0);
 	for (int i = 0; i < 10; i++) {
 		long long cost = since(read_clock());
 
@@ -62,13 +57,13 @@ static struct ibv_pd *alloc_pd(void)
 	struct ibv_context **context = rdma_get_devices(NULL);
 	struct ibv_pd *pd;
 
-	MUST(context);
+	must(context);
 	while (*context && strcmp(ibv_get_device_name((*context)->device), DEVICE))
 		context++;
 	if (!*context)
 		errx(1, "there is no " DEVICE);
 	pd = ibv_alloc_pd(*context);
-	MUST(pd);
+	must(pd);
 	return pd;
 }
 
@@ -78,18 +73,18 @@ static void measure_registration(size_t bytes, int times)
 	struct ibv_pd *pd = alloc_pd();
 
 	/* Small pages, all present: the most work for the driver, and no faults to count. */
-	MUST(memory != MAP_FAILED);
-	MUST(!madvise(memory, bytes, MADV_NOHUGEPAGE));
-	MUST(!madvise(memory, bytes, MADV_POPULATE_WRITE));
+	must(memory != MAP_FAILED);
+	must(!madvise(memory, bytes, MADV_NOHUGEPAGE));
+	must(!madvise(memory, bytes, MADV_POPULATE_WRITE));
 
 	while (times--) {
 		long long start = read_clock(), registering;
 		struct ibv_mr *mr = ibv_reg_mr(pd, memory, bytes, IBV_ACCESS_LOCAL_WRITE);
 
 		registering = since(start);
-		MUST(mr);
+		must(mr);
 		start = read_clock();
-		MUST(!ibv_dereg_mr(mr));
+		must(!ibv_dereg_mr(mr));
 		printf("%lld %lld\n", registering, since(start));
 	}
 }
@@ -103,10 +98,10 @@ static void create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_cq *c
 		.qp_type = IBV_QPT_RC,
 	};
 
-	MUST(!rdma_create_qp(id, pd, &attr));
+	must(!rdma_create_qp(id, pd, &attr));
 }
 
-/* Plays both ends, until both are established. */
+/* Handles the events of both ends, until both are established. */
 static void connect_once(struct rdma_event_channel *channel, struct sockaddr *to,
 			 struct ibv_pd *pd, struct ibv_cq *cq)
 {
@@ -114,22 +109,22 @@ static void connect_once(struct rdma_event_channel *channel, struct sockaddr *to
 	struct rdma_cm_event *event;
 	struct rdma_cm_id *active;
 
-	MUST(!rdma_create_id(channel, &active, NULL, RDMA_PS_TCP));
-	MUST(!rdma_resolve_addr(active, NULL, to, TIMEOUT_MS));
+	must(!rdma_create_id(channel, &active, NULL, RDMA_PS_TCP));
+	must(!rdma_resolve_addr(active, NULL, to, TIMEOUT_MS));
 
 	for (int established = 0; established < 2; rdma_ack_cm_event(event)) {
-		MUST(!rdma_get_cm_event(channel, &event));
+		must(!rdma_get_cm_event(channel, &event));
 		switch (event->event) {
 		case RDMA_CM_EVENT_ADDR_RESOLVED:
-			MUST(!rdma_resolve_route(active, TIMEOUT_MS));
+			must(!rdma_resolve_route(active, TIMEOUT_MS));
 			break;
 		case RDMA_CM_EVENT_ROUTE_RESOLVED:
 			create_qp(active, pd, cq);
-			MUST(!rdma_connect(active, &parameters));
+			must(!rdma_connect(active, &parameters));
 			break;
 		case RDMA_CM_EVENT_CONNECT_REQUEST:
 			create_qp(event->id, pd, cq);
-			MUST(!rdma_accept(event->id, &parameters));
+			must(!rdma_accept(event->id, &parameters));
 			break;
 		case RDMA_CM_EVENT_ESTABLISHED:
 			established++;
@@ -149,13 +144,13 @@ static void measure_connections(const char *address, int count)
 	struct rdma_cm_id *listener;
 	long long start;
 
-	MUST(channel && cq);
-	MUST(inet_pton(AF_INET, address, &local.sin_addr) == 1);
-	MUST(!rdma_create_id(channel, &listener, NULL, RDMA_PS_TCP));
-	MUST(!rdma_bind_addr(listener, (struct sockaddr *)&local));
-	MUST(!rdma_listen(listener, 1));
+	must(channel && cq);
+	must(inet_pton(AF_INET, address, &local.sin_addr) == 1);
+	must(!rdma_create_id(channel, &listener, NULL, RDMA_PS_TCP));
+	must(!rdma_bind_addr(listener, (struct sockaddr *)&local));
+	must(!rdma_listen(listener, 1));
 
-	/* The first pays for the libraries' lazy set-up. */
+	/* Not measured: the first connection includes the libraries' lazy initialisation. */
 	connect_once(channel, rdma_get_local_addr(listener), pd, cq);
 	start = read_clock();
 	while (count--)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Mixes traffic with faults on the debug kernel, in rounds that follow from a seed."""
+"""Mixes traffic with faults on the debug kernel, in rounds that a seed determines."""
 
 import argparse
 import random
@@ -12,11 +12,11 @@ from typing import Any
 from harness import host
 from harness.bench import Bench, boot
 from harness.host import BenchError
-from tests.suites.faults import disruptions
-from tests.suites.faults.checks import require_detectors_on, require_no_leaks
-from tests.suites.faults.disruptions import Disruption
-from tests.suites.faults.load import TWO_PORTS, WORKLOADS, Load
+from tests.support import disruptions
+from tests.support.disruptions import Disruption
 from tests.support.kernel_client import Client
+from tests.support.leaks import require_detectors_on, require_no_leaks
+from tests.support.load import TWO_PORTS, WORKLOADS, Load
 
 DISRUPTIONS = (
     disruptions.kill,
@@ -36,14 +36,14 @@ HARMLESS: dict[str, Request] = {
     "spurious events": {"op": "cq_event", "count": 300},
     "slow firmware": {"op": "command_fault", "count": 40, "delay_ms": 50},
 }
-"""Faults of the model that begin just before a disruption. Traffic goes on under these."""
+"""Faults that start just before a disruption, and under which traffic continues."""
 
 HARMFUL: dict[str, Request] = {
     "failed QPs": {"op": "qp_fatal", "all": True, "count": 50, "interval_us": 20_000},
     "lost GSI completions": {"op": "swallow_cqes", "qp": 1, "side": "send"},
     "a stuck GSI QP": {"op": "hold_sends", "qp": 1},
 }
-"""These are paired only with disruptions that replace the RNIC."""
+"""Faults that break traffic. They are used only with disruptions that recreate the RNIC."""
 
 
 @dataclass(frozen=True)
@@ -72,13 +72,13 @@ class Round:
 
 def rounds(seed: int) -> Iterator[Round]:
     """Goes through all disruptions in a new order each time, so that short runs miss none."""
-    dice = random.Random(seed)
+    rng = random.Random(seed)
     while True:
-        for disruption in dice.sample(DISRUPTIONS, len(DISRUPTIONS)):
-            chosen = dice.sample(WORKLOADS, dice.choice((1, 1, 2, 2, len(WORKLOADS))))
+        for disruption in rng.sample(DISRUPTIONS, len(DISRUPTIONS)):
+            chosen = rng.sample(WORKLOADS, rng.choice((1, 1, 2, 2, len(WORKLOADS))))
             faults = HARMLESS if disruption is disruptions.kill else HARMLESS | HARMFUL
             workloads = [name for name in WORKLOADS if name in chosen]
-            yield Round(workloads, dice.choice(list(faults)), dice.uniform(0, 2), disruption)
+            yield Round(workloads, rng.choice(list(faults)), rng.uniform(0, 2), disruption)
 
 
 def soak(bench: Bench, seed: int, minutes: float) -> Counter[str]:

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""What suites rely on: jobs, the check, and hot-plug."""
+"""The harness features that suites rely on: jobs, the check after each test, and hot-plug."""
 
 import os
 import signal
@@ -9,7 +9,8 @@ import pytest
 from harness.host import BenchError
 from harness.job import Result, TimeoutExpired
 from harness.settings import CHECKOUT
-from tests.suites.bench.misbehave import PROBE, probe, stray_doorbell
+
+from .misbehave import PROBE, probe, stray_doorbell
 
 HOME = os.environ.get("HOME", "")
 
@@ -34,7 +35,7 @@ def test_a_daemon_does_not_delay_its_command(guest):
     assert guest.run(f"kill {pid}").status == 0
 
 
-def test_a_job_converses_and_dies_by_a_signal(guest):
+def test_a_job_exchanges_lines_and_can_be_killed(guest):
     job = guest.start("while read -r n; do echo $((n * n)); done")
     for number in range(5):
         job.write(f"{number}\n")
@@ -50,7 +51,7 @@ def test_waiting_for_output_ends_with_the_job_or_the_time(guest):
         guest.start("sleep 1000").wait_for("never", timeout=0.2)
 
 
-def test_tidying_spares_only_kept_jobs(bench, guest):
+def test_tidy_kills_all_jobs_except_kept_ones(bench, guest):
     kept, other = guest.start("sleep 1000", keep=True), guest.start("sleep 1000")
     bench.tidy()
     assert (kept.status, other.status) == (None, 128 + signal.SIGKILL)
@@ -104,7 +105,7 @@ def test_a_warning_fails_the_check_unless_it_is_expected(bench, guest):
     guest.run(probe("warn"))
 
 
-def test_the_check_fails_tests_that_assert_nothing_wrong(pytester, monkeypatch):
+def test_an_oops_or_a_dead_model_fails_a_test_without_assertions(pytester, monkeypatch):
     path = [str(CHECKOUT), str(CHECKOUT / "scripts"), os.environ.get("PYTHONPATH", "")]
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(path))
     # pytester moves HOME, which locates the cache and cargo.

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The cache, and what a user is told when the bench cannot be made."""
+"""The cache, and the error messages for a host on which the bench cannot be built."""
 
 import os
 import shutil

@@ -15,9 +15,10 @@ import pytest
 
 from harness.host import BENCH_FAILED
 from harness.settings import CHECKOUT
-from tests.suites.bench.misbehave import PROBE, probe, stray_doorbell
 
-PATIENCE = 900
+from .misbehave import PROBE, probe, stray_doorbell
+
+TIMEOUT = 900
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,7 @@ def vm(vm_command):
     def run(*options, script, stdin=""):
         argv = [*vm_command, *options, "--", "sh", "-c", script]
         return subprocess.run(
-            argv, input=stdin, capture_output=True, text=True, timeout=PATIENCE, check=False
+            argv, input=stdin, capture_output=True, text=True, timeout=TIMEOUT, check=False
         )
 
     return run
@@ -148,5 +149,5 @@ def test_no_command_gives_a_shell_in_the_chosen_userland(vm_command):
         os.write(ours, b"tty; ls /usr/lib/*/libmana.so.1.*; exit 3\n")
         while b"libmana.so.1.0.56" not in output:
             output += tty.read(4096)
-        assert runner.wait(PATIENCE) == 3
+        assert runner.wait(TIMEOUT) == 3
     assert b"/dev/pts/0" in output

@@ -3,53 +3,49 @@
 
 import pytest
 
-from tests.suites.engine.common import DEBUG_BENCH, RECV_FAULT, SEND_FAULT
-from tests.support.kernel_client import Opcode, Send, State, Status, eventually
+from tests.support.firmware import times_sent
+from tests.support.kernel_client import Send
+from tests.support.mana import FAILED, RECV_ERROR, SEND_ERROR, error_cqe
+from tests.support.verbs import QP1_QKEY, QpState, WcOpcode, WcStatus
+from tests.support.waiting import eventually
 
-pytestmark = DEBUG_BENCH
+pytestmark = pytest.mark.bench(kernel="debug", driver="rust")
 
 MAD_RECEIVES = 512
-RECV_WQE = 64
-QP1_QKEY = 0x80010000
-ERROR_CQE = 34
+RECV_WQE_SIZE = 64
 RESTART_PERIOD = 0.25
 
 
-@pytest.fixture
-def gsi(client):
-    return client.gsi()
+def qps_created(model):
+    return times_sent(model, "create_ud_qp")
 
 
-def creations(model):
-    return next(it["count"] for it in model.request("commands") if it["name"] == "create_ud_qp")
-
-
-def outcome(client, sends, receives):
-    """Waits for so many completions, and returns how the sends ended and which MADs arrived."""
+def collect_mads(client, sends, receives):
+    """Waits for completions. Returns the statuses of the sends, and the tags that arrived."""
     wcs = client.completions(sends + receives)
-    ended = [(wc.id, wc.status) for wc in wcs if wc.opcode == Opcode.SEND]
-    return ended, [wc.tag for wc in wcs if wc.opcode == Opcode.RECV]
+    sent = [(wc.wr_id, wc.status) for wc in wcs if wc.opcode == WcOpcode.SEND]
+    return sent, [wc.tag for wc in wcs if wc.opcode == WcOpcode.RECV]
 
 
 def assert_healthy(client, device, gsi):
     client.send_mads(900)
-    assert outcome(client, 1, 1) == ([(900, Status.SUCCESS)], [900])
-    eventually(lambda: gsi.query()["state"] == State.RTS)
+    assert collect_mads(client, 1, 1) == ([(900, WcStatus.SUCCESS)], [900])
+    eventually(lambda: gsi.query()["qp_state"] == QpState.RTS)
 
     def posted():
         queue = device.qp(gsi)["recv"]
-        return (queue["producer"] - queue["consumer"]) // RECV_WQE
+        return (queue["producer"] - queue["consumer"]) // RECV_WQE_SIZE
 
     eventually(lambda: posted() == MAD_RECEIVES)
 
 
-def test_a_failed_mad_costs_that_mad_alone(client, device, gsi):
-    device.fault("hold_sends", gsi)
+def test_a_failed_mad_does_not_affect_later_ones(client, device, gsi):
+    device.request("hold_sends", gsi)
     client.send_mads(1, 3)
-    device.fault("fail_send", gsi, code=SEND_FAULT)
-    device.fault("release_sends", gsi)
-    ended = [(1, Status.LOC_PROT_ERR), (2, Status.SUCCESS), (3, Status.SUCCESS)]
-    assert outcome(client, 3, 2) == (ended, [2, 3])
+    device.request("fail_send", gsi, code=SEND_ERROR)
+    device.request("release_sends", gsi)
+    sent = [(1, WcStatus.LOC_PROT_ERR), (2, WcStatus.SUCCESS), (3, WcStatus.SUCCESS)]
+    assert collect_mads(client, 3, 2) == (sent, [2, 3])
     assert_healthy(client, device, gsi)
 
 
@@ -57,91 +53,89 @@ def test_a_failed_mad_costs_that_mad_alone(client, device, gsi):
     ("op", "arguments"),
     [
         ("qp_fatal", {}),
-        ("fail_now", {"side": "recv", "code": RECV_FAULT}),
-        ("write_cqe", {"side": "recv", "words": [ERROR_CQE | RECV_FAULT << 8]}),
+        ("fail_now", {"side": "recv", "code": RECV_ERROR}),
+        ("write_cqe", {"side": "recv", "words": error_cqe(RECV_ERROR)}),
     ],
     ids=["fatal event", "receive error", "error CQE of a running QP"],
 )
 def test_pending_mads_go_out_once_after_a_failure(client, device, gsi, op, arguments):
-    device.fault("hold_sends", gsi)
+    device.request("hold_sends", gsi)
     client.send_mads(1, 3)
-    device.fault(op, gsi, **arguments)
-    assert outcome(client, 3, 3) == ([(id, Status.SUCCESS) for id in (1, 2, 3)], [1, 2, 3])
+    device.request(op, gsi, **arguments)
+    assert collect_mads(client, 3, 3) == ([(id, WcStatus.SUCCESS) for id in (1, 2, 3)], [1, 2, 3])
     assert_healthy(client, device, gsi)
 
 
 @pytest.mark.parametrize("length", [257, 1024])
 def test_an_oversized_datagram_does_not_stop_the_qp(client, model, device, gsi, cq, length):
     sender = client.qp(cq)
-    before = creations(model), device.qp(gsi)["receives"]
-    sender.post(Send(1, 3, to=gsi.peer, length=length, qkey=QP1_QKEY))
-    assert [wc.status for wc in cq.collect(3)] == [Status.SUCCESS] * 3
-    assert (creations(model), device.qp(gsi)["receives"] - 3) == before
+    before = qps_created(model), device.qp(gsi)["receives"]
+    sender.post(Send(1, 3, to=gsi.peer, length=length, remote_qkey=QP1_QKEY))
+    assert [wc.status for wc in cq.collect(3)] == [WcStatus.SUCCESS] * 3
+    assert (qps_created(model), device.qp(gsi)["receives"] - 3) == before
     assert_healthy(client, device, gsi)
 
 
-def test_qp_1_does_without_an_overflow_buffer_that_the_firmware_refuses(client, guest, model):
+def test_qp_1_works_if_the_firmware_refuses_the_overflow_sge(client, guest, model):
     guest.unload_driver()
     client.clear()
-    model.request("command_fault", command="create_ud_qp", status=1)
+    model.request("command_fault", command="create_ud_qp", status=FAILED)
     guest.load_driver("rust")
 
-    gsi, cq, before = client.gsi(), client.cq(), creations(model)
-    client.qp(cq).post(Send(1, to=gsi.peer, length=512, qkey=QP1_QKEY))
+    gsi, cq, before = client.gsi(), client.cq(), qps_created(model)
+    client.qp(cq).post(Send(1, to=gsi.peer, length=512, remote_qkey=QP1_QKEY))
     # One QP is the sender, and one replaces QP 1.
-    eventually(lambda: creations(model) == before + 2)
+    eventually(lambda: qps_created(model) == before + 2)
     client.send_mads(2)
-    assert outcome(client, 1, 1) == ([(2, Status.SUCCESS)], [2])
+    assert collect_mads(client, 1, 1) == ([(2, WcStatus.SUCCESS)], [2])
 
     guest.unload_driver()
     guest.load_driver("rust")
 
 
-def test_a_restart_that_the_firmware_refuses_is_tried_again_but_not_at_once(
-    client, guest, model, device, gsi
-):
-    before = creations(model)
-    model.request("command_fault", command="create_ud_qp", count=0, status=1)
-    device.fault("qp_fatal", gsi)
-    eventually(lambda: creations(model) >= before + 4)
-    assert gsi.query()["state"] == State.ERR
+def test_a_refused_restart_is_retried_after_a_delay(client, guest, model, device, gsi):
+    before = qps_created(model)
+    model.request("command_fault", command="create_ud_qp", count=0, status=FAILED)
+    device.request("qp_fatal", gsi)
+    eventually(lambda: qps_created(model) >= before + 4)
+    assert gsi.query()["qp_state"] == QpState.ERR
     client.send_mads(1)
     model.request("clear_faults")
-    assert outcome(client, 1, 1) == ([(1, Status.SUCCESS)], [1])
+    assert collect_mads(client, 1, 1) == ([(1, WcStatus.SUCCESS)], [1])
     assert_healthy(client, device, gsi)
 
-    # The guest's own clock cannot run early, however busy the host is.
+    # Use the guest's clock, by which the driver's timer runs.
     start = float(guest.run("cut -d' ' -f1 /proc/uptime").stdout)
-    before = creations(model)
-    model.request("command_fault", command="create_ud_qp", count=4, status=1)
-    device.fault("qp_fatal", gsi)
-    eventually(lambda: creations(model) == before + 5)
+    before = qps_created(model)
+    model.request("command_fault", command="create_ud_qp", count=4, status=FAILED)
+    device.request("qp_fatal", gsi)
+    eventually(lambda: qps_created(model) == before + 5)
     assert float(guest.run("cut -d' ' -f1 /proc/uptime").stdout) - start >= 4 * RESTART_PERIOD
     assert_healthy(client, device, gsi)
 
 
 def test_a_mad_that_is_pending_at_two_failures_is_flushed(client, model, device, gsi):
-    """It may be what makes the device fail."""
-    device.fault("hold_sends", gsi)
+    """That MAD may be the cause of the failures, so the driver must not send it a third time."""
+    device.request("hold_sends", gsi)
     client.send_mads(1)
-    before = creations(model)
+    before = qps_created(model)
     model.request("command_fault", command="create_ud_qp", delay_ms=1000)
-    device.fault("qp_fatal", gsi)
-    eventually(lambda: creations(model) > before)
-    device.fault("hold_sends", gsi)
+    device.request("qp_fatal", gsi)
+    eventually(lambda: qps_created(model) > before)
+    device.request("hold_sends", gsi)
     eventually(lambda: device.qp(gsi)["send"]["producer"])
-    device.fault("qp_fatal", gsi)
-    assert outcome(client, 1, 0) == ([(1, Status.WR_FLUSH_ERR)], [])
+    device.request("qp_fatal", gsi)
+    assert collect_mads(client, 1, 0) == ([(1, WcStatus.WR_FLUSH_ERR)], [])
     assert_healthy(client, device, gsi)
 
 
-def test_unloading_ends_the_mads_of_a_qp_that_does_not_restart(client, guest, model, device, gsi):
-    before = creations(model)
-    model.request("command_fault", command="create_ud_qp", count=0, status=1)
-    device.fault("qp_fatal", gsi)
-    eventually(lambda: creations(model) > before)
+def test_unloading_flushes_the_mads_of_a_qp_that_cannot_restart(client, guest, model, device, gsi):
+    before = qps_created(model)
+    model.request("command_fault", command="create_ud_qp", count=0, status=FAILED)
+    device.request("qp_fatal", gsi)
+    eventually(lambda: qps_created(model) > before)
     client.send_mads(1, 2)
     guest.unload_driver()
-    assert outcome(client, 2, 0) == ([(id, Status.WR_FLUSH_ERR) for id in (1, 2)], [])
+    assert collect_mads(client, 2, 0) == ([(id, WcStatus.WR_FLUSH_ERR) for id in (1, 2)], [])
     model.request("clear_faults")
     guest.load_driver("rust")

@@ -3,69 +3,69 @@
 
 import pytest
 
-from tests.suites.engine.common import (
-    DEBUG_BENCH,
-    RECV_FAULT,
-    SEND_FAULT,
-    assert_delivered,
-    assert_orderly,
-)
-from tests.support.kernel_client import Context, Recv, State, command, eventually
+from tests.support.firmware import ETHERNET_OBJECTS
+from tests.support.kernel_client import TIMEOUT_MS, Recv, command
+from tests.support.kernel_client.checks import assert_completed_in_order, assert_delivered
+from tests.support.mana import RECV_ERROR, SEND_ERROR
+from tests.support.verbs import PollContext, QpState
+from tests.support.waiting import eventually
 
-pytestmark = DEBUG_BENCH
+pytestmark = pytest.mark.bench(kernel="debug", driver="rust")
 
 ENDLESS = 10**7
 
 
 def busy_qp(client, context):
-    return client.qp(client.cq(128, context), send_wr=32, recv_wr=64, send_sge=2, recv_sge=3)
+    return client.qp(
+        client.cq(128, context), max_send_wr=32, max_recv_wr=64, max_send_sge=2, max_recv_sge=3
+    )
 
 
 @pytest.mark.parametrize("signal_each", [True, False], ids=["signalled", "unsignalled runs"])
 def test_several_cpus_post_while_another_polls(client, signal_each):
-    job = busy_qp(client, Context.RAW).traffic(500, senders=4, list=3, signal_each=signal_each)
+    job = busy_qp(client, PollContext.MANUAL).traffic(
+        500, senders=4, list_len=3, signal_each=signal_each
+    )
     assert_delivered(job.start().join(), 2000)
 
 
-@pytest.mark.parametrize("context", [Context.RAW, Context.SOFTIRQ], ids=lambda c: c.name)
+@pytest.mark.parametrize("context", [PollContext.MANUAL, PollContext.SOFTIRQ], ids=lambda c: c.name)
 @pytest.mark.parametrize("cause", ["modify", "send error", "receive error"])
-def test_each_request_ends_once_when_a_busy_qp_fails(client, device, context, cause):
+def test_each_request_completes_once_when_a_busy_qp_fails(client, device, context, cause):
     qp = busy_qp(client, context)
-    job = qp.traffic(ENDLESS, senders=2, list=4, signal_each=False, events=True).start()
+    job = qp.traffic(ENDLESS, senders=2, list_len=4, signal_each=False, use_events=True).start()
     eventually(lambda: job.report()["received"] > 50)
     if cause == "modify":
-        qp.modify(State.ERR)
+        qp.modify(QpState.ERR)
     elif cause == "send error":
-        device.fault("fail_send", qp, code=SEND_FAULT, nth=7)
+        device.request("fail_send", qp, code=SEND_ERROR, nth=7)
     else:
-        device.fault("fail_recv", qp, code=RECV_FAULT, nth=7)
+        device.request("fail_recv", qp, code=RECV_ERROR, nth=7)
 
     report = job.join()
-    assert_orderly(report)
-    assert report["receives_ended"] == report["receives_posted"]
+    assert_completed_in_order(report)
+    assert report["receives_completed"] == report["receives_posted"]
     assert report["failed"] == (cause != "modify")
     assert report["flushed"] > 0
 
 
-@pytest.mark.parametrize(
-    "share_cqs", [True, False], ids=["CQs shared both ways round", "armed CQs of their own"]
-)
+@pytest.mark.parametrize("share_cqs", [True, False], ids=["shared CQs", "armed CQs of their own"])
 def test_qps_are_reset_failed_and_destroyed_while_others_work(client, share_cqs):
     report = client.churn(rounds=30, threads=3, share_cqs=share_cqs).start().join()
-    assert report["completed"] == 90, report
-    assert report["repeated"] == report["late_events"] == 0
+    assert report["rounds_passed"] == 90, report
+    assert report["duplicates"] == report["late_events"] == 0
 
 
 def test_destroy_waits_for_a_running_handler(client):
-    """KASAN is the judge: the client frees the handler's context as soon as the CQ is gone."""
+    """The client frees the handler's context right after the destroy, so KASAN sees a late use."""
     for _ in range(3):
-        cq = client.cq(linger_us=100_000)
+        cq = client.cq(handler_delay_us=100_000)
         qp = client.qp(cq)
-        qp.modify(State.ERR)
+        qp.modify(QpState.ERR)
         cq.arm()
-        begun = command("events", cq=cq.id, count=1, timeout=60_000)
+        wait_for_handler = command("events", cq=cq.id, count=1, timeout_ms=TIMEOUT_MS)
         destroy = [command("destroy_qp", qp=qp.id), command("destroy_cq", cq=cq.id)]
-        replies = client.run([*qp.posting(Recv(1)), begun, *destroy])
+        replies = client.run([*qp.post_commands(Recv(1)), wait_for_handler, *destroy])
         assert replies[1]["events"] == 1
 
 
@@ -80,15 +80,15 @@ def test_no_destroy_waits_for_an_rcu_grace_period(client, qp, cq):
 
 def test_the_device_can_be_removed_under_load(client, guest, model):
     jobs = [
-        busy_qp(client, context).traffic(ENDLESS, senders=2, list=4, events=True).start()
-        for context in (Context.RAW, Context.SOFTIRQ)
+        busy_qp(client, context).traffic(ENDLESS, senders=2, list_len=4, use_events=True).start()
+        for context in (PollContext.MANUAL, PollContext.SOFTIRQ)
     ]
     churn = client.churn(rounds=1000).start()
     eventually(lambda: all(job.report()["received"] for job in jobs))
-    eventually(lambda: churn.report()["completed"])
+    eventually(lambda: churn.report()["rounds_passed"])
 
     guest.unload_driver()
-    assert model.objects().keys() <= {"eth_eq", "wq_object"}
+    assert model.objects().keys() <= ETHERNET_OBJECTS
     guest.load_driver("rust")
     client.clear()
-    assert_delivered(busy_qp(client, Context.SOFTIRQ).traffic(50).start().join(), 50)
+    assert_delivered(busy_qp(client, PollContext.SOFTIRQ).traffic(50).start().join(), 50)

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from harness.guest import Guest
-from tests.suites.faults.sweep import Fault, Trial, attempt
 from tests.support.uverbs import Process
+
+from .sweep import Fault, Trial, attempt
 
 _T = TypeVar("_T")
 
@@ -22,9 +23,12 @@ _DEFAULTS = {
     "reject-end": 0,
 }
 
-_NEAR = {_SLAB: 8, _PAGES: 14}
-"""Stack frames from the injection to the driver. These many span an allocator and a function or
-two of mana.ko or of the RDMA core, but not the thousands of allocations that sysfs makes."""
+_STACK_DEPTHS = {_SLAB: 8, _PAGES: 14}
+"""How many stack frames above the allocation to search for the driver.
+
+This covers the allocator and a function or two of mana.ko or the RDMA core, but leaves out the
+thousands of allocations that sysfs makes.
+"""
 
 
 def allocation_fault(process: Process) -> Fault:
@@ -40,7 +44,7 @@ def allocation_fault(process: Process) -> Fault:
 
 @contextmanager
 def fallible_allocations(guest: Guest, *, near_driver: bool) -> Iterator[None]:
-    """Lets `allocation_fault` hit slab objects and pages: all, or those made for the driver."""
+    """Enables `allocation_fault` for slab objects and pages: all, or only the driver's."""
     script = r"grep -E -A1 ' add_dma_entry$|\[mana_ib\]' /proc/kallsyms"
     lines = [line.split() for line in guest.run(script).stdout.splitlines() if line != "--"]
     driver = [int(line[0], 16) for line in lines if line[1] in "tT" and line[-1] == "[mana_ib]"]
@@ -48,8 +52,13 @@ def fallible_allocations(guest: Guest, *, near_driver: bool) -> Iterator[None]:
     start, end = (int(line[0], 16) for line in lines[:2])
     assert lines[0][2] == "add_dma_entry"
 
-    for allocator, depth in _NEAR.items():
-        settings = {"ignore-gfp-wait": "N", "verbose": 0, "reject-start": start, "reject-end": end}
+    for allocator, depth in _STACK_DEPTHS.items():
+        settings: dict[str, object] = {
+            "ignore-gfp-wait": "N",
+            "verbose": 0,
+            "reject-start": start,
+            "reject-end": end,
+        }
         if near_driver:
             settings |= {"require-start": min(driver), "require-end": max(driver)}
             settings |= {"stacktrace-depth": depth}

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
-"""After each test, nothing may be left in the model or stay pinned, and no memory may be lost.
+"""After each test, checks for leaked firmware objects, pinned pages and kernel memory.
 
-A kmemleak scan is slow, so one covers all tests of a boot, and its findings fail the last of them.
-MANA_IB_KMEMLEAK=each scans after every test, to find the culprit, and `never` not at all.
+A kmemleak scan is slow, so one scan covers all tests of a boot, and its findings fail the last of
+them. MANA_IB_KMEMLEAK=each scans after every test, to find the culprit; `never` skips all scans.
 """
 
 import os
@@ -14,9 +14,9 @@ import pytest
 
 from harness.bench import Bench
 from harness.guest import Guest
-from tests.suites.faults.checks import Footprint, require_detectors_on, require_no_leaks
 from tests.support.kernel_client import Client
 from tests.support.kernel_client.channel import MODULE as CLIENT_MODULE
+from tests.support.leaks import Resources, require_detectors_on, require_no_leaks
 
 _SUITE = Path(__file__).parent
 _DETECTORS = _SUITE / "test_detectors.py"
@@ -26,26 +26,26 @@ _ENDS_BATCH = pytest.StashKey[bool]()
 
 @pytest.fixture(autouse=True)
 def leaves_nothing(request: pytest.FixtureRequest, bench: Bench) -> Iterator[None]:
-    """Wraps the test and its other fixtures. Ends its faults, and brings its drivers back."""
+    """Wraps the test and its other fixtures. Clears its faults, and reloads unloaded drivers."""
     if "client" in request.fixturenames:
-        # The module holds objects for as long as it is loaded.
+        # Load it before the snapshot, since the module holds a PD for as long as it is loaded.
         bench.guests[0].load_kmod(CLIENT_MODULE)
     drivers = [guest.driver for guest in bench.guests]
-    before = [Footprint.of(guest, bench.model) for guest in bench.guests]
+    before = [Resources.of(guest, bench.model) for guest in bench.guests]
     yield
     if not request.node.stash.get(_PASSED, False):
         return
 
-    # A test that gives up its boot may have wrecked the device, but must still lose no memory.
+    # A test that clears `reusable` may leave the device broken, but still must not leak memory.
     reusable, bench.reusable = bench.reusable, False
     with bench.explaining():
         bench.tidy()
-        for guest, driver, footprint in zip(bench.guests, drivers, before, strict=True):
+        for guest, driver, resources in zip(bench.guests, drivers, before, strict=True):
             if reusable:
                 bench.model.request("clear_faults", guest.index)
                 if driver and not guest.driver:
                     guest.load_driver(driver)
-                footprint.require(guest, bench.model)
+                resources.require_restored(guest, bench.model)
             if bench.setup.kernel == "debug" and _scan_is_due(request.node, reusable):
                 require_no_leaks(guest)
                 if reusable:
@@ -67,7 +67,7 @@ def _scan_is_due(item: pytest.Item, boot_goes_on: bool) -> bool:
 
 
 def _batch(item: pytest.Item) -> tuple[object, ...]:
-    """Is equal for tests of one suite that share a boot, and so a scan."""
+    """Returns a key that is equal for tests that share a boot, and so a kmemleak scan."""
     fields: dict[str, Any] = {}
     for marker in reversed(list(item.iter_markers("bench"))):
         fields |= marker.kwargs
@@ -76,7 +76,7 @@ def _batch(item: pytest.Item) -> tuple[object, ...]:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    """Gives the suite the debug kernel. The detectors' tests come last, as one ends its boot."""
+    """Selects the debug kernel. The detectors' tests come last, since one of them ends its boot."""
     items.sort(key=lambda item: item.path == _DETECTORS)
     for item in items:
         if item.path.parent == _SUITE:

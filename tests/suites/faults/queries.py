@@ -19,7 +19,7 @@ LIMITS = {
     "max_qp_init_rd_atom": 100,
     "max_mw": 120,
 }
-"""Where `struct ib_uverbs_ex_query_device_resp` has what a process reads as an `int`."""
+"""The offsets of the limits in `struct ib_uverbs_ex_query_device_resp`. Each is an `int`."""
 
 
 def device_attributes(context: Context) -> dict[str, int]:

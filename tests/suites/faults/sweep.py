@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Faults that hit the first step of a verb, then the second, and so on until none is left."""
+"""Calls a verb repeatedly, failing its first step, then its second, and so on."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from harness.bench import Bench
-from tests.suites.faults.firmware import traced
+from tests.support.firmware import traced
 
 _T = TypeVar("_T")
 
@@ -17,7 +17,7 @@ class Trial(Generic[_T]):
     """One attempt at a verb."""
 
     step: str | None
-    """What was made to fail. None if the verb ended before that."""
+    """The command or allocation that was failed. None if the verb returned before that step."""
     value: _T | None
     error: OSError | None
 
@@ -48,7 +48,7 @@ def command_fault(bench: Bench, **effect: Any) -> Fault:
 
 
 def sweep(fault: Fault, verb: Callable[[], _T]) -> Iterator[Trial[_T]]:
-    """Tries each step of the verb. The last trial is the one that no fault reaches, and works."""
+    """Fails each step of the verb in turn. The last trial has no fault, and must succeed."""
     for nth in itertools.count(1):
         trial = fault(nth, verb)
         if not trial.step:

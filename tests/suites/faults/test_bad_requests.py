@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Malformed requests in each of the driver's uverbs structures.
+"""Malformed requests in each of the driver's uverbs handlers.
 
-MANA_IB_SEED and MANA_IB_ROUNDS change the generated ones. The model judges whatever reaches it,
-down to the reserved bytes of each command.
+MANA_IB_SEED and MANA_IB_ROUNDS change the random requests. The model checks every command that
+results, including its reserved bytes.
 """
 
 import errno
@@ -10,12 +10,15 @@ import os
 import random
 import struct
 
-from tests.suites.faults import scenarios
-from tests.suites.faults.firmware import census, traced
-from tests.suites.faults.refusal import refused
-from tests.suites.faults.sweep import attempt
-from tests.support.uverbs import PAGE, QpType, Udata, rnic
+from tests.support.firmware import object_counts, traced
+from tests.support.mana import PAGE
+from tests.support.uverbs import Udata, open_rnic
 from tests.support.uverbs.process import UNWRITTEN
+from tests.support.uverbs.refusal import refused
+from tests.support.verbs import QpType
+
+from . import create_verbs
+from .sweep import attempt
 
 SEED = int(os.environ.get("MANA_IB_SEED", "1"))
 ROUNDS = int(os.environ.get("MANA_IB_ROUNDS", "40"))
@@ -35,14 +38,14 @@ RESPONSE_FIELDS = {
     "RSS QP": 8 + 2 * 8,
     "raw QP": 12,
 }
-"""The verbs that have udata, and how many bytes of their responses have a meaning."""
+"""The verbs that have udata, and the bytes of each response that are not reserved."""
 
 CLEAN_ERRORS = {errno.EINVAL, errno.EOPNOTSUPP, errno.EFAULT, errno.ENOMEM, errno.EPROTO}
 EXTREMES = [0, 1, 63, 64, PAGE - 1, PAGE, 3 * PAGE, 2**24, 2**27 + 1, 2**31 - 1, 2**31, 2**32 - 1]
 
 
-def structures(guest):
-    return scenarios.of_users(guest, *RESPONSE_FIELDS)
+def verbs_with_udata(guest):
+    return create_verbs.user_verbs(guest, *RESPONSE_FIELDS)
 
 
 def generate(rng):
@@ -74,66 +77,66 @@ def generate(rng):
         return request
 
     flaws = rng.choice([1, 1, 2, 3])
-    room = rng.choice([None, None, 0, 4, 8, 24, 1024])
-    return Udata(edit, room, rng.choice([None] * 8 + ["driver", "all"]))
+    outlen = rng.choice([None, None, 0, 4, 8, 24, 1024])
+    return Udata(edit, outlen, rng.choice([None] * 8 + ["driver", "all"]))
 
 
 def test_generated_requests_are_served_or_cleanly_refused(bench, guest):
     print(f"seed: {SEED}")
     served = refusals = 0
-    for scenario in structures(guest):
-        rng = random.Random(f"{SEED} {scenario.name}")
-        before, pinned = census(bench), scenario.process.pinned()
+    for case in verbs_with_udata(guest):
+        rng = random.Random(f"{SEED} {case.name}")
+        before, pinned = object_counts(bench), case.process.pinned()
         for _ in range(ROUNDS):
-            scenario.process.udata = generate(rng)
-            created, error = attempt(scenario.create)
+            case.process.udata = generate(rng)
+            created, error = attempt(case.create)
             if error:
-                assert error.errno in CLEAN_ERRORS, scenario.name
+                assert error.errno in CLEAN_ERRORS, case.name
                 refusals += 1
             else:
-                assert not any(created.response[RESPONSE_FIELDS[scenario.name] :]), scenario.name
+                assert not any(created.response[RESPONSE_FIELDS[case.name] :]), case.name
                 created.destroy()
                 served += 1
-        scenario.create().destroy()
-        assert not census(bench) - before, scenario.name
-        assert scenario.process.pinned() == pinned, scenario.name
+        case.create().destroy()
+        assert not object_counts(bench) - before, case.name
+        assert case.process.pinned() == pinned, case.name
     assert served and refusals
 
 
 def test_a_response_is_written_in_full_and_padded_with_zeroes(guest):
-    for scenario in structures(guest):
-        scenario.process.udata = Udata(room=1024)
-        response, meant = scenario.create().response, RESPONSE_FIELDS[scenario.name]
-        assert response[meant:] == bytes(1024 - meant), scenario.name
-        assert bytes([UNWRITTEN] * 4) not in response, scenario.name
+    for case in verbs_with_udata(guest):
+        case.process.udata = Udata(outlen=1024)
+        response, meant = case.create().response, RESPONSE_FIELDS[case.name]
+        assert response[meant:] == bytes(1024 - meant), case.name
+        assert bytes([UNWRITTEN] * 4) not in response, case.name
 
 
 def test_an_unwritable_response_leaves_nothing(bench, guest):
-    for scenario in structures(guest):
-        pinned = scenario.process.pinned()
+    for case in verbs_with_udata(guest):
+        pinned = case.process.pinned()
         for part in ("driver", "all"):
-            scenario.process.udata = Udata(room=8, unwritable=part)
+            case.process.udata = Udata(outlen=8, unwritable=part)
             with refused(bench, errno.EFAULT):
-                scenario.create()
-        assert scenario.process.pinned() == pinned, scenario.name
-        scenario.create()
+                case.create()
+        assert case.process.pinned() == pinned, case.name
+        case.create()
 
 
 def test_an_unknown_extension_of_a_request_is_refused(bench, guest):
-    for scenario in structures(guest):
-        scenario.process.udata = Udata(lambda request: request + bytes(7) + b"\1")
+    for case in verbs_with_udata(guest):
+        case.process.udata = Udata(lambda request: request + bytes(7) + b"\1")
         with refused(bench, errno.EOPNOTSUPP):
-            scenario.create()
-        scenario.process.udata = Udata(lambda request: request + bytes(8))
-        scenario.create()
+            case.create()
+        case.process.udata = Udata(lambda request: request + bytes(8))
+        case.create()
 
 
 def test_generated_attributes_never_reach_the_device_malformed(bench, guest):
-    """The core's part of a request ends up in commands too."""
+    """Attributes in the core's part of a request also end up in firmware commands."""
     print(f"seed: {SEED}")
     rng = random.Random(SEED)
     wide = [*EXTREMES, 2**32, 2**63, 2**64 - PAGE, 2**64 - 1]
-    with rnic(guest) as context:
+    with open_rnic(guest) as context:
         pd, cq, dm = context.pd(), context.cq(), context.dm()
         verbs = [
             lambda: context.mr(
@@ -146,16 +149,16 @@ def test_generated_attributes_never_reach_the_device_malformed(bench, guest):
             lambda: context.dm(rng.choice(wide), rng.choice(EXTREMES)),
             lambda: context.dm_mr(pd, dm, rng.choice(wide), rng.choice(wide)),
             lambda: context.mw(pd, rng.choice([0, 1, 2, 3, 255])),
-            lambda: context.cq(rng.choice(EXTREMES), vector=rng.choice([0, 1, 2, 2**32 - 1])),
+            lambda: context.cq(rng.choice(EXTREMES), comp_vector=rng.choice([0, 1, 2, 2**32 - 1])),
             lambda: context.qp(
                 pd,
                 cq,
                 rng.choice([QpType.RC, QpType.UC]),
-                capacities=rng.choices([1] * 12 + EXTREMES, k=4),
-                ring=rng.choice([PAGE] * 6 + EXTREMES),
+                cap=rng.choices([1] * 12 + EXTREMES, k=4),
+                sq_size=rng.choice([PAGE] * 6 + EXTREMES),
             ),
         ]
-        before, pinned = census(bench), context.process.pinned()
+        before, pinned = object_counts(bench), context.process.pinned()
         with traced(bench) as commands:
             for verb in verbs * ROUNDS:
                 created, error = attempt(verb)
@@ -164,5 +167,5 @@ def test_generated_attributes_never_reach_the_device_malformed(bench, guest):
                 else:
                     created.destroy()
         assert len(commands) >= ROUNDS
-        assert census(bench) == before
+        assert object_counts(bench) == before
         assert context.process.pinned() == pinned

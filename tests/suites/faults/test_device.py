@@ -1,15 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Mistakes that drivers have made in what a device reports, and in following its netdev."""
+"""The attributes that a device reports, and how it follows its netdev."""
 
 from harness.guest import DEVICE, NETDEV
-from tests.suites.faults.queries import device_attributes, port_attributes
-from tests.support.uverbs import Context, rnic
+from tests.support.uverbs import Context, open_rnic
+
+from .queries import device_attributes, port_attributes
 
 PORT = f"/sys/class/infiniband/{DEVICE}/ports/1"
 
 
 def test_both_functions_have_a_guid_and_a_message_size(guest):
-    with rnic(guest) as context:
+    with open_rnic(guest) as context:
         functions = [context, Context(context.process, "manae_0")]
         devices = [device_attributes(function) for function in functions]
         assert all(device["node_guid"] and device["sys_image_guid"] for device in devices)
@@ -17,8 +18,8 @@ def test_both_functions_have_a_guid_and_a_message_size(guest):
         assert all(port_attributes(function)["max_msg_sz"] >= 1500 for function in functions)
 
 
-def test_the_limits_admit_the_windows_that_can_be_made(guest):
-    with rnic(guest) as context:
+def test_max_mw_is_not_zero_if_windows_can_be_allocated(guest):
+    with open_rnic(guest) as context:
         device = device_attributes(context)
         context.mw(context.pd())
         assert device["max_mw"] > 0
@@ -28,7 +29,7 @@ def test_the_rdma_mtu_leaves_room_for_the_headers(guest):
     found = {}
     # The MTU is quicker to change while the link is down.
     guest.run(f"ip link set {NETDEV} down")
-    with rnic(guest) as context:
+    with open_rnic(guest) as context:
         for mtu in (1024, 2048, 4096, 4200, 1500):
             guest.run(f"ip link set {NETDEV} mtu {mtu}")
             found[mtu] = 128 << port_attributes(context)["active_mtu"]
@@ -58,7 +59,7 @@ def test_the_gids_follow_the_netdev_into_a_bond_and_back(guest):
             address add {guest.address}/24 dev bond0" | ip -batch -
     """)
     wait_for_netdev("bond0")
-    # This waits for the last reference to the bond.
+    # Deleting the bond blocks until the last reference to it is dropped.
     guest.run(f"ip link set {NETDEV} nomaster && ip link delete bond0")
     guest.start_network().wait()
     wait_for_netdev(NETDEV)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The debug kernel's guest runs programs faithfully. Otherwise any test could fail now and then."""
+"""QEMU runs no stale translated code on the debug kernel, which would make any test flaky."""
 
 from harness import build
 
@@ -15,7 +15,7 @@ int main(void)
 """
 
 
-def test_a_program_is_not_mistaken_for_one_that_had_its_pages(bench, guest):
+def test_a_program_runs_correctly_in_pages_that_held_another_program(bench, guest):
     programs = []
     for step in (1, 2):
         source = bench.shared / f"sum{step}.c"

@@ -4,9 +4,10 @@
 import errno
 from pathlib import Path
 
-from harness import build
-from tests.suites.faults.firmware import names, traced
-from tests.support.uverbs import PAGE, Access
+from tests.support.firmware import names, traced
+from tests.support.mana import PAGE
+from tests.support.programs import program
+from tests.support.verbs import Access
 
 HUGE_PAGE = 2 << 20
 IOVA = 0x7000_0000
@@ -17,12 +18,12 @@ PAGES_IN_ONE_COMMAND = (4096 - 64) // 8
 def write_to_both_ends(guest, *regions):
     """Takes the backing, offset, length, iova and access of each MR. Returns the verdicts."""
     arguments = " ".join(str(value) for region in regions for value in region)
-    program = build.program(Path(__file__).with_name("region.c"))
-    return guest.run(f"{program} {guest.gid_index()} {arguments}").stdout.splitlines()
+    binary = program(Path(__file__).with_name("mr_bounds.c"))
+    return guest.run(f"{binary} {guest.gid_index()} {arguments}").stdout.splitlines()
 
 
 def test_an_mr_may_need_more_than_one_command(bench, guest):
-    # This iova suits no page larger than the smallest.
+    # This iova is not aligned for any larger page size.
     sizes = [(PAGES_IN_ONE_COMMAND + more) * PAGE for more in (-1, 0, 1, 600)]
     with traced(bench) as commands:
         verdicts = write_to_both_ends(

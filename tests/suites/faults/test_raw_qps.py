@@ -1,22 +1,25 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Mistakes that drivers have made with raw packet QPs and their steering."""
+"""Raw packet QPs, and the RSS steering of their port."""
 
 import errno
 
 import pytest
 
 from harness.guest import NETDEV
-from tests.suites.faults.checks import Footprint
-from tests.suites.faults.firmware import census, leaving_nothing, names, replug, traced
-from tests.suites.faults.refusal import refused, refused_at_once
-from tests.suites.faults.scenarios import claimed_pd, rss_qp
-from tests.support.uverbs import Context, Process, QpType, Udata, ethernet
+from tests.support.firmware import leaving_nothing, names, object_counts, replug, traced
+from tests.support.leaks import pinned_pages
+from tests.support.mana import FAILED
+from tests.support.uverbs import Context, Process, Udata, open_ethernet
 from tests.support.uverbs.context import RSS_KEY
+from tests.support.uverbs.refusal import refused, refused_at_once
+from tests.support.verbs import QpType
+
+from .create_verbs import pd_owning_port, rss_qp
 
 
 @pytest.fixture
 def context(guest):
-    with ethernet(guest) as opened:
+    with open_ethernet(guest) as opened:
         yield opened
 
 
@@ -32,7 +35,7 @@ def assert_reception_stops_first(commands):
 
 
 def test_wqs_that_share_a_cq_are_refused_quietly(bench, guest, context):
-    pd, cq = claimed_pd(context), context.cq()
+    pd, cq = pd_owning_port(context), context.cq()
     first = context.wq(pd, cq)
     tables = [context.table([first, second]) for second in (context.wq(pd, cq), first)]
     quiet = guest.warnings()
@@ -64,14 +67,16 @@ def test_steering_asks_for_coalescing_and_fills_the_table(bench, context):
     assert (request["version"], request["coalescing"], request["table_entries"]) == (2, 1, 64)
 
 
-def test_a_table_may_not_outgrow_the_vports(bench, context):
-    pd = claimed_pd(context)
+def test_a_table_larger_than_that_of_the_vport_is_refused(bench, context):
+    pd = pd_owning_port(context)
     table = context.table([context.wq(pd, context.cq())] * 128)
     with refused_at_once(bench):
         context.rss_qp(pd, table)
 
 
-@pytest.mark.parametrize("fault", [{"status": 1}, {"set": {"cq_id": 2**24}}], ids=["fails", "lies"])
+@pytest.mark.parametrize(
+    "fault", [{"status": FAILED}, {"set": {"cq_id": 2**24}}], ids=["refused", "bad CQ id"]
+)
 def test_an_rss_qp_unwinds_from_each_of_its_wq_objects(bench, model, context, fault):
     create = rss_qp(context, queues=4)
     for nth in range(1, 5):
@@ -100,11 +105,11 @@ def test_the_queues_stay_while_the_firmware_refuses_to_stop_reception(bench, gue
     guest.run(f"ip link set {NETDEV} down")
     with Process(guest) as process:
         qp = rss_qp(Context(process, "manae_0"))()
-        before = census(bench)["wq_object"]
-        model.request("command_fault", command="config_vport_rx", count=0, status=1)
+        before = object_counts(bench)["wq_object"]
+        model.request("command_fault", command="config_vport_rx", count=0, status=FAILED)
         qp.destroy()
-        assert census(bench)["wq_object"] == before
-    assert Footprint.of(guest, model).pinned_pages > 0
+        assert object_counts(bench)["wq_object"] == before
+    assert pinned_pages(guest) > 0
     replug(bench)
     model.take_violations()
 
@@ -114,22 +119,28 @@ def test_a_port_that_does_not_exist_is_refused(bench, context):
     pd, cq = context.pd(), context.cq()
     for port in (0, 2, 2**32 - 1):
         with refused(bench, unsent="config_vport"):
-            context.qp(pd, cq, QpType.RAW, port=port)
+            context.qp(pd, cq, QpType.RAW_PACKET, port=port)
         with refused(bench, unsent="config_vport"):
             create(port=port)
 
 
 def test_each_function_refuses_the_qps_of_the_other(bench, context):
     on_rnic = Context(context.process, "mana_0")
-    for function, kind in ((context, QpType.RC), (context, QpType.UC), (on_rnic, QpType.RAW)):
+    for function, kind in (
+        (context, QpType.RC),
+        (context, QpType.UC),
+        (on_rnic, QpType.RAW_PACKET),
+    ):
         pd, cq = function.pd(), function.cq()
         with refused_at_once(bench, errno.EINVAL, errno.EOPNOTSUPP):
             function.qp(pd, cq, kind)
 
 
-def test_the_mtu_can_be_set_under_a_raw_qp(guest, context):
-    qp = context.qp(context.pd(), context.cq(), QpType.RAW)
-    changed = guest.run(f"ip link set {NETDEV} mtu 1400", check=False)
-    qp.destroy()
-    assert not changed.status or "busy" in changed.stderr
-    guest.run(f"ip link set {NETDEV} mtu 1500")
+def test_the_mtu_can_be_set_under_a_raw_qp(bench, guest, context):
+    qp = context.qp(context.pd(), context.cq(), QpType.RAW_PACKET)
+    for mtu in (1400, 1500):
+        guest.run(f"ip link set {NETDEV} mtu {mtu}")
+        assert int(guest.run(f"cat /sys/class/net/{NETDEV}/mtu").stdout) == mtu
+    with traced(bench) as commands:
+        qp.destroy()
+    assert "destroy_wq_object" in names(commands)

@@ -1,21 +1,25 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The device goes away under rping, perftest, testpmd and a kernel client, and comes back.
+"""The device is removed under rping, perftest, testpmd and a kernel client, and comes back.
 
-`survive` requires the fatal event, an end to teardown, no pinned page, and traffic afterwards.
+`survive` requires that processes get the fatal event, that teardown finishes, that no page stays
+pinned, and that traffic works afterwards.
 """
 
 import pytest
 
-from tests.suites.faults import disruptions
-from tests.suites.faults.checks import until
-from tests.suites.faults.disruptions import survive, wait_for_devices
-from tests.suites.faults.load import TWO_PORT_BENCH, WORKLOADS, Load, app, require_traffic
+from tests.support import disruptions
+from tests.support.disruptions import survive, wait_for_devices
+from tests.support.load import WORKLOADS, Load, require_traffic
+from tests.support.programs import program
+from tests.support.waiting import eventually
+
+from .common import CHURN, TWO_PORT_BENCH
 
 pytestmark = TWO_PORT_BENCH
 
 
 def under(*some):
-    """`make test` has time for only `some` workloads. `--exhaustive` adds a run under all."""
+    """Runs a test under `some` workloads. `--exhaustive` adds a run under all of them."""
     return pytest.mark.parametrize(
         "workloads",
         [
@@ -65,29 +69,40 @@ def test_the_module_can_be_unloaded_from_a_silent_device(client, model, workload
     survive(disruptions.unload_in_silence, Load(client, model, workloads))
 
 
-def test_removal_ends_a_connect_whose_completions_are_lost(guest, model, client):
+def test_removal_finishes_during_a_connect_whose_completions_are_lost(guest, model, client):
     def gsi_sends():
         return model.request("qp", qp=1)["sends"]
 
     earlier = gsi_sends()
     model.request("swallow_cqes", qp=1, side="send")
     guest.start(f"exec rping -c -a {guest.address}")
-    until(lambda: gsi_sends() > earlier, "the connection request")
+    eventually(lambda: gsi_sends() > earlier, "the connection request")
     with disruptions.unbind(guest, model):
         assert "qp" not in model.objects()
     wait_for_devices(guest)
     require_traffic(client)
 
 
-def test_removal_may_interrupt_verbs_queries_and_address_changes(bench, guest, model, client):
+@pytest.mark.parametrize(
+    "removals",
+    [
+        pytest.param([disruptions.unbind], id="unbind"),
+        pytest.param(
+            [disruptions.rdma_suspend, disruptions.unload], id="others", marks=pytest.mark.long
+        ),
+    ],
+)
+def test_removal_may_interrupt_verbs_queries_and_address_changes(
+    bench, guest, model, client, removals
+):
     def repeat(command):
         guest.start(f"for i in $(seq 1000); do {command}; done >/dev/null 2>&1")
 
     repeat("rdma -dd resource show qp; rdma statistic show; ibv_devinfo")
     repeat("ip address add 192.0.2.77/24 dev eth0; ip address del 192.0.2.77/24 dev eth0")
-    for disruption in (disruptions.unbind, disruptions.rdma_suspend, disruptions.unload):
+    for disruption in removals:
         client.churn(rounds=10_000).start()
-        churn = guest.start(f"exec {app('churn')} all 10000")
+        churn = guest.start(f"exec {program(CHURN)} all 10000")
         churn.wait_for(r"\.\.")
         with disruption(guest, model):
             assert "Input/output error" in churn.wait(check=False).stderr

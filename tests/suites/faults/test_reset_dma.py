@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
-"""A peer goes on writing until mana.ko closes the firmware channel, so memory must stay until then.
+"""In a reset, the device can write to memory until mana.ko closes the firmware channel.
 
-Behind a strict IOMMU, a write to a page that the driver has released is a model violation.
+So the driver must not release pages before that. Behind a strict IOMMU, the model reports a write
+to a released page as a violation.
 """
 
 import signal
@@ -9,11 +10,11 @@ import signal
 import pytest
 
 from harness.guest import DEVICE
-from tests.suites.faults.checks import Footprint, until
-from tests.suites.faults.disruptions import wait_for_devices
-from tests.suites.faults.firmware import reset_cycle
+from tests.support.disruptions import wait_for_devices
+from tests.support.firmware import reset_cycle
+from tests.support.leaks import pinned_pages
+from tests.support.waiting import PERFTEST_LISTENS, eventually
 
-PERFTEST_PORT = 18515
 QUEUE_DEPTH = 8
 WRITE_SIZE = 65536
 
@@ -34,12 +35,12 @@ def test_a_peer_that_writes_throughout_a_reset_reaches_no_freed_page(bench, mode
 
     sent = peer_counter("tx_bytes")
     server = target.start(perftest(target))
-    target.wait_until(f"ss -Hltn sport = {PERFTEST_PORT} | grep -q .")
+    target.wait_until(PERFTEST_LISTENS)
     peer.start(f"{perftest(peer)} {target.address}")
-    until(lambda: peer_counter("tx_bytes") > sent + QUEUE_DEPTH * WRITE_SIZE, "writes")
-    # It would otherwise exit, and free its own memory, once it hears that the peer has failed.
+    eventually(lambda: peer_counter("tx_bytes") > sent + QUEUE_DEPTH * WRITE_SIZE, "writes")
+    # Otherwise the server would exit when it notices the failure, and free its memory itself.
     server.kill(signal.SIGSTOP)
-    assert Footprint.of(target, model).pinned_pages > 0
+    assert pinned_pages(target) > 0
 
     retries_exceeded = peer_counter("requester_retries_exceeded")
     with reset_cycle(target):
@@ -53,5 +54,5 @@ def test_a_peer_that_writes_throughout_a_reset_reaches_no_freed_page(bench, mode
     assert peer_counter("tx_bytes") > sent
     assert peer_counter("requester_retries_exceeded") == retries_exceeded + 1
     assert server.status is None, "the target process has ended, so it has freed its own memory"
-    until(lambda: Footprint.of(target, model).pinned_pages == 0, "the last page to be unpinned")
+    eventually(lambda: pinned_pages(target) == 0, "the last page to be unpinned")
     wait_for_devices(target)

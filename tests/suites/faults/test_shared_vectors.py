@@ -6,11 +6,11 @@ from pathlib import Path
 
 from harness.guest import NETDEV
 from harness.job import DEFAULT_TIMEOUT
+from tests.support.mana import EqeType
 
 SLOW_EQ_LIST = Path(__file__).with_name("slow_eq_list")
-# That of the netdev's first queue, and of the RNIC's first completion vector.
+# The MSI-X vector that the netdev's first queue and the RNIC's first completion EQ share.
 VECTOR = 1
-COMPLETION_EVENT = 3
 
 
 def test_interrupts_do_not_disturb_an_ethernet_eq_that_is_being_created(guest, model):
@@ -39,7 +39,7 @@ def test_a_late_event_does_not_reach_an_ethernet_cq_that_has_taken_its_id(bench,
     """)
     deadline = time.monotonic() + DEFAULT_TIMEOUT
     while not done.exists() and time.monotonic() < deadline:
-        model.request("write_eqe", eq=eq, type=COMPLETION_EVENT, words=[id])
+        model.request("write_eqe", eq=eq, type=EqeType.COMPLETION, words=[id])
         time.sleep(0.004)
     change.wait()
     assert guest.warnings() == []

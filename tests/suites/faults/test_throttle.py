@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Processes that sleep on their CQs while the device throttles events.
+"""Processes that wait for completion events while the device throttles its EQ.
 
-rdma-core arms ahead after an event for nothing, in a way that differs between 56.1 and 65.
+After a spurious event, rdma-core arms the CQ at a later index. Versions 56.1 and 65 differ in how.
 """
 
 import time
@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from harness import build
+from tests.support.programs import program
 
-PROGRAM = Path(__file__).with_name("apps") / "waiters.c"
-PATIENCE_MS = 20_000
-# Several times the longest interval at which the driver looks at a ring.
+PROGRAM = Path(__file__).with_name("cq_waiters.c")
+EVENT_TIMEOUT_MS = 20_000
+# Several times the longest interval at which the driver checks a CQ for new entries.
 QUIET_MS = 400
 OLD_USERLAND = pytest.mark.bench(userland="old", kernel="stock", cpus=1)
 
@@ -32,7 +32,7 @@ class Waiter:
         self._do("send", count)
 
     def send_at_once(self, count):
-        """All completions are in the ring by the time of their event."""
+        """Sends so that all CQEs are written before their event."""
         self._model.request("stall_cqes", qp=self._qpn, side="recv")
         self.send(count)
         self._model.request("release_cqes", qp=self._qpn, side="recv")
@@ -40,7 +40,7 @@ class Waiter:
     def spin(self, completions):
         self._do("spin", completions)
 
-    def wait(self, timeout_ms=PATIENCE_MS):
+    def wait(self, timeout_ms=EVENT_TIMEOUT_MS):
         """Returns the number of completions after one event, or None if no event came."""
         answer = self._do("wait", timeout_ms)
         return None if answer == "asleep" else int(answer)
@@ -61,8 +61,8 @@ class Waiter:
 
 @pytest.fixture(params=["new", pytest.param("old", marks=OLD_USERLAND)])
 def waiters(request, guest, model):
-    program = build.program(PROGRAM, userland=request.param)
-    job = guest.start(f"exec {program} {guest.gid_index()}")
+    binary = program(PROGRAM, userland=request.param)
+    job = guest.start(f"exec {binary} {guest.gid_index()}")
     qpns = map(int, job.read_line().split())
     return [Waiter(job, model, index, qpn) for index, qpn in enumerate(qpns)]
 
@@ -70,11 +70,11 @@ def waiters(request, guest, model):
 def test_a_throttled_cq_wakes_and_an_idle_one_does_not(waiters):
     idle, busy = waiters
     idle.require_woken_for_a_message()
-    # Into the second page of its ring.
+    # Advance into the second page of the CQ's ring.
     for _ in range(5):
         busy.send(14)
         assert busy.wait() == 14
-        assert busy.wait() == 0  # It had armed an entry that was written.
+        assert busy.wait() == 0  # It armed the CQ at an entry that was already written.
 
     busy.require_woken_despite_throttling()
     assert idle.wait(QUIET_MS) is None
@@ -82,8 +82,8 @@ def test_a_throttled_cq_wakes_and_an_idle_one_does_not(waiters):
     busy.require_woken_for_a_message()
 
 
-def test_a_cq_that_was_woken_for_nothing_gets_its_next_completions(waiters):
-    """The driver cannot know that the process has polled the entries that no event announced."""
+def test_a_cq_gets_its_next_completions_after_a_spurious_event(waiters):
+    """The driver cannot know that the process has already polled some entries without an event."""
     idle, busy = waiters
     idle.send(2)
     idle.spin(2)

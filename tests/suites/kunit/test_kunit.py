@@ -42,7 +42,7 @@ def results(guest, reports):
 
 
 def scatter_rings(enable):
-    """A script that fails page allocations of order 2 and up, in tasks that ask for that."""
+    """Returns a script that fails page allocations of order 2 and up, in tasks that opt in."""
     settings = {"task-filter": "Y", "ignore-gfp-wait": "N", "min-order": 2, "times": -1}
     settings |= {"verbose": 0, "probability": 100}
     if not enable:

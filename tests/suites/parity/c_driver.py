@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Reads from the kernel's source what the C driver offers, and asks of the firmware."""
+"""Extracts the C driver's verbs and firmware commands from the kernel source."""
 
 import functools
 import re
@@ -43,7 +43,7 @@ def opcodes() -> dict[str, int]:
 
 
 def memory_key_types() -> dict[str, int]:
-    """One command makes every kind of MR and window."""
+    """The `mr_type`s of the one command that creates all kinds of MR and window."""
     return _constants(r"mr_type = (GDMA_MR_TYPE_\w+)")
 
 

@@ -2,7 +2,7 @@
 """Finds every difference between two recordings of a workload."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from typing import Any
@@ -30,8 +30,8 @@ class Difference:
         return f"{self.workload}: {self.place}: {self.c} with C, {self.rust} with Rust"
 
 
-class Names:
-    """Pairs each handle or id of the C driver's run with the same object's in the other."""
+class HandleMap:
+    """Maps each handle or id in the C driver's run to that of the same object in the Rust run."""
 
     def __init__(self) -> None:
         self._rust_of: dict[str, dict[int, int]] = defaultdict(dict)
@@ -47,7 +47,8 @@ class Names:
             return bool(c) == bool(rust) and c % PAGE == rust % PAGE
         if c in self._rust_of[kind] or rust in self._c_of[kind]:
             return self._rust_of[kind].get(c) == rust
-        # No recorded command has made it, so it is mana.ko's or the peer's, or it is none.
+        # No recorded command created the object: it belongs to mana.ko or the peer, or does not
+        # exist.
         return c == rust
 
 
@@ -55,7 +56,7 @@ class Comparison:
     """Compares workloads in the order in which they ran, since objects outlive them."""
 
     def __init__(self) -> None:
-        self._names = Names()
+        self._handles = HandleMap()
 
     def of(self, workload: Workload, c: Recording, rust: Recording) -> list[Difference]:
         self._workload = workload
@@ -79,9 +80,9 @@ class Comparison:
     def _commands(self, c: list[Record], rust: list[Record]) -> Iterator[Difference]:
         names = [[command["name"] for command in commands] for commands in (c, rust)]
         if names[0] == names[1]:
-            blocks = [("equal", 0, len(c), 0, len(rust))]
+            blocks: Sequence[tuple[str, int, int, int, int]] = [("equal", 0, len(c), 0, len(rust))]
         else:
-            blocks = SequenceMatcher(None, *names, autojunk=False).get_opcodes()
+            blocks = SequenceMatcher(None, names[0], names[1], autojunk=False).get_opcodes()
         for tag, c_start, c_end, rust_start, rust_end in blocks:
             if tag == "equal":
                 for pair in zip(c[c_start:c_end], rust[rust_start:rust_end], strict=True):
@@ -94,17 +95,17 @@ class Comparison:
 
     def _command(self, c: Record, rust: Record) -> Iterator[Difference]:
         name, requests = c["name"], (c["request"], rust["request"])
-        if name == "create_dma_region" and self._laid_out_by_chance(*requests):
-            requests = tuple(map(_without_layout, requests))
+        if name == "create_dma_region" and self._has_accidental_page_size(*requests):
+            requests = _without_layout(requests[0]), _without_layout(requests[1])
         yield from self._message(name, *requests)
         yield from self._unequal(f"{name}.status", c["status"], rust["status"])
         if c["reply"] and rust["reply"] and c["status"] == rust["status"]:
             for ours, theirs in zip(c["reply"]["ids"], rust["reply"]["ids"], strict=False):
                 values = _value(c["reply"], ours), _value(rust["reply"], theirs)
-                self._names.pair(ours["kind"], *values)
+                self._handles.pair(ours["kind"], *values)
 
-    def _laid_out_by_chance(self, c: Record, rust: Record) -> bool:
-        """Pages that happen to be adjacent make larger pages, and so other offsets in them."""
+    def _has_accidental_page_size(self, c: Record, rust: Record) -> bool:
+        """Pages that happen to be adjacent allow a larger page size, which changes the offsets."""
         types = c["fields"]["page_type"], rust["fields"]["page_type"]
         is_small = c["fields"]["length"] < FEW_PAGES * PAGE and not self._workload.fixed_pages
         natural = HUGE_PAGE_TYPE if min(types) >= HUGE_PAGE_TYPE else 0
@@ -118,12 +119,12 @@ class Comparison:
                 yield from self._unequal(f"{side}.{member}", ours[member], theirs[member])
 
     def _message(self, name: str, c: Record, rust: Record) -> Iterator[Difference]:
-        """Compares handles by what they name, then fields, then bytes that no field explains."""
+        """Compares handles through the map, then decoded fields, then all remaining bytes."""
         raw = [bytearray.fromhex(message["hex"]) for message in (c, rust)]
         fields = c["fields"]
         for one, other in zip(c["ids"], rust["ids"], strict=False):
             values = _value(c, one), _value(rust, other)
-            if not self._names.same(one["kind"], *values):
+            if not self._handles.same(one["kind"], *values):
                 yield Difference(self._workload.name, f"{name}.{one['name']}", *values, fields)
             for data in raw:
                 data[one["offset"] : one["offset"] + one["size"]] = bytes(one["size"])
@@ -132,13 +133,13 @@ class Comparison:
         for key, value in fields.items():
             other = rust["fields"].get(key, ABSENT)
             if key not in handles and value != other:
-                _blank(raw, value, other)
+                _clear_field(raw, value, other)
                 if key not in self._workload.random:
                     yield from self._unequal(f"{name}.{key}", value, other, fields)
 
         yield from self._unequal(f"{name}.bytes", len(raw[0]), len(raw[1]), fields)
-        for offset, pair in enumerate(zip(*raw, strict=False)):
-            yield from self._unequal(f"{name}[{offset}]", *pair, fields)
+        for offset, (c_byte, rust_byte) in enumerate(zip(*raw, strict=False)):
+            yield from self._unequal(f"{name}[{offset}]", c_byte, rust_byte, fields)
 
 
 def _value(message: Record, place: Record) -> int:
@@ -147,7 +148,7 @@ def _value(message: Record, place: Record) -> int:
     return int.from_bytes(bytes.fromhex(digits), "little")
 
 
-def _blank(raw: list[bytearray], *values: Any) -> None:
+def _clear_field(raw: list[bytearray], *values: Any) -> None:
     """Clears the bytes of a field that has these two values, so that it is reported only once."""
     if all(isinstance(value, int) for value in values):
         wanted = [value.to_bytes((max(values).bit_length() + 7) // 8, "little") for value in values]
@@ -164,6 +165,6 @@ def _blank(raw: list[bytearray], *values: Any) -> None:
 
 
 def _without_layout(request: Record) -> Record:
-    """Keeps what does not depend on the page size. The model has checked that the rest fits."""
+    """Drops the fields that depend on the page size. The model has checked those."""
     fields = {key: request["fields"][key] for key in ("version", "device", "length")}
     return {"hex": "", "ids": [], "fields": fields | {"offset": request["fields"]["offset"] % PAGE}}

@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from tests.support.verbs import QpAttr
+
 from .compare import ABSENT, SENT, Difference
 
 ANY = ".*"
@@ -12,7 +14,7 @@ ANY = ".*"
 
 @dataclass(frozen=True)
 class Rule:
-    """Regular expressions for the whole of each part of a difference."""
+    """Matches a difference if each regular expression matches the whole field of its name."""
 
     workload: str
     place: str
@@ -25,8 +27,7 @@ class Rule:
         )
 
 
-# The bits of `enum ib_qp_attr_mask` for the attributes that kernel clients set.
-_MASK_BITS = {"modify_qp.qkey": 1 << 6, "modify_qp.sq_psn": 1 << 16}
+_MASK_BITS = {"modify_qp.qkey": QpAttr.QKEY, "modify_qp.sq_psn": QpAttr.SQ_PSN}
 
 
 def _is_outside_the_mask(found: Difference) -> bool:
@@ -35,7 +36,7 @@ def _is_outside_the_mask(found: Difference) -> bool:
 
 
 def _refused(workloads: str, c: str, rust: str) -> list[Rule]:
-    """The C driver gives the errno `c` after asking the firmware, and ours `rust` without."""
+    """The C driver fails with errno `c` after a command, and ours with `rust` without one."""
     return [Rule(workloads, "create|modify", c, rust), Rule(workloads, r"\w+", SENT, ABSENT)]
 
 

@@ -9,11 +9,10 @@ from typing import Any
 
 from harness.bench import Bench
 from harness.settings import Driver
+from tests.support.firmware import PERIODIC_COMMAND
 
 Record = dict[str, Any]
 """A line of the model's trace."""
-
-PERIODIC = "query_stats"
 
 
 @dataclass
@@ -29,7 +28,7 @@ class Run:
 
     @contextmanager
     def recording(self, on: bool) -> Iterator[None]:
-        """Turn it off where commands depend on timing, as mana.ko's do when a link goes up."""
+        """Pauses or resumes recording. Pause where commands depend on timing, as at link-up."""
         self.model.request("trace_mark", label="on" if on else "off")
         yield
         self.model.request("trace_mark", label="off" if on else "on")
@@ -39,7 +38,7 @@ class Run:
 class Workload:
     name: str
     run: Callable[[Run], Mapping[str, Any]]
-    """Returns what the user has seen."""
+    """Runs the workload, and returns the results that a user can see."""
     random: tuple[str, ...] = ()
     """The fields whose values are picked at random."""
     fixed_pages: bool = False
@@ -74,6 +73,6 @@ def record(workload: Workload, run: Run) -> Recording:
             continue
         elif entry["type"] == "wqe":
             (recording.sends if entry["side"] == "send" else recording.receives).append(entry)
-        elif entry["name"] != PERIODIC:
+        elif entry["name"] != PERIODIC_COMMAND:
             recording.commands.append(entry)
     return recording

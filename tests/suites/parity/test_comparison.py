@@ -1,17 +1,17 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The comparison fails when it should. Each test spoils a copy of a recording of the C driver."""
+"""The comparison detects differences. Each test corrupts a copy of a recording of the C driver."""
 
 import copy
 
-from tests.suites.parity import intended, workloads
-from tests.suites.parity.compare import Comparison
-from tests.suites.parity.recording import Recording, Workload
+from . import intended, workloads
+from .compare import Comparison
+from .recording import Recording, Workload
 
-EXACT = Workload("spoilt", lambda _: {}, fixed_pages=True)
+EXACT = Workload("corrupted", lambda _: {}, fixed_pages=True)
 
 
-def is_noticed(original, spoilt):
-    return any(not intended.reasons(one) for one in Comparison().of(EXACT, original, spoilt))
+def is_detected(original, corrupted):
+    return any(not intended.reasons(one) for one in Comparison().of(EXACT, original, corrupted))
 
 
 def one_of_each_command(runs):
@@ -37,10 +37,10 @@ def with_each_byte_wrong(message):
 def test_any_wrong_byte_of_any_command_is_noticed(runs):
     for command in one_of_each_command(runs):
         original = Recording({}, commands=[command])
-        assert not is_noticed(original, original)
+        assert not is_detected(original, original)
         for offset, request in with_each_byte_wrong(command["request"]):
-            spoilt = Recording({}, commands=[command | {"request": request}])
-            assert is_noticed(original, spoilt), (command["name"], offset)
+            corrupted = Recording({}, commands=[command | {"request": request}])
+            assert is_detected(original, corrupted), (command["name"], offset)
 
 
 def test_any_wrong_byte_of_a_wqe_is_noticed(runs):
@@ -48,19 +48,19 @@ def test_any_wrong_byte_of_a_wqe_is_noticed(runs):
         entry = getattr(runs.c["datagrams"], side)[0]
         for offset, wqe in with_each_byte_wrong(entry["wqe"]):
             recordings = [Recording({}, **{side: [one]}) for one in (entry, entry | {"wqe": wqe})]
-            assert is_noticed(*recordings), (side, offset)
+            assert is_detected(*recordings), (side, offset)
 
 
 def test_a_wrong_field_is_named(runs):
     original = runs.c["RC over IPv4"]
-    spoilt = copy.deepcopy(original)
+    corrupted = copy.deepcopy(original)
     request = next(
-        one["request"] for one in spoilt.commands if one["request"]["fields"].get("dscp") == 26
+        one["request"] for one in corrupted.commands if one["request"]["fields"].get("dscp") == 26
     )
     # The traffic class in place of the DSCP, which follows a hop limit of 33.
     request["fields"]["dscp"] = 0x68
     request["hex"] = request["hex"].replace("211a", "2168")
-    (found,) = Comparison().of(EXACT, original, spoilt)
+    (found,) = Comparison().of(EXACT, original, corrupted)
     assert (found.place, found.c, found.rust) == ("modify_qp.dscp", 26, 0x68)
     assert not intended.reasons(found)
 
@@ -72,13 +72,15 @@ def test_a_missing_command_and_a_change_of_order_are_noticed(runs):
         for middle in ([commands[at + 1]], [commands[at + 1], commands[at]]):
             # Two commands of one kind can be equal but for the handles that they return.
             if len(middle) == 1 or commands[at]["name"] != commands[at + 1]["name"]:
-                spoilt = Recording(original.seen, [], commands[:at] + middle + commands[at + 2 :])
-                assert is_noticed(original, spoilt), at
+                corrupted = Recording(
+                    original.seen, [], commands[:at] + middle + commands[at + 2 :]
+                )
+                assert is_detected(original, corrupted), at
 
 
 def test_another_errno_is_noticed(runs):
     seen = runs.c["refusals mana_0"].seen
-    assert is_noticed(Recording(seen), Recording(seen | {"map at an offset": "EPERM"}))
+    assert is_detected(Recording(seen), Recording(seen | {"map at an offset": "EPERM"}))
 
 
 def test_the_offset_in_a_page_counts_unless_chance_made_the_page_larger():
@@ -88,6 +90,6 @@ def test_the_offset_in_a_page_counts_unless_chance_made_the_page_larger():
         command = {"name": "create_dma_region", "request": request, "status": 0, "reply": None}
         return Recording({}, commands=[command])
 
-    assert is_noticed(region(9, 5), region(9, 5 + 4096))
-    assert is_noticed(region(0, 5), region(9, 5))
-    assert not is_noticed(region(10, 5), region(10, 5 + (2 << 20)))
+    assert is_detected(region(9, 5), region(9, 5 + 4096))
+    assert is_detected(region(0, 5), region(9, 5))
+    assert not is_detected(region(10, 5), region(10, 5 + (2 << 20)))

@@ -6,7 +6,8 @@ import re
 import pytest
 
 from harness.settings import CHECKOUT
-from tests.suites.parity import c_driver, intended, workloads
+
+from . import c_driver, intended, workloads
 
 MANUAL = CHECKOUT / "docs/compatibility.md"
 

@@ -7,7 +7,8 @@ from harness.guest import Guest
 
 
 def devinfo(guest: Guest) -> dict[str, str]:
-    seen, scope = {}, ""
+    seen: dict[str, str] = {}
+    scope = ""
     for line in filter(str.strip, guest.run("ibv_devinfo -v").stdout.splitlines()):
         key, _, value = map(str.strip, line.partition(":"))
         if key == "hca_id":
@@ -35,7 +36,7 @@ def sysfs(guest: Guest) -> dict[str, str]:
 
 
 def rdma(guest: Guest, what: str) -> dict[str, str]:
-    """The output of an `rdma` command, without the numbers that the core deals out."""
+    """The output of an `rdma` command, without the indexes that the RDMA core assigns."""
     seen = {}
     for number, entry in enumerate(json.loads(guest.run(f"rdma -j -d {what}").stdout)):
         name = "/".join(str(entry[key]) for key in ("ifname", "port") if key in entry)

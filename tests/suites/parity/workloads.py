@@ -9,17 +9,18 @@ from typing import Any
 
 from harness import workloads
 from harness.guest import NETDEV, Guest
-from tests.suites.workloads import scenarios, testpmd
-from tests.suites.workloads.scenarios import SECOND_NETDEV
-from tests.support.kernel_client import Client, Opcode, Recv, Send, State, VerbError, verbs
+from tests.support import scenarios, testpmd, verbs
+from tests.support.kernel_client import Client, Recv, Send, VerbError
+from tests.support.mana import FAILED, Feature
+from tests.support.scenarios import SECOND_NETDEV
+from tests.support.verbs import QpState, WcOpcode
 
 from . import views
 from .recording import Run, Workload
 
-IPV4 = scenarios.mapped("192.0.2.1")
+IPV4 = scenarios.ipv4_gid("192.0.2.1")
 IPV6 = "2001:db8::1"
 SECOND_ADDRESS = "198.51.100.1"
-ALL_FEATURES = 112
 
 _DRIVER = "/sys/bus/auxiliary/drivers/mana_ib*"
 
@@ -53,7 +54,7 @@ def plain_firmware(run: Run) -> Seen:
     """Without error CQEs, device counters and a second RNIC port."""
     with _unbound(run):
         run.model.request("configure", feature_flags=0)
-    run.model.request("configure", feature_flags=ALL_FEATURES)
+    run.model.request("configure", feature_flags=Feature.LINUX_7_3)
     return {"files": run.guest.run("cd /sys/class/infiniband/mana_0 && ls . ports").stdout}
 
 
@@ -72,7 +73,7 @@ def attributes(run: Run) -> Seen:
 
 
 def sysfs_and_counters(run: Run) -> Seen:
-    """The firmware gives each counter a value of its own."""
+    """Gives each counter a different value, so that a mix-up shows."""
     for command in run.model.request("commands"):
         if command["name"] in ("query_port_counters", "query_device_counters"):
             values = {name: 1000 + place for place, name in enumerate(command["reply"])}
@@ -104,19 +105,19 @@ def link_mtus(run: Run) -> Seen:
 def datagrams(run: Run) -> Seen:
     flags = [verbs.SEND_SIGNALED | more for more in (0, verbs.SEND_FENCE, verbs.SEND_SOLICITED)]
     with Client(run.guest) as client:
-        cq = client.cq(100, vector=1)
-        qp = client.qp(cq, send_wr=16, recv_wr=16, send_sge=2, recv_sge=2)
+        cq = client.cq(100, comp_vector=1)
+        qp = client.qp(cq, max_send_wr=16, max_recv_wr=16, max_send_sge=2, max_recv_sge=2)
         cq.arm()
-        qp.post(Recv(1, count=2), Recv(3, count=2, sges=2, length=200))
-        qp.post(*(Send(10 + i, to=qp.peer, flags=flag) for i, flag in enumerate(flags)))
-        qp.post(Send(20, to=qp.peer, sges=2, length=150))
-        qp.post(Send(21, qkey=0x1234567))
+        qp.post(Recv(1, count=2), Recv(3, count=2, num_sge=2, length=200))
+        qp.post(*(Send(10 + i, to=qp.peer, send_flags=flag) for i, flag in enumerate(flags)))
+        qp.post(Send(20, to=qp.peer, num_sge=2, length=150))
+        qp.post(Send(21, remote_qkey=0x1234567))
         # The length and the source of a send's completion are undefined.
-        seen = {
-            f"completion {wc.id}": wc if wc.opcode == Opcode.RECV else (wc.status, wc.opcode)
+        seen: Seen = {
+            f"completion {wc.wr_id}": wc if wc.opcode == WcOpcode.RECV else (wc.status, wc.opcode)
             for wc in cq.poll()
         } | {"events": cq.events(1)}
-        qp.modify(State.ERR, State.RESET)
+        qp.modify(QpState.ERR, QpState.RESET)
         qp.destroy()
         cq.destroy()
     return seen
@@ -125,20 +126,20 @@ def datagrams(run: Run) -> Seen:
 def mads(run: Run) -> Seen:
     with Client(run.guest) as client:
         client.send_mads(1, count=3)
-        return {"completions": sorted((wc.id, wc.status) for wc in client.completions(6))}
+        return {"completions": sorted((wc.wr_id, wc.status) for wc in client.completions(6))}
 
 
 def kernel_posts(run: Run) -> Seen:
-    cases = {
+    cases: dict[str, Send | Recv] = {
         "a write": Send(1, opcode=verbs.WR_RDMA_WRITE),
         "a send with an immediate": Send(2, opcode=verbs.WR_SEND_WITH_IMM),
-        "a receive of 3 SGEs": Recv(3, sges=3),
+        "a receive of 3 SGEs": Recv(3, num_sge=3),
         "a receive too many": Recv(5, count=5),
     }
     seen = {}
     with Client(run.guest) as client, run.recording(False):
         for name, request in cases.items():
-            qp = client.qp(client.cq(), recv_wr=4, recv_sge=3)
+            qp = client.qp(client.cq(), max_recv_wr=4, max_recv_sge=3)
             try:
                 qp.post(request)
                 seen[name] = "ok"
@@ -150,7 +151,7 @@ def kernel_posts(run: Run) -> Seen:
 
 def refused_destroy(run: Run) -> Seen:
     with run.recording(False):
-        run.model.request("command_fault", command="destroy_mr", status=1)
+        run.model.request("command_fault", command="destroy_mr", status=FAILED)
         seen = scenarios.run(run.guest, "windows")
         run.model.request("clear_faults")
     return seen
@@ -167,14 +168,14 @@ def second_port(run: Run) -> Seen:
     with run.recording(False), scenarios.second_port_up(guest), run.recording(True):
         guest.run(f"ip address add {SECOND_ADDRESS}/24 dev {SECOND_NETDEV}")
         scenarios.wait_for_gid(guest, 2, SECOND_ADDRESS, SECOND_NETDEV)
-        seen = scenarios.run(guest, f"connect rc 2 {scenarios.mapped(SECOND_ADDRESS)}")
+        seen = scenarios.run(guest, f"connect rc 2 {scenarios.ipv4_gid(SECOND_ADDRESS)}")
         guest.run(f"ip address flush dev {SECOND_NETDEV}")
         scenarios.wait_for_gid(guest, 2, SECOND_ADDRESS, None)
     return seen
 
 
 def _is_assigned(gid: str) -> bool:
-    """Whose link-local GID a bond has depends on a race of the core's work item with the driver."""
+    """Excludes link-local GIDs: on a bond they depend on a race in the RDMA core."""
     return not gid.startswith("fe80")
 
 
@@ -193,8 +194,8 @@ def bond(run: Run) -> Seen:
             ip link set bond0 up
             ip address add {SECOND_ADDRESS}/24 dev bond0""")
         scenarios.wait_for_gid(guest, 2, SECOND_ADDRESS, "bond0")
-        told = sorted(filter(_is_assigned, run.model.request("addresses")))
-        seen = {"GIDs": _assigned_gids(guest), "told": told}
+        in_firmware = sorted(filter(_is_assigned, run.model.request("addresses")))
+        seen: Seen = {"GIDs": _assigned_gids(guest), "firmware": in_firmware}
         seen |= views.rdma(guest, "link")
         guest.run(f"ip link set {SECOND_NETDEV} nomaster && ip link delete bond0")
         scenarios.wait_for_gid(guest, 2, SECOND_ADDRESS, None)
@@ -217,7 +218,7 @@ def dpdk(run: Run) -> Seen:
 
 
 def widest_rss(run: Run) -> Seen:
-    """An indirection table has room for more queues than the real device has."""
+    """Fills the whole indirection table, which needs more queues than the real device has."""
     usual = run.model.request("configure")["vport_queues"]
     run.model.request("configure", vport_queues=64)
     seen = scenarios.run(run.guest, "steering 2 6")
@@ -306,7 +307,7 @@ WHILE_LOADED = [
     Workload("second port", second_port),
     Workload("bond", bond),
     Workload("link MTUs", link_mtus),
-    # Last, since the model checks less after a fault.
+    # Last, because the model relaxes its checks after an injected fault.
     Workload("refused destroy", refused_destroy),
 ]
 

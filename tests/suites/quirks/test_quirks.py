@@ -1,27 +1,23 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Each of the model's quirks, under both drivers. One that the C driver passes binds ours."""
+"""Runs both drivers under each quirk of the model. Ours must work wherever the C driver does."""
 
 from contextlib import contextmanager, suppress
 
 import pytest
 
-from tests.suites.quirks import workload
-from tests.support.kernel_client import (
-    Client,
-    Context,
-    Feature,
-    RcQp,
-    Recv,
-    Send,
-    Status,
-    eventually,
-    rc_pair,
-)
+from tests.support.firmware import PERIODIC_COMMAND, times_sent
+from tests.support.kernel_client import Client, RcQp, Recv, Send, rc_pair
+from tests.support.mana import Feature
 from tests.support.uverbs import Process
+from tests.support.verbs import PollContext, WcStatus
+from tests.support.waiting import eventually
+
+from . import workload
 
 pytestmark = pytest.mark.bench(driver=None, cpus=1, model_config={"ports": 2})
 
-BINDING = [
+# The quirks that the C driver works with, by what they change.
+REPLY_QUIRKS = [
     "opcode_not_echoed",
     "version_not_echoed",
     "device_not_echoed",
@@ -40,6 +36,8 @@ BINDING = [
     "unknown_feature_bits",
     "understated_limits",
     "handles_from_zero",
+]
+CQE_QUIRKS = [
     "cqe_reserved_junk",
     "cqe_unused_junk",
     "cqe_subtype_bits",
@@ -48,9 +46,16 @@ BINDING = [
     "unsignalled_send_cqes",
     "unknown_cqe_types",
     "extra_cqes_for_no_queue",
-    "eqe_reserved_junk",
-    "fatal_event_subtype_bits",
-    "unknown_eqe_types",
+]
+EQE_QUIRKS = ["eqe_reserved_junk", "fatal_event_subtype_bits", "unknown_eqe_types"]
+REQUIRED = REPLY_QUIRKS + CQE_QUIRKS + EQE_QUIRKS
+
+# One run for each quirk takes minutes, so CI combines them. Neighbours in these lists may change
+# the same bytes, so that one would hide the other. They go into different runs.
+COMBINED = [REQUIRED[first::8] for first in range(8)]
+RUNS = [
+    *(pytest.param(names, id="+".join(names)) for names in COMBINED),
+    *(pytest.param([name], id=name, marks=pytest.mark.long) for name in REQUIRED),
 ]
 
 FAILURES_OF_C = {
@@ -69,7 +74,7 @@ def client(guest):
 
 @contextmanager
 def quirks(model, *names):
-    """Turns quirks on, and requires that each of them acts."""
+    """Turns quirks on, and requires that each of them takes effect in the block."""
     before = model.request("quirks")
     model.request("configure", quirks=names)
     try:
@@ -86,13 +91,13 @@ def use(driver, guest, model, client):
 
 
 def test_every_quirk_of_the_model_is_listed(model):
-    assert sorted(model.request("quirks")) == sorted([*BINDING, *FAILURES_OF_C])
+    assert sorted(model.request("quirks")) == sorted([*REQUIRED, *FAILURES_OF_C])
 
 
 @pytest.mark.parametrize("driver", ["c", "rust"])
-@pytest.mark.parametrize("quirk", BINDING)
-def test_a_driver_works(guest, model, client, driver, quirk):
-    with quirks(model, quirk):
+@pytest.mark.parametrize("enabled", RUNS)
+def test_a_driver_works(guest, model, client, driver, enabled):
+    with quirks(model, *enabled):
         use(driver, guest, model, client)
 
 
@@ -116,18 +121,14 @@ def test_our_driver_works_or_fails_as_the_c_driver_does(guest, model, client, qu
 
 @pytest.mark.parametrize("quirk", ["activity_not_echoed", "own_activity_ids"])
 def test_our_driver_recovers_from_a_lost_reply(guest, model, client, quirk):
-    """Only after a time-out does it number its commands, which these quirks could then defeat."""
+    """After a time-out the driver relies on activity ids, which these quirks change."""
     counter = "/sys/class/infiniband/mana_0/ports/1/hw_counters/rx_packets"
-
-    def periodic_queries():
-        (entry,) = (one for one in model.request("commands") if one["name"] == "query_stats")
-        return entry["count"]
 
     with quirks(model, quirk), workload.loaded(guest, model, "rust"), Process(guest) as process:
         model.request("command_fault", command="query_port_counters", ignore=True)
         # mana.ko resets the device if its query, sent every 2 s, times out as well.
-        earlier = periodic_queries()
-        eventually(lambda: periodic_queries() > earlier)
+        earlier = times_sent(model, PERIODIC_COMMAND)
+        eventually(lambda: times_sent(model, PERIODIC_COMMAND) > earlier)
         model.request("command_timeout", ms=1000)
         with pytest.raises(TimeoutError):
             process.read_file(counter)
@@ -145,16 +146,16 @@ def test_kernel_rc_works_with_the_cqes_that_the_provider_takes(guest, model, cli
     model.request("configure", feature_flags=Feature.ALL)
     with quirks(model, *names), workload.loaded(guest, model, "rust", "kernel_rc=1"):
         # Each transfer registers, writes, reads and invalidates.
-        report = RcQp(client.cq(64, Context.SOFTIRQ)).connect().transfers(4).start().join()
+        report = RcQp(client.cq(64, PollContext.SOFTIRQ)).connect().transfers(4).start().join()
         assert (report["received"], report["failed"], report["corrupt"]) == (4, 0, 0)
 
         qp, peer = rc_pair(client.cq(256))
         peer.post(Recv(100), Recv(101, length=8))
         qp.post(Send(1))
-        assert [(wc.id, wc.status) for wc in qp.cq.poll_all()] == [(1, Status.SUCCESS)]
-        assert [(wc.id, wc.tag, wc.flags) for wc in peer.cq.poll_all()] == [(100, 1, 0)]
+        assert [(wc.wr_id, wc.status) for wc in qp.cq.poll_all()] == [(1, WcStatus.SUCCESS)]
+        assert [(wc.wr_id, wc.tag, wc.wc_flags) for wc in peer.cq.poll_all()] == [(100, 1, 0)]
         qp.post(Send(2))
-        assert [wc.status for wc in qp.cq.collect(1)] == [Status.REM_OP_ERR]
-        assert [wc.status for wc in peer.cq.collect(1)] == [Status.LOC_LEN_ERR]
+        assert [wc.status for wc in qp.cq.collect(1)] == [WcStatus.REM_OP_ERR]
+        assert [wc.status for wc in peer.cq.collect(1)] == [WcStatus.LOC_LEN_ERR]
         client.clear()
     model.request("configure", feature_flags=Feature.LINUX_7_3)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""What a driver must do under each quirk: every kind of command, CQE and event, once."""
+"""The workload for each quirk. It causes every kind of command, CQE and event once."""
 
 import struct
 from collections.abc import Iterator
@@ -10,31 +10,34 @@ import pytest
 from harness.guest import DEVICE, Guest
 from harness.model import Model
 from harness.settings import Driver
-from tests.support.kernel_client import GRH, Client, Opcode, Recv, Send, Status, eventually
-from tests.support.uverbs import PAGE, Context, Process, QpType, State
+from tests.support import verbs
+from tests.support.kernel_client import Client, Recv, Send
+from tests.support.leaks import Resources
+from tests.support.mana import ETHERNET, PAGE
+from tests.support.uverbs import Context, Process
+from tests.support.verbs import GRH_SIZE, QpState, QpType, WcOpcode, WcStatus
+from tests.support.waiting import CM_LISTENS, eventually
 
-ETHERNET_DEVICE = "manae_0"
 SPARE_PORT = 2
 """Its netdev is down, so a raw packet QP can have it."""
 
 _PAGES_FOR_TWO_COMMANDS = 600
-_EVENT_QP_FATAL = 1
-_MOST_PADDING = 4
+_MAX_PADDING = 4
 
 
 @contextmanager
 def loaded(guest: Guest, model: Model, driver: Driver, parameters: str = "") -> Iterator[None]:
-    """Loads a driver, which must register both devices, and must leave nothing when it goes."""
-    before = model.objects(), _pinned_pages(guest)
+    """Loads a driver, which must register both devices, and must leak nothing when unloaded."""
+    before = Resources.of(guest, model)
     guest.load_driver(driver, parameters, wait=False)
     try:
         devices = guest.run("echo /sys/class/infiniband/*").stdout
-        assert DEVICE in devices and ETHERNET_DEVICE in devices, "a device is missing"
+        assert DEVICE in devices and ETHERNET in devices, "a device is missing"
         guest.wait_for_port()
         yield
     finally:
         guest.unload_driver()
-    assert (model.objects(), _pinned_pages(guest)) == before, "something is left behind"
+    assert Resources.of(guest, model) == before, "something is left behind"
 
 
 def run(guest: Guest, model: Model, client: Client) -> None:
@@ -42,7 +45,7 @@ def run(guest: Guest, model: Model, client: Client) -> None:
     idle = model.objects()
     with Process(guest) as process:
         _rnic_verbs(Context(process, DEVICE), model)
-        _raw_packet_verbs(Context(process, ETHERNET_DEVICE))
+        _raw_packet_verbs(Context(process, ETHERNET))
     assert model.objects() == idle, "a process has left objects in the firmware"
     _rping(guest)
     try:
@@ -61,19 +64,19 @@ def _rnic_verbs(context: Context, model: Model) -> None:
     context.dm_mr(pd, context.dm())
     context.qp(pd, cq, QpType.UC)
 
-    # The firmware refuses a ring that is no power of two. The driver must know that it has.
+    # The firmware refuses a size that is not a power of two, and the driver must notice.
     before = model.objects(), process.pinned()
     with pytest.raises(OSError):
         context.cq(3 * 64)
     assert (model.objects(), process.pinned()) == before, "a refused CQ has left something"
 
-    qp = context.qp(pd, cq, capacities=(64, 64, 2, 2))
-    for state in (State.INIT, State.RTR, State.RTS):
+    qp = context.qp(pd, cq, cap=(64, 64, 2, 2))
+    for state in (QpState.INIT, QpState.RTR, QpState.RTS):
         qp.modify(state)
-    assert model.request("qp", qp=qp.number)["state"] == "rts"
-    model.request("qp_fatal", qp=qp.number)
+    assert model.request("qp", qp=qp.qpn)["state"] == "rts"
+    model.request("qp_fatal", qp=qp.qpn)
     _, event = struct.unpack("QI4x", process.read(context.async_fd, 16))
-    assert event == _EVENT_QP_FATAL
+    assert event == verbs.EVENT_QP_FATAL
 
     fatal_errors = model.request("counters")["total_fatal_error"]
     shown = f"/sys/class/infiniband/{DEVICE}/ports/1/hw_counters/total_fatal_error"
@@ -82,7 +85,7 @@ def _rnic_verbs(context: Context, model: Model) -> None:
 
 def _raw_packet_verbs(context: Context) -> None:
     pd = context.pd()
-    context.qp(pd, context.cq(), QpType.RAW, port=SPARE_PORT)
+    context.qp(pd, context.cq(), QpType.RAW_PACKET, port=SPARE_PORT)
     context.rss_qp(pd, context.table([context.wq(pd, context.cq())]), port=SPARE_PORT)
 
 
@@ -90,7 +93,7 @@ def _rping(guest: Guest) -> None:
     """Kills both ends after the last ping: on firmware without error CQEs, rping never exits."""
     options = f"-a {guest.address} -C 2 -v -V"
     server = guest.start(f"exec rping -s {options}")
-    guest.wait_until("rdma resource show cm_id | grep -q LISTEN")
+    guest.wait_until(CM_LISTENS)
     client = guest.start(f"exec stdbuf -oL rping -c {options}")
     client.wait_for("ping data: rdma-ping-1:")
     for job in (client, server):
@@ -104,30 +107,24 @@ def _kernel_datagrams(client: Client) -> None:
     recv_cq.arm()
     # The last send is unsignalled. The first fills its buffer, and is no multiple of 4 long.
     lengths = [61, 64, 30, 200, 64]
-    qp.post(Recv(100, length=GRH + lengths[0]), Recv(101, len(lengths), length=512))
+    qp.post(Recv(100, length=GRH_SIZE + lengths[0]), Recv(101, len(lengths), length=512))
     for id, length in enumerate(lengths[:-1]):
         qp.post(Send(id, to=qp.peer, length=length))
-    qp.post(Send(len(lengths) - 1, to=qp.peer, length=lengths[-1], flags=0))
+    qp.post(Send(len(lengths) - 1, to=qp.peer, length=lengths[-1], send_flags=0))
     assert recv_cq.events(1) >= 1, "the CQ's handler has not run"
 
     received = recv_cq.poll_all()
-    assert [(wc.id, wc.status) for wc in received] == [
-        (100 + id, Status.SUCCESS) for id in range(len(lengths))
+    assert [(wc.wr_id, wc.status) for wc in received] == [
+        (100 + id, WcStatus.SUCCESS) for id in range(len(lengths))
     ], "the receives are wrong"
     for id, (wc, length) in enumerate(zip(received, lengths, strict=True)):
-        assert (wc.opcode, wc.src_qp) == (Opcode.RECV, qp.qpn)
-        padding = wc.byte_len - GRH - length
-        assert 0 <= padding <= _MOST_PADDING
+        assert (wc.opcode, wc.src_qp) == (WcOpcode.RECV, qp.qpn)
+        padding = wc.byte_len - GRH_SIZE - length
+        assert 0 <= padding <= _MAX_PADDING
         # The client checks the payload up to `byte_len`, so it cannot check a padded one.
         assert padding or wc.tag == id
 
-    signalled = [(id, Status.SUCCESS) for id in range(len(lengths) - 1)]
-    sent = [(wc.id, wc.status) for wc in send_cq.poll_all()]
+    signalled = [(id, WcStatus.SUCCESS) for id in range(len(lengths) - 1)]
+    sent = [(wc.wr_id, wc.status) for wc in send_cq.poll_all()]
     # The C driver reports an unsignalled send if the device does.
     assert (sent[: len(signalled)] if client.guest.driver == "c" else sent) == signalled
-
-
-def _pinned_pages(guest: Guest) -> int:
-    script = "echo >/proc/sys/vm/stat_refresh && exec grep nr_foll_pin_ /proc/vmstat"
-    acquired, released = guest.run(script).stdout.split()[1::2]
-    return int(acquired) - int(released)

@@ -9,10 +9,13 @@ import pytest
 from harness.bench import Bench
 from harness.guest import Guest
 from harness.model import Model
-from tests.suites.engine.common import endings, succeeded
-from tests.suites.rc.common import RC_BENCH
-from tests.support.kernel_client import Client, Cq, Device, Feature, Mr, RcQp, Region, rc_pair
+from tests.support.firmware import set_features
+from tests.support.kernel_client import Client, Cq, Device, Mr, RcQp, SgBuffer, rc_pair
+from tests.support.kernel_client.checks import results, succeeded
 from tests.support.kernel_client.fixtures import *  # noqa: F403
+from tests.support.mana import Feature
+
+from .common import RC_BENCH
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
@@ -26,33 +29,32 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 @pytest.fixture
 def features() -> Feature:
-    """What the firmware offers. A test's parameter of this name takes its place."""
+    """The firmware's feature bits. A test overrides them with a parameter of this name."""
     return Feature.ALL
 
 
 @pytest.fixture
 def parameters() -> str:
-    """Those of the module, likewise."""
+    """The driver's module parameters. A test overrides them in the same way."""
     return "kernel_rc=1"
 
 
-@pytest.fixture
+@pytest.fixture  # type: ignore[no-redef]
 def device(model: Model, guest: Guest, features: Feature, parameters: str) -> Device:
-    """The model's side of the client's queues."""
-    device = Device(model)
-    device.offer(guest, features, parameters)
-    return device
+    """Loads the driver with `features` and `parameters` first."""
+    set_features(guest, model, features, parameters)
+    return Device(model)
 
 
 @pytest.fixture
-def answer(bench: Bench) -> Iterator[Callable[..., None]]:
-    """Has the model give other plausible answers, until the next call or the end of the test."""
+def configure_model(bench: Bench) -> Iterator[Callable[..., None]]:
+    """Changes the model's configuration, until the next call or the end of the test."""
     usual = bench.model.request("configure")
     changed: set[str] = set()
 
-    def configure(**answers: Any) -> None:
-        changed.update(answers)
-        bench.model.request("configure", **{key: usual[key] for key in changed} | answers)
+    def configure(**variant: Any) -> None:
+        changed.update(variant)
+        bench.model.request("configure", **{key: usual[key] for key in changed} | variant)
 
     yield configure
     if bench.reusable:
@@ -62,12 +64,12 @@ def answer(bench: Bench) -> Iterator[Callable[..., None]]:
 @pytest.fixture
 def pair(cq: Cq) -> tuple[RcQp, RcQp]:
     """Two QPs that are connected to each other."""
-    return rc_pair(cq, send_sge=2, recv_sge=2)
+    return rc_pair(cq, max_send_sge=2, max_recv_sge=2)
 
 
 @pytest.fixture
 def qp(pair: tuple[RcQp, RcQp]) -> RcQp:
-    """The QP under test, with both sides on `cq`."""
+    """The QP under test, with both queues on `cq`."""
     return pair[0]
 
 
@@ -78,21 +80,21 @@ def peer(pair: tuple[RcQp, RcQp]) -> RcQp:
 
 
 @pytest.fixture
-def region(client: Client) -> Region:
-    """Memory that starts and ends in the middle of a page."""
-    return Region(client, 9000, offset=3000)
+def buffer(client: Client) -> SgBuffer:
+    """A buffer that starts and ends in the middle of a page."""
+    return SgBuffer(client, 9000, offset=3000)
 
 
 @pytest.fixture
-def target(peer: RcQp, region: Region) -> Mr:
-    """`region`, which `peer` has registered for any access."""
-    mr = Mr.over(region)
+def target(peer: RcQp, buffer: SgBuffer) -> Mr:
+    """An MR for `buffer`, which `peer` has registered for reading and writing."""
+    mr = Mr.mapped_to(buffer)
     peer.post(mr.register(1))
-    assert endings(peer.cq.poll_all()) == succeeded(1)
+    assert results(peer.cq.poll_all()) == succeeded(1)
     return mr
 
 
 @pytest.fixture
 def mr(client: Client) -> Mr:
     """An MR that is mapped to a page, and not registered."""
-    return Mr.over(Region(client))
+    return Mr.mapped_to(SgBuffer(client))

@@ -5,11 +5,15 @@ import itertools
 
 import pytest
 
-from tests.suites.engine.common import RECV_FAULT, endings, succeeded
-from tests.suites.rc.common import RC_BENCH, error_cqe
-from tests.suites.workloads import scenarios
-from tests.suites.workloads.scenarios import SECOND_NETDEV
-from tests.support.kernel_client import Opcode, Peer, RcQp, Recv, Send, Status, eventually
+from tests.support import scenarios
+from tests.support.kernel_client import Peer, RcQp, Recv, Send
+from tests.support.kernel_client.checks import results, succeeded
+from tests.support.mana import RECV_ERROR, error_cqe
+from tests.support.scenarios import SECOND_NETDEV
+from tests.support.verbs import WcOpcode, WcStatus
+from tests.support.waiting import eventually
+
+from .common import RC_BENCH
 
 pytestmark = RC_BENCH
 
@@ -25,7 +29,7 @@ def second_port(guest):
 
 
 def gsi_qps(model):
-    """Returns them in the order of their ports."""
+    """Returns the GSI QPs in the order of their ports."""
     qps = [qp for qp in model.request("qps") if qp["type"] == "gsi"]
     return sorted(qps, key=lambda qp: qp["port"])
 
@@ -34,8 +38,8 @@ def assert_mad_arrives(client, model, source, to):
     before = gsi_qps(model)
     client.send_mads(7, to=to, source=source)
     wcs = client.completions(2)
-    assert [wc.status for wc in wcs] == [Status.SUCCESS] * 2
-    assert [(wc.tag, wc.src_qp) for wc in wcs if wc.opcode == Opcode.RECV] == [(7, 1)]
+    assert [wc.status for wc in wcs] == [WcStatus.SUCCESS] * 2
+    assert [(wc.tag, wc.src_qp) for wc in wcs if wc.opcode == WcOpcode.RECV] == [(7, 1)]
     for port, (old, new) in enumerate(zip(before, gsi_qps(model), strict=True), 1):
         work = new["sends"] - old["sends"], new["receives"] - old["receives"]
         assert work == (port == source.port, port == to.port), (source, to)
@@ -49,10 +53,10 @@ def test_each_port_carries_mads_and_rc_and_restarts_alone(client, model, cq, sec
     there.peer = Peer(0, SECOND.address, there.qpn, SECOND.port)
     here.connect(there.peer).post(Recv(100))
     there.connect(here.peer).post(Send(1))
-    assert (endings(there.cq.poll_all()), [wc.tag for wc in cq.poll_all()]) == (succeeded(1), [1])
+    assert (results(there.cq.poll_all()), [wc.tag for wc in cq.poll_all()]) == (succeeded(1), [1])
 
     receives = gsi_qps(model)[0]["receives"]
-    model.request("write_cqe", qp=gsi_qps(model)[1]["qp"], side="recv", words=error_cqe(RECV_FAULT))
+    model.request("write_cqe", qp=gsi_qps(model)[1]["qp"], side="recv", words=error_cqe(RECV_ERROR))
     # The second port gets a new GSI QP, and the first keeps its own.
     restarted = [("rts", receives), ("rts", 0)]
     eventually(lambda: [(qp["state"], qp["receives"]) for qp in gsi_qps(model)] == restarted)

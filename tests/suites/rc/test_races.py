@@ -1,21 +1,20 @@
 # SPDX-License-Identifier: GPL-2.0
-"""RC verbs from several CPUs at once. Only `--exhaustive` has KASAN and lockdep watch them."""
+"""RC verbs from several CPUs at once. KASAN and lockdep are on only with `--exhaustive`."""
 
 import pytest
 
-from tests.suites.engine.common import SEND_FAULT, assert_delivered, assert_orderly
-from tests.suites.rc.common import KEY_FAULT, RC_BENCH, assert_transferred
-from tests.support.kernel_client import (
-    Context,
-    RcQp,
-    Recv,
-    Send,
-    State,
-    Status,
-    command,
-    eventually,
+from tests.support.firmware import ETHERNET_OBJECTS
+from tests.support.kernel_client import RcQp, Recv, Send, command
+from tests.support.kernel_client.checks import (
+    assert_completed_in_order,
+    assert_delivered,
+    assert_transferred,
 )
-from tests.support.kernel_client.client import UP
+from tests.support.mana import MMQ_ERROR, SEND_ERROR
+from tests.support.verbs import STATES_TO_RTS, PollContext, QpState, WcStatus
+from tests.support.waiting import eventually
+
+from .common import RC_BENCH
 
 pytestmark = RC_BENCH
 
@@ -23,72 +22,76 @@ ENDLESS = 10**7
 
 
 def busy_qp(client, context):
-    return RcQp(client.cq(128, context), send_wr=32, recv_wr=64, send_sge=2).connect()
+    return RcQp(client.cq(128, context), max_send_wr=32, max_recv_wr=64, max_send_sge=2).connect()
 
 
 def test_several_cpus_send_while_another_polls(client):
-    job = busy_qp(client, Context.RAW).traffic(200, senders=3, list=3, signal_each=False)
+    job = busy_qp(client, PollContext.MANUAL).traffic(200, senders=3, list_len=3, signal_each=False)
     assert_delivered(job.start().join(), 600)
 
 
 def test_several_cpus_register_and_transfer_on_one_qp(client):
-    job = busy_qp(client, Context.SOFTIRQ).transfers(64, threads=3)
+    job = busy_qp(client, PollContext.SOFTIRQ).transfers(64, threads=3)
     assert_transferred(job.start().join(), 3 * 64)
 
 
 @pytest.mark.parametrize("cause", ["modify", "send", "mmq", "event"])
-def test_each_request_ends_once_when_a_busy_qp_fails(client, device, cause):
-    qp = busy_qp(client, Context.SOFTIRQ)
+def test_each_request_completes_once_when_a_busy_qp_fails(client, device, cause):
+    qp = busy_qp(client, PollContext.SOFTIRQ)
     job = qp.transfers(ENDLESS, threads=3).start()
     eventually(lambda: job.report()["received"] > 10)
-    faults = {"send": SEND_FAULT, "mmq": KEY_FAULT}
+    faults = {"send": SEND_ERROR, "mmq": MMQ_ERROR}
     if cause in faults:
-        device.fault("fail_send", qp, side=cause, code=faults[cause], nth=7)
+        device.request("fail_send", qp, side=cause, code=faults[cause], nth=7)
     elif cause == "event":
-        device.fault("qp_fatal", qp)
+        device.request("qp_fatal", qp)
     else:
-        qp.modify(State.ERR)
+        qp.modify(QpState.ERR)
 
     report = job.join()
-    assert_orderly(report)
+    assert_completed_in_order(report)
     assert report["failed"] == (cause in faults)
     assert report["flushed"] > 0
 
 
-def test_reset_under_a_poller_ends_no_request_twice_or_as_flushed(client, cq):
-    """The poller is slow, so that RESET comes while a CQE is half done."""
+def test_reset_under_a_poller_neither_repeats_nor_flushes_completions(client, cq):
+    """The poller is slow, so that RESET comes while a CQE is partly polled."""
     rounds, depth = 8, 32
-    qp = RcQp(cq, send_wr=depth, recv_wr=depth).connect()
+    qp = RcQp(cq, max_send_wr=depth, max_recv_wr=depth).connect()
     poller = client.job("poller", cq=cq.id, pause_us=1000).start()
     lists = [range(first, first + depth) for first in range(0, 2 * rounds * depth, depth)]
     wcs = []
     for number, (receives, sends) in enumerate(zip(lists[::2], lists[1::2], strict=True)):
-        posts = qp.posting(Recv(receives.start, depth)) + qp.posting(Send(sends.start, depth))
-        polled = command("completions", count=1 + 6 * number, timeout=1000)
-        wcs += client.run([*posts, polled, *qp.moving(State.RESET, *UP)])[2]["wcs"]
+        posts = qp.post_commands(Recv(receives.start, depth)) + qp.post_commands(
+            Send(sends.start, depth)
+        )
+        polled = command("completions", count=1 + 6 * number, timeout_ms=1000)
+        wcs += client.run([*posts, polled, *qp.modify_commands(QpState.RESET, *STATES_TO_RTS)])[2][
+            "wcs"
+        ]
     poller.stop()
     wcs += client.call("completions")["wcs"]
 
     assert 0 < len(wcs) < 2 * rounds * depth
-    assert {status for _, _, status, *_ in wcs} == {Status.SUCCESS}
+    assert {status for _, _, status, *_ in wcs} == {WcStatus.SUCCESS}
     for ids in lists:
-        ended = [id for id, *_ in wcs if id in ids]
-        assert ended == list(ids[: len(ended)])
+        completed = [id for id, *_ in wcs if id in ids]
+        assert completed == list(ids[: len(completed)])
 
 
 @pytest.mark.parametrize("share_cqs", [True, False], ids=["shared CQs", "armed CQs of their own"])
 def test_qps_are_reset_failed_and_destroyed_while_others_work(cq, share_cqs):
     report = RcQp(cq).connect().churn(rounds=9, threads=3, share_cqs=share_cqs).start().join()
-    assert report["completed"] == 27, report
-    assert report["repeated"] == report["late_events"] == 0
+    assert report["rounds_passed"] == 27, report
+    assert report["duplicates"] == report["late_events"] == 0
 
 
 def test_the_device_can_be_removed_under_load(client, guest, model):
     jobs = [
-        busy_qp(client, Context.SOFTIRQ).transfers(ENDLESS, threads=2).start(),
-        busy_qp(client, Context.RAW).traffic(ENDLESS, list=4, events=True).start(),
+        busy_qp(client, PollContext.SOFTIRQ).transfers(ENDLESS, threads=2).start(),
+        busy_qp(client, PollContext.MANUAL).traffic(ENDLESS, list_len=4, use_events=True).start(),
     ]
     eventually(lambda: all(job.report()["received"] for job in jobs))
     guest.unload_driver()
-    assert model.objects().keys() <= {"eth_eq", "wq_object"}
+    assert model.objects().keys() <= ETHERNET_OBJECTS
     guest.load_driver("rust", "kernel_rc=1")

@@ -1,15 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The host's side of the module in ledger/, which matches completions with requests."""
+"""Reads the totals of the module in wr_audit/, which matches completions with requests."""
 
 from pathlib import Path
 
 from harness.guest import Guest
 
-_MODULE = Path(__file__).with_name("ledger")
-_FOLDER = "/sys/kernel/debug/ledger"
+_MODULE = Path(__file__).with_name("wr_audit")
+_FOLDER = "/sys/kernel/debug/wr_audit"
 
 
-class Ledger:
+class WrAudit:
     """The totals of one guest's kernel RC QPs, from now on."""
 
     def __init__(self, guest: Guest) -> None:
@@ -18,7 +18,7 @@ class Ledger:
         guest.run(f"for total in {_FOLDER}/*; do echo 0 >$total; done")
 
     def skip(self, what: str) -> None:
-        """Makes the ledger overlook the next one of its "posts" or "completions"."""
+        """Tests the audit itself: it misses the next of its "posts" or "completions"."""
         self._guest.run(f"echo 1 >{_FOLDER}/skip_{what}")
 
     def final_totals(self) -> dict[str, int]:
@@ -27,10 +27,10 @@ class Ledger:
         lines = self._guest.run(f"cd {_FOLDER} && grep . *").stdout.split()
         return {name: int(value) for name, value in (line.split(":") for line in lines)}
 
-    def balance(self) -> dict[str, int]:
+    def check_totals(self) -> dict[str, int]:
         """Returns the final totals, which must show that each request completed exactly once."""
         totals = self.final_totals()
         faults = {name: totals[name] for name in ("lost", "unexpected", "out_of_order")}
         assert not any(faults.values()), f"{self._guest.name}: {faults}"
-        assert totals["succeeded"] + totals["failed"] == totals["owed"] > 0, totals
+        assert totals["succeeded"] + totals["failed"] == totals["expected_wcs"] > 0, totals
         return totals

@@ -6,14 +6,15 @@ from collections.abc import Iterator
 import pytest
 
 from harness.bench import Bench
-from tests.suites.storage.audit import Ledger
+
+from .audit import WrAudit
 
 
 @pytest.fixture
-def ledgers(bench: Bench) -> Iterator[list[Ledger]]:
-    """One for each guest. The model's configuration is put back afterwards."""
+def audits(bench: Bench) -> Iterator[list[WrAudit]]:
+    """A `WrAudit` for each guest. Also restores the model's configuration afterwards."""
     configurations = [bench.model.request("configure", nic) for nic in (0, 1)]
-    yield [Ledger(guest) for guest in bench.guests]
+    yield [WrAudit(guest) for guest in bench.guests]
     if bench.reusable:
         for nic, configuration in enumerate(configurations):
             bench.model.request("configure", nic, **configuration)

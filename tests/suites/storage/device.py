@@ -1,24 +1,27 @@
 # SPDX-License-Identifier: GPL-2.0
-"""What the tests ask of the model."""
+"""The bench of the storage tests, and controls for the model."""
 
-import time
 from collections.abc import Mapping
 from typing import Any
 
 import pytest
 
 from harness.guest import Guest
-from harness.job import DEFAULT_TIMEOUT
 from harness.model import Model
+from tests.support.mana import Feature
+from tests.support.waiting import eventually
 
 KERNEL_RC = pytest.mark.bench(
-    guests=2, driver="rust", parameters="kernel_rc=1", model_config={"feature_flags": 0xC3F0}
+    guests=2,
+    driver="rust",
+    parameters="kernel_rc=1",
+    model_config={"feature_flags": int(Feature.ALL)},
 )
 """The first guest serves, and the second is its client."""
 
-ANSWERS: Mapping[str, Mapping[str, Any]] = {
-    "usual": {},
-    "talkative": {
+VARIANTS: Mapping[str, Mapping[str, Any]] = {
+    "default": {},
+    "many_cqes": {
         "acks": "packet",
         "nak_cqes": "disarm",
         "unsignalled_mmq_cqes": True,
@@ -27,7 +30,7 @@ ANSWERS: Mapping[str, Mapping[str, Any]] = {
         "read_error_cqes": ["read", "send"],
         "send_delay_ms": 1,
     },
-    "terse": {
+    "few_cqes": {
         "acks": "message",
         "ack_before_error": False,
         "flush_cqes": [],
@@ -38,14 +41,14 @@ ANSWERS: Mapping[str, Mapping[str, Any]] = {
 """Devices that differ wherever the real one's behaviour is not known."""
 
 
-def answer(model: Model, name: str) -> None:
-    """Makes both NICs behave as one of `ANSWERS`."""
+def use_variant(model: Model, name: str) -> None:
+    """Makes both NICs behave as one of `VARIANTS`."""
     for nic in (0, 1):
-        model.request("configure", nic, **ANSWERS[name])
+        model.request("configure", nic, **VARIANTS[name])
 
 
-class Brake:
-    """Keeps the I/O on a guest's newest QP from ending, so that a fault is sure to hit it."""
+class SendLimiter:
+    """Lets a guest's newest QP make only `sends` more sends, so that a fault hits pending I/O."""
 
     def __init__(self, model: Model, guest: Guest, sends: int) -> None:
         self._model, self._nic = model, guest.index
@@ -55,14 +58,11 @@ class Brake:
         self._request("release_sends", count=sends)
 
     def wait_for_traffic(self) -> None:
-        """Waits until the QP has made half of the `sends` that it may."""
-        deadline = time.monotonic() + DEFAULT_TIMEOUT
-        while self._request("qp")["sends"] < self._halfway:
-            assert time.monotonic() < deadline, "the I/O has not started"
-            time.sleep(0.01)
+        """Waits until the QP has made half of those sends."""
+        eventually(lambda: self._request("qp")["sends"] >= self._halfway, "the I/O to start")
 
     def release(self) -> None:
-        """Lets the QP go on."""
+        """Removes the limit."""
         self._request("release_sends")
 
     def _request(self, op: str, **arguments: Any) -> Any:

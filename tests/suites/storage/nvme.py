@@ -20,7 +20,7 @@ _DISK = "/dev/nvme0n1"
 
 
 class Disk:
-    """It starts out as zeros, so that a lost write cannot hide behind an earlier one."""
+    """An NVMe namespace, initially all zeros, so that stale data cannot hide a lost write."""
 
     def __init__(self, target: Guest, host: Guest, mib: int) -> None:
         self._target, self._host = target, host
@@ -87,7 +87,11 @@ class Disk:
         return jobs
 
     def compare_ends(self) -> None:
-        """fio would miss a fault that writing and reading share, such as pages in a wrong order."""
+        """Compares the disk as the host reads it with the target's backing file.
+
+        fio alone would miss a bug that affects writes and reads alike, such as pages in the wrong
+        order.
+        """
         remote = self._host.start(f"dd if={_DISK} iflag=direct bs=1M status=none | cksum")
         assert self._target.run(f"cksum <{_BACKING}").stdout == remote.wait().stdout
 

@@ -6,18 +6,21 @@ import random
 
 import pytest
 
-from tests.suites.storage.device import KERNEL_RC, answer
-from tests.suites.storage.nfs import EXPORTED, MOUNTED, Share
+from tests.support.firmware import times_sent
+from tests.support.mana import VendorErr
+
+from .device import KERNEL_RC, use_variant
+from .nfs import EXPORTED, MOUNTED, Share
 
 pytestmark = KERNEL_RC
 
 SERVER, CLIENT = 0, 1
-# Inline, around the limit of that, in one chunk, and in many.
+# Sizes that go inline, are near the inline limit, need one chunk, and need many.
 SIZES = (0, 1, 3000, 4096, 4097, 70_001, 1 << 20, (6 << 20) + 13)
 
 
 @pytest.fixture
-def share(bench, ledgers):
+def share(bench, audits):
     return Share(*bench.guests)
 
 
@@ -39,18 +42,17 @@ def checksums(guest, folder):
     return {name: checksum for checksum, name in map(str.split, lines)}
 
 
-def finish(share, ledgers):
+def finish(share, audits):
     share.unmount()
     share.remove()
-    return [ledger.balance() for ledger in ledgers]
+    return [audit.check_totals() for audit in audits]
 
 
 def connections(model):
-    commands = model.request("commands", CLIENT)
-    return next(each["count"] for each in commands if each["name"] == "create_rc_qp")
+    return times_sent(model, "create_rc_qp", CLIENT)
 
 
-def test_files_make_the_round_trip(bench, model, share, originals, ledgers):
+def test_files_make_the_round_trip(bench, model, share, originals, audits):
     server, client = bench.guests
     before = connections(model)
     share.mount()
@@ -67,17 +69,19 @@ def test_files_make_the_round_trip(bench, model, share, originals, ledgers):
     assert client.run(f"ls {MOUNTED}/many").stdout.split() == names
     assert connections(model) == before + 2, "one for each mount"
 
-    at_server, at_client = finish(share, ledgers)
+    at_server, at_client = finish(share, audits)
     assert min(at_server["reads"], at_server["writes"]) > 0
     assert min(at_client["remote_invs"], at_client["local_invs"]) > 0
 
 
-def test_files_survive_failed_qps(bench, model, share, originals, ledgers):
+def test_files_survive_failed_qps(bench, model, share, originals, audits):
     server, client = bench.guests
-    answer(model, "talkative")
+    use_variant(model, "many_cqes")
     share.mount()
     before = connections(model)
-    model.request("fail_send", CLIENT, side="mmq", code=0x227, nth=5)
+    model.request(
+        "fail_send", CLIENT, side="mmq", code=VendorErr.TX_RDMA_ATB_CMD_ILLEGAL_CMD, nth=5
+    )
     client.run(f"cp {originals}/* {MOUNTED}")
     assert connections(model) > before
     share.unmount()
@@ -85,7 +89,7 @@ def test_files_survive_failed_qps(bench, model, share, originals, ledgers):
 
     share.mount()
     before = connections(model)
-    model.request("fail_send", SERVER, code=0x209, nth=60, packet=1)
+    model.request("fail_send", SERVER, code=VendorErr.TX_PCIE_MSG, nth=60, packet=1)
     assert checksums(client, MOUNTED) == expected(originals)
     assert connections(model) > before
-    finish(share, ledgers)
+    finish(share, audits)

@@ -5,9 +5,10 @@ import re
 
 import pytest
 
-from tests.suites.storage.device import KERNEL_RC, Brake
-from tests.suites.storage.nvme import Disk
-from tests.support.kernel_client import eventually
+from tests.support.waiting import eventually
+
+from .device import KERNEL_RC, SendLimiter
+from .nvme import Disk
 
 pytestmark = KERNEL_RC
 
@@ -27,9 +28,9 @@ def test_a_reset_does_not_wait_for_io_in_flight(bench, model, stop_rdma):
     target, host = bench.guests
     disk = Disk(target, host, mib=8)
     disk.connect(queues=1)
-    brake = Brake(model, host, sends=200)
+    limiter = SendLimiter(model, host, sends=200)
     fio = disk.start_fio({"load": "--bs=16k --loops=100000"})
-    brake.wait_for_traffic()
+    limiter.wait_for_traffic()
 
     earlier = host.dmesg()
     model.request("service_reset", host.index, stop_rdma=stop_rdma)

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from harness.guest import NETDEV
-from tests.suites.storage.device import KERNEL_RC
-from tests.suites.storage.nvme import Disk
-from tests.support.uverbs import rnic
+from tests.support.uverbs import open_rnic
+
+from .device import KERNEL_RC
+from .nvme import Disk
 
 # Not the target: nvmet-rdma fills its buffers after it has mapped them.
 BOUNCING_HOST = pytest.mark.bench(cpus=1, guest_kernel_arguments={1: ["swiotlb=force"]})
@@ -29,7 +30,7 @@ def host(bench):
 
 def test_a_process_cannot_register_memory(host, model):
     """The device would use a copy, so the RDMA core refuses."""
-    with rnic(host) as context:
+    with open_rnic(host) as context:
         pd = context.pd()
         before = model.objects(host.index)
         with pytest.raises(OSError) as raised:

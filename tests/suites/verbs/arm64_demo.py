@@ -3,7 +3,7 @@
 
 import pytest
 
-from tests.suites.verbs.test_demo import (  # noqa: F401
+from .test_demo import (  # noqa: F401
     test_pingpong_wakes_on_completion_events,
     test_rping_moves_each_size,
     test_the_demo_passes,

@@ -1,20 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Makes one rdma_cm connection, posts nothing, and prints the name of each event. */
 
-#include <err.h>
-#include <stdio.h>
-#include <string.h>
-
 #include <rdma/rdma_cma.h>
+
+#include "common.h"
 
 #define PORT "7471"
 #define RESOLVE_TIMEOUT_MS 60000
-
-static void require(int result, const char *what)
-{
-	if (result)
-		err(1, "%s", what);
-}
 
 static void create_qp(struct rdma_cm_id *id)
 {
@@ -23,22 +15,22 @@ static void create_qp(struct rdma_cm_id *id)
 		.cap = { .max_send_wr = 1, .max_recv_wr = 1, .max_send_sge = 1, .max_recv_sge = 1 },
 	};
 
-	require(rdma_create_qp(id, NULL, &attr), "rdma_create_qp");
+	must(!rdma_create_qp(id, NULL, &attr));
 }
 
 static void handle(struct rdma_cm_event *event)
 {
 	switch (event->event) {
 	case RDMA_CM_EVENT_ADDR_RESOLVED:
-		require(rdma_resolve_route(event->id, RESOLVE_TIMEOUT_MS), "rdma_resolve_route");
+		must(!rdma_resolve_route(event->id, RESOLVE_TIMEOUT_MS));
 		break;
 	case RDMA_CM_EVENT_ROUTE_RESOLVED:
 		create_qp(event->id);
-		require(rdma_connect(event->id, NULL), "rdma_connect");
+		must(!rdma_connect(event->id, NULL));
 		break;
 	case RDMA_CM_EVENT_CONNECT_REQUEST:
 		create_qp(event->id);
-		require(rdma_accept(event->id, NULL), "rdma_accept");
+		must(!rdma_accept(event->id, NULL));
 		break;
 	default:
 		break;
@@ -54,16 +46,15 @@ int main(int argc, char **argv)
 
 	if (argc != 3)
 		errx(2, "usage: cm_events listen|connect ADDRESS");
-	require(!channel, "rdma_create_event_channel");
-	require(rdma_create_id(channel, &id, NULL, RDMA_PS_TCP), "rdma_create_id");
+	must(channel);
+	must(!rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
 	if (!strcmp(argv[1], "listen"))
 		hints.ai_flags = RAI_PASSIVE;
-	require(rdma_getaddrinfo(argv[2], PORT, &hints, &address), "rdma_getaddrinfo");
+	must(!rdma_getaddrinfo(argv[2], PORT, &hints, &address));
 	if (hints.ai_flags)
-		require(rdma_bind_addr(id, address->ai_src_addr) || rdma_listen(id, 1), "listen");
+		must(!rdma_bind_addr(id, address->ai_src_addr) && !rdma_listen(id, 1));
 	else
-		require(rdma_resolve_addr(id, NULL, address->ai_dst_addr, RESOLVE_TIMEOUT_MS),
-			"rdma_resolve_addr");
+		must(!rdma_resolve_addr(id, NULL, address->ai_dst_addr, RESOLVE_TIMEOUT_MS));
 
 	while (!rdma_get_cm_event(channel, &event)) {
 		puts(rdma_event_str(event->event));

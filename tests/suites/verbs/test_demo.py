@@ -33,5 +33,13 @@ def test_rping_moves_each_size(bench, size):
     assert workloads.rping(*bench.guests, count=3, size=size).count("ping data") == 3
 
 
+@pytest.mark.bench(userland="old")
+def test_rdma_core_56_runs_rping_and_pingpong(bench, guest):
+    assert ".56." in guest.run("readlink /usr/lib/*/libibverbs.so.1").stdout
+    workloads.rping(*bench.guests)
+    for options in ("", "--events"):
+        workloads.pingpong(*bench.guests, options=options)
+
+
 def test_pingpong_wakes_on_completion_events(bench):
     assert "1000 iters" in workloads.pingpong(*bench.guests, count=1000, options="--events")

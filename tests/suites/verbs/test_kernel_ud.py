@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
-"""A kernel client's datagrams pass through the driver, for many laps of every ring."""
+"""A kernel client's datagrams pass through the driver while every ring wraps many times."""
 
 import pytest
 
-from tests.support.kernel_client import Client, Context, Device, Recv, Send, Status
+from tests.support.kernel_client import Client, Device, Recv, Send
+from tests.support.kernel_client.checks import assert_delivered
+from tests.support.verbs import GRH_SIZE, PollContext, WcStatus
 
 pytestmark = pytest.mark.bench(guests=2, cpus=1)
 
@@ -13,14 +15,16 @@ LAPS = 9
 
 
 def prepare(client, context):
-    # The C driver takes 2 SGEs at most, and has room for them only in a ring that is 2/3 full.
-    return client.qp(client.cq(128, context), send_wr=64, recv_wr=32, send_sge=2, recv_sge=2)
+    # The C driver must pass too. It allows only 2 SGEs, and overruns a send queue of such WQEs
+    # that is more than 2/3 full.
+    return client.qp(
+        client.cq(128, context), max_send_wr=64, max_recv_wr=32, max_send_sge=2, max_recv_sge=2
+    )
 
 
 def check(report, device, qp):
-    assert report["sends_ended"] == report["received"] == DATAGRAMS
-    for problem in ("failed", "flushed", "refused", "misordered", "corrupt"):
-        assert report[problem] == 0, problem
+    assert_delivered(report, DATAGRAMS)
+    assert report["sends_completed"] == DATAGRAMS
 
     queues, cq = device.qp(qp), device.cq(qp)
     assert cq["written"] > LAPS * cq["entries"]
@@ -30,27 +34,32 @@ def check(report, device, qp):
 
 def test_a_datagram_arrives_at_another_guest(bench):
     with Client(bench.guests[0]) as here, Client(bench.guests[1]) as there:
-        sender = here.qp(here.cq(context=Context.WORKQUEUE))
-        receiver = there.qp(there.cq(context=Context.WORKQUEUE))
-        receiver.post(Recv(1, length=40 + 1024))
+        sender = here.qp(here.cq(poll_ctx=PollContext.WORKQUEUE))
+        receiver = there.qp(there.cq(poll_ctx=PollContext.WORKQUEUE))
+        receiver.post(Recv(1, length=GRH_SIZE + 1024))
         sender.post(Send(2, to=receiver.peer, length=1024))
 
-        assert [(wc.id, wc.status) for wc in here.completions(1)] == [(2, Status.SUCCESS)]
+        assert [(wc.wr_id, wc.status) for wc in here.completions(1)] == [(2, WcStatus.SUCCESS)]
         (wc,) = there.completions(1)
-        assert (wc.id, wc.status, wc.byte_len, wc.tag) == (1, Status.SUCCESS, 40 + 1024, 2)
+        assert (wc.wr_id, wc.status, wc.byte_len, wc.tag) == (
+            1,
+            WcStatus.SUCCESS,
+            GRH_SIZE + 1024,
+            2,
+        )
         assert wc.src_qp == sender.qpn
 
 
-def test_loopback_traffic_laps_every_ring(guest, model):
+def test_loopback_traffic_wraps_every_ring(guest, model):
     with Client(guest) as client:
-        qp = prepare(client, Context.RAW)
-        check(qp.traffic(DATAGRAMS, list=5).start().join(), Device(model), qp)
+        qp = prepare(client, PollContext.MANUAL)
+        check(qp.traffic(DATAGRAMS, list_len=5).start().join(), Device(model), qp)
 
 
-def test_traffic_between_guests_laps_every_ring(bench, model):
+def test_traffic_between_guests_wraps_every_ring(bench, model):
     with Client(bench.guests[0]) as here, Client(bench.guests[1]) as there:
-        qps = prepare(here, Context.SOFTIRQ), prepare(there, Context.WORKQUEUE)
-        jobs = [qp.traffic(DATAGRAMS, peer.peer, list=5) for qp, peer in (qps, qps[::-1])]
+        qps = prepare(here, PollContext.SOFTIRQ), prepare(there, PollContext.WORKQUEUE)
+        jobs = [qp.traffic(DATAGRAMS, peer.peer, list_len=5) for qp, peer in (qps, qps[::-1])]
         for job in jobs:
             job.start()
         for job, qp in zip(jobs, qps, strict=True):

@@ -1,11 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Each device shows what it can do, and nothing else."""
+"""Each device reports the capabilities that it has, and no others."""
 
 import re
 
 import pytest
 
-from tests.suites.workloads import scenarios
+from tests.support import scenarios
 
 pytestmark = pytest.mark.bench(**scenarios.TWO_PORTS)
 
@@ -45,8 +45,8 @@ def test_every_file_in_sysfs_can_be_read(guest):
     # The attributes of an empty GID entry are an error, by the core's design.
     script = """cd /sys/class/infiniband
         find */ -name power -prune -o -name gid_attrs -prune -o -type f -perm -u+r -print0 |
-            xargs -0 cat >/dev/null"""
-    guest.run(script)
+            xargs -0 --verbose cat >/dev/null"""
+    assert "manae_0/ports/2/rate" in guest.run(script).stderr
 
 
 def test_both_devices_show_the_speed_of_the_link(guest):

@@ -7,9 +7,9 @@ import pytest
 
 from harness import workloads
 from harness.guest import NETDEV
-from tests.suites.workloads import scenarios
-from tests.suites.workloads.testpmd import QUEUES, Testpmd, mac
-from tests.support.kernel_client import eventually
+from tests.support import scenarios
+from tests.support.testpmd import QUEUES, Testpmd, mac
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.bench(**scenarios.TWO_PORTS)
 

@@ -8,7 +8,8 @@ import pytest
 from harness import workloads
 from harness.guest import NETDEV
 from harness.job import DEFAULT_TIMEOUT
-from tests.suites.workloads import scenarios
+from tests.support import scenarios
+from tests.support.waiting import eventually
 
 # Each makes mana.ko destroy all queues of the netdev and create them again. The last of each kind
 # restores the default.
@@ -27,10 +28,8 @@ def require_rc_traffic(model):
     def sends():
         return sum(qp["sends"] for qp in model.request("qps") if qp["type"] == "rc")
 
-    earlier, deadline = sends(), time.monotonic() + DEFAULT_TIMEOUT
-    while sends() < earlier + 10:
-        assert time.monotonic() < deadline, "the connection stands still"
-        time.sleep(0.05)
+    earlier = sends()
+    eventually(lambda: sends() >= earlier + 10, "RC traffic")
 
 
 def start_server(guest):
@@ -59,13 +58,13 @@ def change_the_netdev_under_rping(bench):
 
 
 @pytest.mark.bench(**scenarios.TWO_PORTS)
-def test_a_connection_outlasts_changes_of_its_netdev(bench):
+def test_a_connection_survives_changes_of_its_netdev(bench):
     change_the_netdev_under_rping(bench)
 
 
 @pytest.mark.long
 @pytest.mark.bench(guests=2)
 @pytest.mark.parametrize("round", range(1, BOOTS * ROUNDS_PER_BOOT + 1))
-def test_connections_outlast_many_changes_of_their_netdev(bench, round):
+def test_connections_survive_many_changes_of_their_netdev(bench, round):
     change_the_netdev_under_rping(bench)
     bench.reusable = round % ROUNDS_PER_BOOT != 0

@@ -9,9 +9,9 @@ import pytest
 
 from harness import workloads
 from harness.guest import NETDEV
-from tests.suites.workloads import scenarios
-from tests.suites.workloads.scenarios import SECOND_NETDEV, mapped
-from tests.support.kernel_client import eventually
+from tests.support import scenarios
+from tests.support.scenarios import SECOND_NETDEV, ipv4_gid
+from tests.support.waiting import PERFTEST_LISTENS, eventually
 
 pytestmark = pytest.mark.bench(**scenarios.TWO_PORTS)
 
@@ -32,7 +32,7 @@ MASTERS = {
 
 @pytest.fixture(autouse=True)
 def plain_netdev(bench, guest):
-    """Afterwards the port must be as it was, and nothing may keep a deleted netdev alive."""
+    """Restores the netdevs after a test. That hangs if the driver has leaked a reference to one."""
     guest.run("modprobe bonding max_bonds=0 && modprobe dummy numdummies=0")
     before = gids(guest)
     yield
@@ -63,8 +63,7 @@ def expect_gids(guest, expected):
     eventually(lambda: gids(guest) == expected)
 
 
-def told(model):
-    """The addresses that the firmware has."""
+def firmware_addresses(model):
     return sorted(IPv6Address(address) for address in model.request("addresses"))
 
 
@@ -72,7 +71,7 @@ def netdev_of_port(guest):
     return json.loads(guest.run("rdma -j link show mana_0/1").stdout)[0].get("netdev")
 
 
-def settle(guest, netdev):
+def wait_for_gid_updates(guest, netdev):
     """Waits until the core has handled all changes so far, which it does in order."""
     ip(guest, f"address add {LAST_ADDRESS}/32 dev {netdev}")
     scenarios.wait_for_gid(guest, 1, LAST_ADDRESS, netdev)
@@ -95,7 +94,7 @@ def enslave(guest, master):
         f"link set {master} up",
         f"address replace {guest.address}/24 dev {master}",
     )
-    expect_gids(guest, gids_of(master, LINK_LOCAL, mapped(guest.address)))
+    expect_gids(guest, gids_of(master, LINK_LOCAL, ipv4_gid(guest.address)))
 
 
 class PortEvents:
@@ -147,9 +146,9 @@ def test_a_port_works_under_a_master(bench, guest, model, master):
         f"link add link {master} name vlan0 up type vlan id 100",
         f"address add {OTHER_ADDRESS}/24 dev vlan0",
     )
-    settle(guest, master)
+    wait_for_gid_updates(guest, master)
     assert set(gids(guest).values()) == {master}
-    assert IPv6Address(mapped(OTHER_ADDRESS)) not in told(model)
+    assert IPv6Address(ipv4_gid(OTHER_ADDRESS)) not in firmware_addresses(model)
 
     if master == "team0":
         # Without its daemon, a team passes no ARP.
@@ -166,9 +165,9 @@ def test_a_port_works_under_a_master(bench, guest, model, master):
 
 def test_addresses_stay_with_the_netdev_in_a_vrf(bench, guest):
     ip(guest, "link add vrf0 up type vrf table 10", f"link set {NETDEV} master vrf0")
-    settle(guest, NETDEV)
+    wait_for_gid_updates(guest, NETDEV)
     assert netdev_of_port(guest) == NETDEV
-    assert gids(guest)[IPv6Address(mapped(guest.address))] == NETDEV
+    assert gids(guest)[IPv6Address(ipv4_gid(guest.address))] == NETDEV
     assert "100 iters" in loop_pingpong(guest)
 
 
@@ -176,7 +175,7 @@ def loop_pingpong(guest):
     """Connects over the loopback, which needs no route in the VRF."""
     command = f"ibv_rc_pingpong -d mana_0 -g {guest.gid_index()} -n 100"
     server = guest.start(command)
-    guest.wait_until("ss -Hltn sport = 18515 | grep -q .")
+    guest.wait_until(PERFTEST_LISTENS)
     guest.run(f"{command} localhost")
     return server.wait().stdout
 
@@ -198,10 +197,10 @@ def loop_pingpong(guest):
     ],
 )
 def test_an_address_behind_a_tag_or_tunnel_is_no_gid(guest, model, commands):
-    before = gids(guest), told(model)
+    before = gids(guest), firmware_addresses(model)
     ip(guest, *commands, "link set top0 up", f"address add {OTHER_ADDRESS}/24 dev top0")
-    settle(guest, NETDEV)
-    assert (gids(guest), told(model)) == before
+    wait_for_gid_updates(guest, NETDEV)
+    assert (gids(guest), firmware_addresses(model)) == before
 
 
 def test_rdma_cm_refuses_the_address_of_a_vlan_at_once(guest):
@@ -210,7 +209,7 @@ def test_rdma_cm_refuses_the_address_of_a_vlan_at_once(guest):
         f"link add link {NETDEV} name vlan0 up type vlan id 100",
         f"address add {OTHER_ADDRESS}/24 dev vlan0",
     )
-    settle(guest, NETDEV)
+    wait_for_gid_updates(guest, NETDEV)
     result = guest.run(f"rping -s -a {OTHER_ADDRESS}", check=False, timeout=20)
     assert "rdma_bind_addr: No such device" in result.stderr
 
@@ -229,13 +228,13 @@ def test_the_address_of_an_ipvlan_connects(bench, guest):
 
 
 def test_the_firmware_keeps_an_address_until_its_last_gid_goes(guest, model):
-    address = IPv6Address(mapped(guest.address))
+    address = IPv6Address(ipv4_gid(guest.address))
     with scenarios.second_port_up(guest):
         ip(guest, f"address add {guest.address}/32 dev {SECOND_NETDEV}")
         scenarios.wait_for_gid(guest, 2, guest.address, SECOND_NETDEV)
-        assert told(model).count(address) == 1
+        assert firmware_addresses(model).count(address) == 1
     scenarios.wait_for_gid(guest, 2, guest.address, None)
-    assert told(model).count(address) == 1
+    assert firmware_addresses(model).count(address) == 1
 
 
 def test_a_port_has_no_gids_while_its_bond_uses_another_nic(bench, guest):

@@ -7,8 +7,8 @@ import pytest
 
 from harness import workloads
 from harness.guest import NETDEV
-from tests.suites.workloads import scenarios
-from tests.suites.workloads.scenarios import SECOND_NETDEV
+from tests.support import scenarios
+from tests.support.scenarios import SECOND_NETDEV
 
 pytestmark = pytest.mark.bench(**scenarios.TWO_PORTS)
 
@@ -34,7 +34,7 @@ def test_the_second_port_carries_rdma(guest):
     with scenarios.second_port_up(guest):
         guest.run(f"ip address add {SECOND_ADDRESS}/24 dev {SECOND_NETDEV}")
         scenarios.wait_for_gid(guest, 2, SECOND_ADDRESS, SECOND_NETDEV)
-        seen = scenarios.run(guest, f"connect rc 2 {scenarios.mapped(SECOND_ADDRESS)}")
+        seen = scenarios.run(guest, f"connect rc 2 {scenarios.ipv4_gid(SECOND_ADDRESS)}")
     scenarios.wait_for_gid(guest, 2, SECOND_ADDRESS, None)
     assert seen == {"message 1": "intact", "message 2": "intact"}
 

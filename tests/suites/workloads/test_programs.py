@@ -7,21 +7,30 @@ import pytest
 
 from harness import workloads
 from harness.guest import DEVICE
-from tests.suites.workloads import scenarios
+from tests.support import scenarios
+from tests.support.waiting import CM_LISTENS, PERFTEST_LISTENS
 
 pytestmark = pytest.mark.bench(**scenarios.TWO_PORTS)
 
 ITERATIONS = 200
-PERFTEST_PORT = 18515
-CM_LISTENS = "rdma resource show cm_id | grep -q LISTEN"
 
+# CI runs each program once, and each verb with both kinds of connection and of waiting.
+IN_CI = [
+    ("ib_send_bw", "tcp", "events"),
+    ("ib_send_lat", "rdma_cm", "polling"),
+    ("ib_write_bw", "rdma_cm", "polling"),
+    ("ib_write_lat", "tcp", "polling"),
+    ("ib_read_bw", "tcp", "polling"),
+    ("ib_read_lat", "rdma_cm", "events"),
+]
 # The target of a write gets no completion, so perftest has no events for writes.
 PERFTESTS = [
-    (f"ib_{verb}_{figure}", connection, waiting)
+    pytest.param(*run, marks=() if run in IN_CI else pytest.mark.long)
     for verb in ("send", "write", "read")
     for figure in ("bw", "lat")
     for connection in ("tcp", "rdma_cm")
     for waiting in (["polling"] if verb == "write" else ["polling", "events"])
+    for run in [(f"ib_{verb}_{figure}", connection, waiting)]
 ]
 
 
@@ -35,8 +44,7 @@ def test_perftest_completes(bench, program, connection, waiting):
         return f"{program} -d {DEVICE} --CPU-freq -s 4096 -n {ITERATIONS} {path} {events}"
 
     listener = server.start(command(server))
-    tcp_listens = f"ss -Hltn sport = {PERFTEST_PORT} | grep -q ."
-    server.wait_until(CM_LISTENS if connection == "rdma_cm" else tcp_listens)
+    server.wait_until(CM_LISTENS if connection == "rdma_cm" else PERFTEST_LISTENS)
     output = client.run(f"{command(client)} {server.address}").stdout
     listener.wait()
     assert re.search(rf"^ *4096 +{ITERATIONS} ", output, re.MULTILINE), output
@@ -60,11 +68,3 @@ def test_ucmatose_makes_100_connections(bench):
 
 def test_rping_connects_over_ipv6(bench):
     assert workloads.rping(*bench.guests, ipv6=True).count("ping data") == 10
-
-
-@pytest.mark.bench(userland="old", cpus=1)
-def test_rdma_core_56_runs_rping_and_pingpong(bench, guest):
-    assert ".56." in guest.run("readlink /usr/lib/*/libibverbs.so.1").stdout
-    workloads.rping(*bench.guests)
-    for options in ("", "--events"):
-        workloads.pingpong(*bench.guests, options=options)

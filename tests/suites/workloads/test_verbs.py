@@ -3,8 +3,8 @@
 
 import pytest
 
-from tests.suites.workloads import scenarios
-from tests.suites.workloads.scenarios import mapped
+from tests.support import scenarios
+from tests.support.scenarios import ipv4_gid
 
 pytestmark = pytest.mark.bench(**scenarios.TWO_PORTS)
 
@@ -24,13 +24,13 @@ def scenario(guest, model):
 
 
 def test_every_kind_of_mr_holds_the_right_bytes(scenario, guest):
-    seen = scenario(f"regions {mapped(guest.address)}")
+    seen = scenario(f"regions {ipv4_gid(guest.address)}")
     assert {"zero-based", "huge pages", "three commands", "dma-buf"} < seen.keys()
     assert seen == dict.fromkeys(seen, "intact")
 
 
 def test_device_memory_holds_bytes_at_their_offset(scenario, guest):
-    assert scenario(f"device-memory {mapped(guest.address)}") == {
+    assert scenario(f"device-memory {ipv4_gid(guest.address)}") == {
         "part": "intact",
         "whole": "intact",
         "free while registered": "EBUSY",

@@ -2,40 +2,34 @@
 """Drives the kernel verbs client in module/ from Python. README.md is the manual."""
 
 from .channel import Command, Reply, VerbError, command
-from .client import Client, Cq, Job, Qp, eventually
-from .device import Device, Feature, resource
-from .memory import Mr, Region, Remote
-from .reliable import RcQp, rc_pair
-from .verbs import GRH, Access, Context, Opcode, Peer, RcSend, Recv, Send, Sge, State, Status, Wc
+from .client import TIMEOUT_MS, Client, Cq, Job, Qp
+from .device import Device, resource
+from .memory import Mr, RemoteBuffer, SgBuffer
+from .rc import RcQp, rc_pair
+from .work_requests import NO_TAG, Peer, RcSend, Recv, Send, Sge, Wc
 
 __all__ = [
-    "GRH",
-    "Access",
+    "NO_TAG",
+    "TIMEOUT_MS",
     "Client",
     "Command",
-    "Context",
     "Cq",
     "Device",
-    "Feature",
     "Job",
     "Mr",
-    "Opcode",
     "Peer",
     "Qp",
     "RcQp",
     "RcSend",
     "Recv",
-    "Region",
-    "Remote",
+    "RemoteBuffer",
     "Reply",
     "Send",
+    "SgBuffer",
     "Sge",
-    "State",
-    "Status",
     "VerbError",
     "Wc",
     "command",
-    "eventually",
     "rc_pair",
     "resource",
 ]

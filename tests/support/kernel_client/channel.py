@@ -21,8 +21,8 @@ class VerbError(Exception):
 
     def __init__(self, failed: Command, reply: Reply) -> None:
         self.errno: int = -reply["ret"]
-        self.bad: int | None = reply.get("bad")
-        """The id of the request that `bad_wr` pointed to."""
+        self.bad_wr_id: int | None = reply.get("bad_wr_id")
+        """The `wr_id` of the request that `bad_wr` pointed to."""
         super().__init__(f"{errno.errorcode.get(self.errno, self.errno)} from `{failed}`")
 
 
@@ -33,17 +33,17 @@ def command(name: str, **arguments: int | None) -> Command:
 
 
 class Channel:
-    """An open file of the client module, which it loads if need be."""
+    """The module's debugfs file, opened by relay.c in the guest. Loads the module if needed."""
 
     def __init__(self, guest: Guest) -> None:
         guest.load_kmod(MODULE)
         relay = build.program(Path(__file__).with_name("relay.c"))
-        # Kept, so that a fixture can still use it once the test is over.
+        # `keep` lets the relay outlive the test, for the teardown of fixtures.
         self._relay = guest.start(f"exec {relay}", keep=True)
 
     @property
     def is_open(self) -> bool:
-        """False once it is closed, or the bench has ended it for another suite or driver."""
+        """False after `close`, or once a change of suite or driver has killed the relay."""
         return self._relay.status is None
 
     def run(self, script: Sequence[Command]) -> list[Reply]:

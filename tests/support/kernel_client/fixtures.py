@@ -1,38 +1,43 @@
 # SPDX-License-Identifier: GPL-2.0
-"""For the conftest.py of a suite in which every test uses the client.
-
-Such a suite has a fixture `device`, which is set up before the client.
-"""
+"""Fixtures for the conftest.py of a suite in which every test uses the client."""
 
 from collections.abc import Generator, Iterator
+from typing import cast
 
 import pytest
 
 from harness.bench import Bench
+from harness.model import Model
 
 from .client import Client, Cq
 from .device import Device
 
-__all__ = ["client", "clients", "cq", "pytest_runtest_call"]
+__all__ = ["client", "clients", "cq", "device", "pytest_runtest_call"]
 
 
 @pytest.hookimpl(wrapper=True, trylast=True)
 def pytest_runtest_call(item: pytest.Function) -> Generator[None, None, None]:
-    """Destroys a test's objects before the bench's check, which then covers that too."""
+    """Destroys a test's objects before the bench's check, so that the check covers teardown."""
     yield
-    item.funcargs["bench"].model.request("clear_faults")
-    item.funcargs["client"].clear()
+    cast(Bench, item.funcargs["bench"]).model.request("clear_faults")
+    cast(Client, item.funcargs["client"]).clear()
+
+
+@pytest.fixture
+def device(model: Model) -> Device:
+    """`client` depends on this, so a suite can override it to prepare the device first."""
+    return Device(model)
 
 
 @pytest.fixture(scope="session")
 def clients() -> dict[Bench, Client]:
-    """The client of each boot. To start a process takes longer than many tests."""
+    """Keeps one client for each boot, because starting one takes longer than many tests."""
     return {}
 
 
 @pytest.fixture(autouse=True)
 def client(bench: Bench, device: Device, clients: dict[Bench, Client]) -> Iterator[Client]:
-    """The kernel verbs client. All that a test made with it must leave the device."""
+    """The kernel verbs client. Fails the test if it leaves an object in the firmware."""
     if bench not in clients or not clients[bench].is_open:
         clients[bench] = Client(bench.guests[0])
     before = bench.model.objects()

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Gives each line of the standard input to the kernel verbs client as a script,
- * and prints the replies. A shell would fork for each, which emulation makes slow.
+ * Passes each line of the standard input to the kernel verbs client as a script, and prints the
+ * replies. A shell would fork for each line, which is slow under emulation.
  */
 #include <err.h>
 #include <fcntl.h>

@@ -1,29 +1,25 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Raw uverbs requests from a process in a guest, with no library in the way to refuse them.
+"""Sends uverbs requests from a guest process, bypassing libibverbs and its checks.
 
-    with rnic(guest) as context:
+    with open_rnic(guest) as context:
         qp = context.qp(context.pd(), context.cq())
-        qp.modify(State.INIT)
+        qp.modify(QpState.INIT)
 
-A verb is one system call, and raises `OSError` if that fails.
+Each verb is one system call, and raises `OSError` if that fails.
 """
 
 from .channel import Verb
-from .context import Access, Context, Object, Qp, QpType, State, ethernet, free_port, rnic
-from .process import PAGE, Process, Udata
+from .context import Context, Qp, UObject, netdev_down, open_ethernet, open_rnic
+from .process import Process, Udata
 
 __all__ = [
-    "PAGE",
-    "Access",
     "Context",
-    "Object",
     "Process",
     "Qp",
-    "QpType",
-    "State",
+    "UObject",
     "Udata",
     "Verb",
-    "ethernet",
-    "free_port",
-    "rnic",
+    "netdev_down",
+    "open_ethernet",
+    "open_rnic",
 ]

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The three framings of a uverbs request: `write`, extended `write` and `ioctl`."""
+"""Sends a uverbs request in any of its three formats: `write`, extended `write` and `ioctl`."""
 
 import struct
 from enum import IntEnum
@@ -9,6 +9,9 @@ from .process import Process, Udata
 _EXTENDED = 1 << 31
 _VERBS_IOCTL = 0xC0181B01
 _DRIVER_MANA = 20
+_ATTR_F_MANDATORY = 1
+# The sizes of struct ib_uverbs_ioctl_hdr and struct ib_uverbs_attr, and the offset of its `data`.
+_HEADER_SIZE, _ATTR_SIZE, _ATTR_DATA = 24, 16, 8
 
 
 class Verb(IntEnum):
@@ -33,8 +36,8 @@ class Verb(IntEnum):
     CREATE_QP_EX = _EXTENDED | 24
     CREATE_WQ = _EXTENDED | 52
     DESTROY_WQ = _EXTENDED | 54
-    CREATE_TABLE = _EXTENDED | 55
-    DESTROY_TABLE = _EXTENDED | 56
+    CREATE_RWQ_IND_TBL = _EXTENDED | 55
+    DESTROY_RWQ_IND_TBL = _EXTENDED | 56
 
 
 class Channel:
@@ -45,41 +48,52 @@ class Channel:
         self.fd = process.open(path)
 
     def write(
-        self, verb: Verb, core: bytes, core_room: int = 0, request: bytes = b"", room: int = 0
+        self, verb: Verb, core: bytes, core_outlen: int = 0, request: bytes = b"", outlen: int = 0
     ) -> tuple[bytes, bytes]:
-        """Sends the core's and the driver's part of a request, and returns both responses."""
+        """Sends a request, and returns the core's and the driver's part of the response.
+
+        `core` and `request` are the core's and the driver's part of the request. `core_outlen` and
+        `outlen` are the sizes of their response buffers.
+        """
         process = self.process
         udata, process.udata = process.udata, Udata()
         word = 8 if verb & _EXTENDED else 4
         request = udata.edit(request)
         request = request[: len(request) // word * word]
-        room = (room if udata.room is None else udata.room) // word * word
+        outlen = (outlen if udata.outlen is None else udata.outlen) // word * word
         response = {
             None: process.output,
-            "driver": process.unwritable - core_room,
+            "driver": process.unwritable - core_outlen,
             "all": process.unwritable,
         }[udata.unwritable]
-        fetch = (response, 0 if udata.at else min(core_room + room, process.unwritable - response))
+        fetch = (
+            response,
+            0 if udata.at else min(core_outlen + outlen, process.unwritable - response),
+        )
         response = udata.at or response
 
         if verb & _EXTENDED:
-            sizes = [size // word for size in (len(core), core_room, len(request), room)]
-            address = response if core_room + room else 0
+            sizes = [size // word for size in (len(core), core_outlen, len(request), outlen)]
+            address = response if core_outlen + outlen else 0
             data = struct.pack("IHHQHH4x", verb, *sizes[:2], address, *sizes[2:]) + core + request
         else:
-            body = (struct.pack("Q", response) if core_room else b"") + core + request
-            data = struct.pack("IHH", verb, 2 + len(body) // word, (core_room + room) // word)
+            body = (struct.pack("Q", response) if core_outlen else b"") + core + request
+            data = struct.pack("IHH", verb, 2 + len(body) // word, (core_outlen + outlen) // word)
             data += body
-        _, answer = process.exchange(
+        _, responses = process.exchange(
             "write", self.fd, process.input, len(data), data=data, fetch=fetch
         )
-        return answer[:core_room], answer[core_room:]
+        return responses[:core_outlen], responses[core_outlen:]
 
-    def ioctl(self, kind: int, method: int, *attributes: tuple[int, int]) -> int:
-        """Calls a method with a length and a value for each attribute. Returns the first one."""
+    def ioctl(self, object_id: int, method: int, *attributes: tuple[int, int]) -> int:
+        """Calls a method, and returns the value of its first attribute, which is a handle.
+
+        Each attribute is a length and a value. Attribute ids count from 0.
+        """
         process, count = self.process, len(attributes)
-        data = struct.pack("4H8xI4x", 24 + 16 * count, kind, method, count, _DRIVER_MANA)
+        size = _HEADER_SIZE + _ATTR_SIZE * count
+        data = struct.pack("4H8xI4x", size, object_id, method, count, _DRIVER_MANA)
         for index, (length, value) in enumerate(attributes):
-            data += struct.pack("3H2xQ", index, length, 1, value)
+            data += struct.pack("3H2xQ", index, length, _ATTR_F_MANDATORY, value)
         process.call("ioctl", self.fd, _VERBS_IOCTL, process.input, data=data)
-        return int.from_bytes(process.get(process.input + 32, 4), "little")
+        return int.from_bytes(process.get(process.input + _HEADER_SIZE + _ATTR_DATA, 4), "little")

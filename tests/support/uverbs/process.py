@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""A process in a guest whose system calls the host dictates. syscalls.c is its program."""
+"""A guest process, syscalls.c, that makes system calls on behalf of the host."""
 
 import mmap
 import os
@@ -12,12 +12,12 @@ from typing import Self
 
 from harness import build
 from harness.guest import Guest
+from tests.support.mana import PAGE
 
-PAGE = 4096
 READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 NO_ACCESS = 0
 UNWRITTEN = 0xA5
-"""What an output buffer is filled with before a call."""
+"""The byte that fills an output buffer before a call."""
 
 _ANONYMOUS = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
 _MAP_FIXED = 0x10
@@ -28,16 +28,16 @@ _UDMABUF_CREATE = 0x40187542
 
 @dataclass(frozen=True)
 class Udata:
-    """How the driver's part of a request departs from a correct one."""
+    """Describes how to corrupt the driver's part of a request and its response buffer."""
 
     edit: Callable[[bytes], bytes] = lambda request: request
-    """Changes the request. The result is cut to whole words."""
-    room: int | None = None
+    """Edits the request. The result is truncated to whole words."""
+    outlen: int | None = None
     """The size of the response buffer."""
     unwritable: str | None = None
-    """The "driver" part of the response buffer is unwritable, or "all" of it."""
+    """Makes part of the response buffer unwritable: the "driver" part, or "all"."""
     at: int | None = None
-    """Where the response buffer is instead. It is then not read back."""
+    """Another address for the response buffer. The response is then not read back."""
 
 
 class Process:
@@ -51,13 +51,13 @@ class Process:
         self.fail_allocation = 0
         """Which allocation of the next call is to fail, counted from 1. Needs the debug kernel."""
         self.allocation_failed = False
-        """Whether the last call with a `fail_allocation` got that far."""
+        """Whether the last call with `fail_allocation` set made that many allocations."""
         self.udata = Udata()
         """Applies to the next verb that is sent with `write`."""
         self.input = self.map(3 * PAGE, flags=_ANONYMOUS | mmap.MAP_POPULATE)
         self.output = self.input + PAGE
         self.unwritable = self.output + PAGE
-        """The page that follows `output`."""
+        """An inaccessible page, directly after `output`."""
         self.map(PAGE, NO_ACCESS, _ANONYMOUS | _MAP_FIXED, at=self.unwritable)
 
     def __enter__(self) -> Self:
@@ -76,7 +76,7 @@ class Process:
     def exchange(
         self, name: str, *arguments: int, data: bytes = b"", fetch: tuple[int, int] = (0, 0)
     ) -> tuple[int, bytes]:
-        """Also returns what the call has left at `fetch`, an address and a length."""
+        """As `call`, and also returns the memory at `fetch`, which is an address and a length."""
         nth, self.fail_allocation = self.fail_allocation, 0
         address, length = fetch
         _, _, outcome, fetched = self._run(
@@ -93,11 +93,11 @@ class Process:
         return result, bytes.fromhex(fetched)
 
     def get(self, address: int, length: int) -> bytes:
-        """Reads memory."""
+        """Reads the process's memory."""
         return bytes.fromhex(self._run(f"get {address:x} {length:x}")[0])
 
     def store(self, address: int, value: int) -> None:
-        """Writes 64 bits at once."""
+        """Writes 64 bits with one store, as a doorbell requires."""
         self._run(f"store {address:x} {value:x}")
 
     def map(
@@ -117,11 +117,9 @@ class Process:
         return self.call("openat", _AT_FDCWD, self.input, flags, data=path.encode() + b"\0")
 
     def write(self, fd: int, data: bytes) -> None:
-        """Calls `write`."""
         self.call("write", fd, self.input, len(data), data=data)
 
     def read(self, fd: int, length: int = PAGE) -> bytes:
-        """Calls `read`."""
         return self.get(self.output, self.call("read", fd, self.output, length))
 
     def read_file(self, path: str) -> str:

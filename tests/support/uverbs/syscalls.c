@@ -6,8 +6,8 @@
  *   put ADDRESS BYTES       Writes memory
  *   get ADDRESS LENGTH      Reads memory
  *   store ADDRESS VALUE     Writes 64 bits at once, as a doorbell needs
- *   NAME NTH ARGUMENT...    Makes the call, failing its NTH allocation unless that is 0. Gives the
- *                           result or a negative errno, and whether there was such an allocation
+ *   NAME NTH ARGUMENT...    Makes the call, and fails its NTH allocation unless NTH is 0. Prints the
+ *                           result or a negative errno, and whether that allocation was reached
  */
 #include <err.h>
 #include <errno.h>
@@ -72,7 +72,7 @@ static void store(void)
 	*to = number();
 }
 
-/* Has this task's nth allocation fail. Returns whether the last such count has run out. */
+/* Makes this task's @nth allocation fail. Returns whether the previous setting has fired. */
 static bool fail_allocation(unsigned long nth)
 {
 	static int fd = -1;

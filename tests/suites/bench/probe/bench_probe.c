@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Gives the bench something to notice: reading a file in debugfs does what its name says. */
+/* Misbehaves on request, to test the bench. Reading a file in debugfs does what its name says. */
 
 #include <linux/debugfs.h>
 #include <linux/module.h>

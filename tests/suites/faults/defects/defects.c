@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* One defect for each detector. Reading its file in debugfs commits it. */
+/* A deliberate bug for each detector. Reading its file in debugfs triggers it. */
 
 #include <linux/debugfs.h>
 #include <linux/dma-mapping.h>
@@ -59,7 +59,7 @@ static int wrong_unmap_show(struct seq_file *file, void *unused)
 }
 DEFINE_SHOW_ATTRIBUTE(wrong_unmap);
 
-/* A few, since a stale pointer on some stack can hide one. */
+/* Leaks several objects, since a stale pointer on some stack can hide one. */
 static int lost_memory_show(struct seq_file *file, void *unused)
 {
 	for (int i = 0; i < 4; i++) {
@@ -107,6 +107,6 @@ static void __exit defects_exit(void)
 }
 module_exit(defects_exit);
 
-MODULE_DESCRIPTION("Commits defects on request, to test the detectors");
+MODULE_DESCRIPTION("Triggers bugs on request, to test the detectors");
 MODULE_IMPORT_NS("NET_MANA");
 MODULE_LICENSE("GPL");

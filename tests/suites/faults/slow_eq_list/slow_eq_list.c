@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Keeps the lock of the list of EQs on one of mana.ko's vectors busy.
+ * Holds the lock of the EQ list of one of mana.ko's vectors most of the time.
  *
- * mana.ko takes that lock with interrupts off to list a new EQ. An interrupt
- * that arrives while it waits is delivered as soon as the EQ is listed, before
- * the EQ is initialised. Without this module that takes hundreds of tries.
+ * mana.ko takes that lock, with interrupts off, to add a new EQ. An interrupt that arrives while it
+ * waits is delivered right after the EQ is added, and before the EQ is initialised. Without this
+ * module, that race takes hundreds of tries.
  */
 #include <linux/delay.h>
 #include <linux/kthread.h>

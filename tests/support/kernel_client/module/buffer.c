@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Buffers, and payloads that name their sender and show any damage.
+ * DMA buffers, and payloads that can be checked: each starts with a tag, from which all its other
+ * bytes are computed.
  *
- * The pieces of a buffer lie in reverse order, so a payload survives only if
- * each SGE's address and length reach the device.
+ * The segments of a buffer are in reverse order in memory, so a payload arrives intact only if the
+ * device gets the right address and length for each SGE.
  */
 #include <linux/dma-mapping.h>
 #include <linux/hash.h>
@@ -14,7 +15,7 @@
 #define ARENA_BYTES	SZ_1M
 #define TAG_BYTES	sizeof(u32)
 
-/* Nothing is freed singly: a faulty driver may let the device write late. */
+/* Buffers are freed only all at once, in case a faulty driver lets the device write late. */
 static struct {
 	u8 *cpu;
 	dma_addr_t dma;
@@ -28,7 +29,7 @@ int arena_create(void)
 	return arena.cpu ? 0 : -ENOMEM;
 }
 
-void arena_rewind(void)
+void arena_reset(void)
 {
 	if (arena.used)
 		memset(arena.cpu, 0, arena.used);
@@ -40,13 +41,13 @@ void arena_destroy(void)
 	dma_free_coherent(client.device->dma_device, ARENA_BYTES, arena.cpu, arena.dma);
 }
 
-int buffer_alloc(struct buffer *buffer, u32 len, u32 pieces)
+int buffer_alloc(struct buffer *buffer, u32 len, u32 nr_segments)
 {
 	size_t size;
 
-	buffer->pieces = pieces;
-	buffer->piece_len = pieces ? DIV_ROUND_UP_ULL(len, pieces) : 0;
-	size = (size_t)buffer->piece_len * pieces;
+	buffer->nr_segments = nr_segments;
+	buffer->segment_len = nr_segments ? DIV_ROUND_UP_ULL(len, nr_segments) : 0;
+	size = (size_t)buffer->segment_len * nr_segments;
 	if (size > ARENA_BYTES - arena.used)
 		return -ENOBUFS;
 
@@ -56,40 +57,40 @@ int buffer_alloc(struct buffer *buffer, u32 len, u32 pieces)
 	return 0;
 }
 
-static u32 piece_start(const struct buffer *buffer, u32 piece)
+static u32 segment_start(const struct buffer *buffer, u32 segment)
 {
-	return (buffer->pieces - 1 - piece) * buffer->piece_len;
+	return (buffer->nr_segments - 1 - segment) * buffer->segment_len;
 }
 
-dma_addr_t buffer_piece_dma(const struct buffer *buffer, u32 piece)
+dma_addr_t buffer_segment_dma(const struct buffer *buffer, u32 segment)
 {
-	return buffer->dma + piece_start(buffer, piece);
+	return buffer->dma + segment_start(buffer, segment);
 }
 
-/* Describes the first @len bytes, and returns how many SGEs that took. */
+/* Fills in @sges for the first @len bytes, and returns their number. */
 int buffer_sges(const struct buffer *buffer, u32 len, struct ib_sge *sges)
 {
-	u32 piece;
+	u32 segment;
 
-	for (piece = 0; len && piece < buffer->pieces; piece++) {
-		sges[piece].addr = buffer_piece_dma(buffer, piece);
-		sges[piece].length = min(len, buffer->piece_len);
-		sges[piece].lkey = client.pd->local_dma_lkey;
-		len -= sges[piece].length;
+	for (segment = 0; len && segment < buffer->nr_segments; segment++) {
+		sges[segment].addr = buffer_segment_dma(buffer, segment);
+		sges[segment].length = min(len, buffer->segment_len);
+		sges[segment].lkey = client.pd->local_dma_lkey;
+		len -= sges[segment].length;
 	}
-	return piece;
+	return segment;
 }
 
 static u8 *buffer_byte(const struct buffer *buffer, u32 offset)
 {
-	return buffer->cpu + piece_start(buffer, offset / buffer->piece_len) +
-	       offset % buffer->piece_len;
+	return buffer->cpu + segment_start(buffer, offset / buffer->segment_len) +
+	       offset % buffer->segment_len;
 }
 
-bool buffer_is_blank(const struct buffer *buffer, u32 start, u32 end)
+bool buffer_is_zero(const struct buffer *buffer, u32 start, u32 end)
 {
 	for (u32 len; start < end; start += len) {
-		len = min(end - start, buffer->piece_len - start % buffer->piece_len);
+		len = min(end - start, buffer->segment_len - start % buffer->segment_len);
 		if (!mem_is_zero(buffer_byte(buffer, start), len))
 			return false;
 	}
@@ -112,7 +113,7 @@ s64 payload_tag(const struct buffer *buffer, u32 start, u32 end)
 {
 	u32 tag = 0;
 
-	if (end < start + TAG_BYTES || end > buffer->piece_len * buffer->pieces)
+	if (end < start + TAG_BYTES || end > buffer->segment_len * buffer->nr_segments)
 		return -1;
 
 	for (u32 offset = 0; offset < TAG_BYTES; offset++)

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * A clock for a guest with one CPU, which stands still while the idle task runs.
+ * A cycle counter that stops while the idle task runs, for a guest with one CPU.
  *
- * The kernel's own account of idle time can be off by a tick, which is far more
- * than a verb takes, so this one follows the context switches.
+ * The kernel's own idle accounting can be off by a tick, which is far more than a verb takes. So
+ * this clock follows the sched_switch tracepoint.
  */
 #include <linux/timex.h>
 #include <linux/tracepoint.h>

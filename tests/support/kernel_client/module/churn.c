@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Races: threads create, use, fail, reset and destroy QPs with work in flight.
+ * Threads that create, use, fail, reset and destroy QPs with requests pending.
  *
- * Either all threads share two CQs, which each of them polls and half of them
- * use the other way round, or each round has an armed CQ of its own. No request
- * may end twice, and a QP must carry traffic whatever came before it.
+ * Either all threads share and poll two CQs, and half of the threads swap the send and the receive
+ * CQ; or each round has an armed CQ of its own. No request may complete twice, and each new or
+ * reset QP must carry traffic.
  */
 #include <linux/bitmap.h>
 #include <linux/delay.h>
@@ -13,30 +13,30 @@
 #include "client.h"
 
 #define BURST		2
-/* Two bursts of receives and of sends: one is awaited, one is abandoned. */
+/* Two bursts of receives and sends. We wait for one, and leave the other pending. */
 #define ROUND_REQUESTS	(4 * BURST)
 #define PAYLOAD		32
 #define MAX_ROUNDS	10000
-#define PATIENCE	(20 * HZ)
+#define TIMEOUT	(20 * HZ)
 
-enum ending { END_AT_ONCE, END_IN_ERROR, END_AFTER_REUSE, NR_ENDINGS };
+enum round_type { DESTROY_IN_RTS, DESTROY_IN_ERR, RESET_AND_REUSE, NR_ROUND_TYPES };
 
 struct churn {
 	struct job job;
-	/* UD QPs send through @ah. Without one, the QPs are RC and have @connection. */
+	/* UD QPs send through @ah. Without one, the QPs are RC and have @rc_attr. */
 	struct ib_ah *ah;
-	struct ib_qp_attr connection;
+	struct ib_qp_attr rc_attr;
 	struct ib_cq *shared[2];
 	struct ib_sge send_sge, recv_sge;
 	u32 rounds;
-	/* By wr_id: whether the request has ended, and whether it did so well. */
-	unsigned long *ended, *succeeded;
-	struct cq_life *lives;
-	atomic_t completed, refused, lost, repeated, late_events;
+	/* Bitmaps by wr_id. */
+	unsigned long *completed, *succeeded;
+	struct cq_context *cq_contexts;
+	atomic_t passed, refused, timed_out, duplicates, late_events;
 };
 
 /* The context of a round's own CQ. */
-struct cq_life {
+struct cq_context {
 	struct churn *churn;
 	bool destroyed;
 };
@@ -51,7 +51,7 @@ static u64 nr_requests(const struct churn *churn)
 	return (u64)churn->job.nr_threads * churn->rounds * ROUND_REQUESTS;
 }
 
-static void reap(struct churn *churn, struct ib_cq *cq)
+static void poll_once(struct churn *churn, struct ib_cq *cq)
 {
 	struct ib_wc wcs[4];
 	int polled = ib_poll_cq(cq, ARRAY_SIZE(wcs), wcs);
@@ -59,8 +59,8 @@ static void reap(struct churn *churn, struct ib_cq *cq)
 	for (int i = 0; i < polled; i++) {
 		u64 id = wcs[i].wr_id;
 
-		if (id >= nr_requests(churn) || test_and_set_bit(id, churn->ended))
-			atomic_inc(&churn->repeated);
+		if (id >= nr_requests(churn) || test_and_set_bit(id, churn->completed))
+			atomic_inc(&churn->duplicates);
 		else if (wcs[i].status == IB_WC_SUCCESS)
 			set_bit(id, churn->succeeded);
 	}
@@ -90,7 +90,7 @@ static int post_burst(struct churn *churn, struct ib_qp *qp, u64 first)
 
 static int exchange(struct churn *churn, struct ib_qp *qp, u64 first)
 {
-	unsigned long deadline = jiffies + PATIENCE;
+	unsigned long deadline = jiffies + TIMEOUT;
 	u64 end = first + 2 * BURST;
 	int err = post_burst(churn, qp, first);
 
@@ -99,42 +99,43 @@ static int exchange(struct churn *churn, struct ib_qp *qp, u64 first)
 			return -EINTR;
 		if (time_after(jiffies, deadline))
 			return -ETIME;
-		reap(churn, qp->send_cq);
-		reap(churn, qp->recv_cq);
+		poll_once(churn, qp->send_cq);
+		poll_once(churn, qp->recv_cq);
 		usleep_range(50, 100);
 	}
 	return err;
 }
 
-static int move(struct churn *churn, struct ib_qp *qp, enum ib_qp_state state)
+static int modify_qp(struct churn *churn, struct ib_qp *qp, enum ib_qp_state state)
 {
-	return churn->ah ? datagram_move(qp, state, 0) : rc_move(qp, &churn->connection, state);
+	return churn->ah ? ud_modify_qp(qp, state, 0) :
+			   rc_modify_qp(qp, &churn->rc_attr, state);
 }
 
-static int make_ready(struct churn *churn, struct ib_qp *qp)
+static int move_to_rts(struct churn *churn, struct ib_qp *qp)
 {
-	return move(churn, qp, IB_QPS_INIT) ?: move(churn, qp, IB_QPS_RTR) ?:
-	       move(churn, qp, IB_QPS_RTS);
+	return modify_qp(churn, qp, IB_QPS_INIT) ?: modify_qp(churn, qp, IB_QPS_RTR) ?:
+	       modify_qp(churn, qp, IB_QPS_RTS);
 }
 
-static int use_qp(struct churn *churn, struct ib_qp *qp, u64 first, enum ending ending)
+static int use_qp(struct churn *churn, struct ib_qp *qp, u64 first, enum round_type type)
 {
 	u64 second = first + 2 * BURST;
-	int err = make_ready(churn, qp);
+	int err = move_to_rts(churn, qp);
 
 	if (err)
 		return err;
-	if (ending == END_AFTER_REUSE)
-		return post_burst(churn, qp, first) ?: move(churn, qp, IB_QPS_RESET) ?:
-		       make_ready(churn, qp) ?: exchange(churn, qp, second);
+	if (type == RESET_AND_REUSE)
+		return post_burst(churn, qp, first) ?: modify_qp(churn, qp, IB_QPS_RESET) ?:
+		       move_to_rts(churn, qp) ?: exchange(churn, qp, second);
 
 	err = exchange(churn, qp, first);
 	if (err)
 		return err;
 	if (!churn->shared[0])
 		ib_req_notify_cq(qp->send_cq, IB_CQ_NEXT_COMP);
-	if (ending == END_IN_ERROR)
-		err = move(churn, qp, IB_QPS_ERR);
+	if (type == DESTROY_IN_ERR)
+		err = modify_qp(churn, qp, IB_QPS_ERR);
 	return err ?: post_burst(churn, qp, second);
 }
 
@@ -154,36 +155,36 @@ static int qp_round(struct churn *churn, struct ib_cq *send_cq, struct ib_cq *re
 
 	if (IS_ERR(qp))
 		return PTR_ERR(qp);
-	err = use_qp(churn, qp, round * ROUND_REQUESTS, round % NR_ENDINGS);
+	err = use_qp(churn, qp, round * ROUND_REQUESTS, round % NR_ROUND_TYPES);
 	WARN_ON(ib_destroy_qp(qp));
 	return err;
 }
 
 static void own_cq_handler(struct ib_cq *cq, void *context)
 {
-	struct cq_life *life = context;
+	struct cq_context *cq_context = context;
 
-	/* Gives a destroy that does not wait for its handler the time to finish. */
+	/* Long enough for a destroy that fails to wait for this handler to return. */
 	udelay(500);
-	if (READ_ONCE(life->destroyed))
-		atomic_inc(&life->churn->late_events);
+	if (READ_ONCE(cq_context->destroyed))
+		atomic_inc(&cq_context->churn->late_events);
 }
 
 static int own_cq_round(struct churn *churn, u64 round)
 {
-	struct cq_life *life = &churn->lives[round];
+	struct cq_context *cq_context = &churn->cq_contexts[round];
 	struct ib_cq_init_attr attr = { .cqe = ROUND_REQUESTS };
 	struct ib_cq *cq;
 	int err;
 
-	life->churn = churn;
-	cq = ib_create_cq(client.device, own_cq_handler, NULL, life, &attr);
+	cq_context->churn = churn;
+	cq = ib_create_cq(client.device, own_cq_handler, NULL, cq_context, &attr);
 	if (IS_ERR(cq))
 		return PTR_ERR(cq);
 
 	err = qp_round(churn, cq, cq, round);
 	ib_destroy_cq(cq);
-	WRITE_ONCE(life->destroyed, true);
+	WRITE_ONCE(cq_context->destroyed, true);
 	return err;
 }
 
@@ -199,9 +200,9 @@ static void churn_run(struct job *job, unsigned int thread)
 				    own_cq_round(churn, round);
 
 		if (!err)
-			atomic_inc(&churn->completed);
+			atomic_inc(&churn->passed);
 		else if (err == -ETIME)
-			atomic_inc(&churn->lost);
+			atomic_inc(&churn->timed_out);
 		else if (err != -EINTR)
 			atomic_inc(&churn->refused);
 		cond_resched();
@@ -212,10 +213,10 @@ static void churn_report(struct job *job, struct command *cmd)
 {
 	struct churn *churn = to_churn(job);
 
-	reply(cmd, "completed", atomic_read(&churn->completed));
+	reply(cmd, "rounds_passed", atomic_read(&churn->passed));
 	reply(cmd, "refused", atomic_read(&churn->refused));
-	reply(cmd, "lost", atomic_read(&churn->lost));
-	reply(cmd, "repeated", atomic_read(&churn->repeated));
+	reply(cmd, "timed_out", atomic_read(&churn->timed_out));
+	reply(cmd, "duplicates", atomic_read(&churn->duplicates));
 	reply(cmd, "late_events", atomic_read(&churn->late_events));
 }
 
@@ -226,9 +227,9 @@ static void churn_free(struct job *job)
 	for (size_t i = 0; i < ARRAY_SIZE(churn->shared); i++)
 		if (churn->shared[i])
 			ib_destroy_cq(churn->shared[i]);
-	bitmap_free(churn->ended);
+	bitmap_free(churn->completed);
 	bitmap_free(churn->succeeded);
-	kvfree(churn->lives);
+	kvfree(churn->cq_contexts);
 	kfree(churn);
 }
 
@@ -250,13 +251,14 @@ static int scratch_sge(struct ib_sge *sge, u32 len)
 
 static int churn_init(struct churn *churn, bool share_cqs)
 {
-	/* Room for the abandoned completions of many rounds. */
+	/* Large enough for the unpolled completions of many rounds. */
 	struct ib_cq_init_attr attr = { .cqe = 256 };
 
-	churn->ended = bitmap_zalloc(nr_requests(churn), GFP_KERNEL);
+	churn->completed = bitmap_zalloc(nr_requests(churn), GFP_KERNEL);
 	churn->succeeded = bitmap_zalloc(nr_requests(churn), GFP_KERNEL);
-	churn->lives = kvzalloc_objs(*churn->lives, churn->job.nr_threads * churn->rounds);
-	if (!churn->ended || !churn->succeeded || !churn->lives)
+	churn->cq_contexts = kvzalloc_objs(*churn->cq_contexts,
+					   churn->job.nr_threads * churn->rounds);
+	if (!churn->completed || !churn->succeeded || !churn->cq_contexts)
 		return -ENOMEM;
 
 	for (size_t i = 0; share_cqs && i < ARRAY_SIZE(churn->shared); i++) {
@@ -273,12 +275,12 @@ static int churn_init(struct churn *churn, bool share_cqs)
 int cmd_churn(struct command *cmd)
 {
 	struct ib_ah *ah = arg_object(cmd, "ah", &client.ahs);
-	struct qp *like = arg_object(cmd, "like", &client.qps);
+	struct qp *template = arg_object(cmd, "template_qp", &client.qps);
 	u32 nr_threads = arg(cmd, "threads", 2), rounds = arg(cmd, "rounds", 1);
 	struct churn *churn;
 	int err;
 
-	if (!ah == !like)
+	if (!ah == !template)
 		return -ENOENT;
 	if (!in_range(nr_threads, 1, JOB_MAX_THREADS) || !in_range(rounds, 1, MAX_ROUNDS))
 		return -EDOM;
@@ -288,8 +290,8 @@ int cmd_churn(struct command *cmd)
 		return -ENOMEM;
 	churn->job.nr_threads = nr_threads;
 	churn->ah = ah;
-	if (like)
-		churn->connection = like->connection;
+	if (template)
+		churn->rc_attr = template->rc_attr;
 	churn->rounds = rounds;
 
 	err = churn_init(churn, arg(cmd, "share_cqs", 0));

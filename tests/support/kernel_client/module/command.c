@@ -86,7 +86,7 @@ void command_run(char *line, struct text *replies, int (*dispatch)(struct comman
 	reply_printf(&cmd, "{");
 	ret = parse(&cmd, line) ?: dispatch(&cmd);
 
-	/* A misspelt key would otherwise weaken a test in silence. */
+	/* Refuse unknown keys, or a misspelt one would silently weaken a test. */
 	for (unsigned int i = 0; ret >= 0 && i < cmd.nr_args; i++)
 		if (!cmd.args[i].used)
 			ret = -EBADMSG;

@@ -1,32 +1,30 @@
 // SPDX-License-Identifier: GPL-2.0
-/*
- * Completion queues: polling, arming, and a watch on their handlers.
- */
+/* Completion queues: polling, arming, and checks on the calls of their handlers. */
 #include <linux/delay.h>
 #include <linux/kfifo.h>
 
 #include "client.h"
 
 /* Completions that were delivered to a callback, until a script collects them. */
-static DEFINE_KFIFO(outcomes, struct outcome, 1024);
-static DEFINE_SPINLOCK(outcomes_lock);
-static bool outcomes_lost;
+static DEFINE_KFIFO(records, struct wc_record, 1024);
+static DEFINE_SPINLOCK(records_lock);
+static bool records_lost;
 
-void outcome_log(const struct outcome *outcome)
+void wc_log(const struct wc_record *record)
 {
-	if (!kfifo_in_spinlocked(&outcomes, outcome, 1, &outcomes_lock))
-		WRITE_ONCE(outcomes_lost, true);
+	if (!kfifo_in_spinlocked(&records, record, 1, &records_lock))
+		WRITE_ONCE(records_lost, true);
 	wake_up_all(&client.changed);
 }
 
-void outcomes_clear(void)
+void wc_log_clear(void)
 {
-	kfifo_reset_out(&outcomes);
-	WRITE_ONCE(outcomes_lost, false);
+	kfifo_reset_out(&records);
+	WRITE_ONCE(records_lost, false);
 }
 
-/* The immediate, or the key that was invalidated. */
-static u32 wc_extra(const struct ib_wc *wc)
+/* Returns the valid member of wc->ex, or 0. */
+static u32 wc_ex(const struct ib_wc *wc)
 {
 	if (wc->status != IB_WC_SUCCESS)
 		return 0;
@@ -35,17 +33,17 @@ static u32 wc_extra(const struct ib_wc *wc)
 	return wc->wc_flags & IB_WC_WITH_INVALIDATE ? wc->ex.invalidate_rkey : 0;
 }
 
-static void reply_outcome(struct command *cmd, const struct outcome *outcome, bool first)
+static void reply_record(struct command *cmd, const struct wc_record *record, bool first)
 {
-	const struct ib_wc *wc = &outcome->wc;
+	const struct ib_wc *wc = &record->wc;
 
 	reply_printf(cmd, "%s[%u,%lld,%u,%u,%u,%u,%u,%u,%u,%lld,%u]", first ? "" : ",",
-		     outcome->id, outcome->qp, wc->status, wc->vendor_err, wc->opcode,
-		     wc->byte_len, wc->src_qp, wc->wc_flags, wc->pkey_index, outcome->tag,
-		     wc_extra(wc));
+		     record->wr_id, record->qp_id, wc->status, wc->vendor_err, wc->opcode,
+		     wc->byte_len, wc->src_qp, wc->wc_flags, wc->pkey_index, record->tag,
+		     wc_ex(wc));
 }
 
-/* Counts events, and breaches of Documentation/infiniband/core_locking.rst. */
+/* Counts events, and violations of Documentation/infiniband/core_locking.rst. */
 static void cq_handler(struct ib_cq *ib, void *context)
 {
 	struct cq *cq = context;
@@ -58,7 +56,7 @@ static void cq_handler(struct ib_cq *ib, void *context)
 	atomic_inc(&cq->events);
 	wake_up_all(&client.changed);
 
-	for (unsigned int us = 0; us < cq->linger_us; us += 100)
+	for (unsigned int us = 0; us < cq->handler_delay_us; us += 100)
 		udelay(100);
 	atomic_dec(&cq->handlers_running);
 }
@@ -73,13 +71,13 @@ static int call_create(void *context)
 	struct create_call *call = context;
 	struct cq *cq = call->cq;
 
-	if (cq->context == CQ_RAW)
+	if (cq->poll_ctx == CQ_MANUAL)
 		cq->ib = ib_create_cq(client.device, cq_handler, NULL, cq, &call->attr);
 	else if (cq->pooled_entries)
-		cq->ib = ib_cq_pool_get(client.device, cq->pooled_entries, -1, cq->context);
+		cq->ib = ib_cq_pool_get(client.device, cq->pooled_entries, -1, cq->poll_ctx);
 	else
 		cq->ib = ib_alloc_cq(client.device, cq, call->attr.cqe, call->attr.comp_vector,
-				     cq->context);
+				     cq->poll_ctx);
 	return PTR_ERR_OR_ZERO(cq->ib);
 }
 
@@ -87,7 +85,7 @@ static int call_destroy(void *context)
 {
 	struct cq *cq = context;
 
-	if (cq->context == CQ_RAW)
+	if (cq->poll_ctx == CQ_MANUAL)
 		ib_destroy_cq(cq->ib);
 	else if (cq->pooled_entries)
 		ib_cq_pool_put(cq->ib, cq->pooled_entries);
@@ -96,21 +94,21 @@ static int call_destroy(void *context)
 	return 0;
 }
 
-int cmd_cq(struct command *cmd)
+int cmd_create_cq(struct command *cmd)
 {
 	struct cq *cq __free(kfree) = kzalloc_obj(*cq);
 	struct create_call call = {
 		.cq = cq,
-		.attr.cqe = arg(cmd, "entries", 64),
-		.attr.comp_vector = arg(cmd, "vector", 0),
+		.attr.cqe = arg(cmd, "cqe", 64),
+		.attr.comp_vector = arg(cmd, "comp_vector", 0),
 	};
 	int err;
 
 	if (!cq)
 		return -ENOMEM;
-	cq->context = arg(cmd, "context", CQ_RAW);
+	cq->poll_ctx = arg(cmd, "poll_ctx", CQ_MANUAL);
 	cq->pooled_entries = arg(cmd, "pooled", 0) ? call.attr.cqe : 0;
-	cq->linger_us = arg(cmd, "linger_us", 0);
+	cq->handler_delay_us = arg(cmd, "handler_delay_us", 0);
 
 	err = meter_call(cmd, call_create, &call);
 	if (err)
@@ -121,7 +119,7 @@ int cmd_cq(struct command *cmd)
 		call_destroy(cq);
 		return err;
 	}
-	reply(cmd, "entries", cq->ib->cqe);
+	reply(cmd, "cqe", cq->ib->cqe);
 	reply(cmd, "cqn", cq->ib->res.id);
 	retain_and_null_ptr(cq);
 	return 0;
@@ -155,23 +153,23 @@ void cqs_destroy(void)
 	xa_destroy(&client.cqs);
 }
 
-static struct cq *arg_cq(struct command *cmd, int context)
+static struct cq *arg_cq(struct command *cmd, int poll_ctx)
 {
 	struct cq *cq = arg_object(cmd, "cq", &client.cqs);
 
-	return cq && cq->context == context ? cq : NULL;
+	return cq && cq->poll_ctx == poll_ctx ? cq : NULL;
 }
 
-int cmd_arm(struct command *cmd)
+int cmd_req_notify_cq(struct command *cmd)
 {
-	struct cq *cq = arg_cq(cmd, CQ_RAW);
+	struct cq *cq = arg_cq(cmd, CQ_MANUAL);
 
 	return cq ? ib_req_notify_cq(cq->ib, arg(cmd, "flags", IB_CQ_NEXT_COMP)) : -ENOENT;
 }
 
 int cmd_events(struct command *cmd)
 {
-	struct cq *cq = arg_cq(cmd, CQ_RAW);
+	struct cq *cq = arg_cq(cmd, CQ_MANUAL);
 	int count = arg(cmd, "count", 0);
 
 	if (!cq)
@@ -197,15 +195,15 @@ static int call_poll(void *context)
 	return ib_poll_cq(call->cq, call->budget, call->wcs);
 }
 
-int cmd_poll(struct command *cmd)
+int cmd_poll_cq(struct command *cmd)
 {
-	struct cq *cq = arg_cq(cmd, CQ_RAW);
+	struct cq *cq = arg_cq(cmd, CQ_MANUAL);
 	int budget = arg(cmd, "budget", 16);
-	size_t room = max(budget, 0);
+	size_t nr_wcs = max(budget, 0);
 	/* No spare entry, so that KASAN sees a write past the budget. */
-	struct ib_wc *wcs __free(kfree) = kmalloc_objs(*wcs, room);
+	struct ib_wc *wcs __free(kfree) = kmalloc_objs(*wcs, nr_wcs);
 	struct poll_call call = { .budget = budget, .wcs = wcs };
-	struct outcome outcome;
+	struct wc_record record;
 	int polled;
 
 	if (!cq)
@@ -213,21 +211,21 @@ int cmd_poll(struct command *cmd)
 	if (!wcs)
 		return -ENOMEM;
 
-	/* A field that the driver leaves unset must not pass for zero. */
-	memset(wcs, 0xa5, room * sizeof(*wcs));
+	/* Poison the array, so that a field that the driver leaves unset does not read as 0. */
+	memset(wcs, 0xa5, nr_wcs * sizeof(*wcs));
 	call.cq = cq->ib;
 	polled = meter_call(cmd, call_poll, &call);
 
 	reply_printf(cmd, "\"wcs\":[");
 	for (int i = 0; i < min(polled, budget); i++) {
-		request_outcome(&wcs[i], &outcome);
-		reply_outcome(cmd, &outcome, i == 0);
+		request_record(&wcs[i], &record);
+		reply_record(cmd, &record, i == 0);
 	}
 	reply_printf(cmd, "],");
 	return polled;
 }
 
-int cmd_process(struct command *cmd)
+int cmd_process_cq_direct(struct command *cmd)
 {
 	struct cq *cq = arg_cq(cmd, IB_POLL_DIRECT);
 
@@ -237,13 +235,13 @@ int cmd_process(struct command *cmd)
 int cmd_completions(struct command *cmd)
 {
 	unsigned int count = arg(cmd, "count", 0);
-	struct outcome outcome;
+	struct wc_record record;
 
-	client_wait(cmd, kfifo_len(&outcomes) >= count);
+	client_wait(cmd, kfifo_len(&records) >= count);
 
 	reply_printf(cmd, "\"wcs\":[");
-	for (int i = 0; kfifo_out_spinlocked(&outcomes, &outcome, 1, &outcomes_lock); i++)
-		reply_outcome(cmd, &outcome, i == 0);
+	for (int i = 0; kfifo_out_spinlocked(&records, &record, 1, &records_lock); i++)
+		reply_record(cmd, &record, i == 0);
 	reply_printf(cmd, "],");
-	return READ_ONCE(outcomes_lost) ? -EOVERFLOW : 0;
+	return READ_ONCE(records_lost) ? -EOVERFLOW : 0;
 }

@@ -17,14 +17,17 @@ static int job_thread(void *context)
 	return 0;
 }
 
-/* Our tasks enter a driver only through verbs. An interrupt may borrow them freely. */
+/*
+ * Whether we are inside a verb: our tasks enter the driver in no other way. An interrupt that
+ * arrives during a verb does not count.
+ */
 bool in_client_task(void)
 {
 	return in_task() &&
 	       (current == READ_ONCE(client.script_task) || kthread_func(current) == job_thread);
 }
 
-/* Takes over @job, whatever the result. */
+/* Takes ownership of @job, even on failure. */
 int job_add(struct command *cmd, struct job *job, const struct job_ops *ops,
 	    unsigned int nr_threads)
 {
@@ -45,7 +48,7 @@ static void job_stop(struct job *job)
 			kthread_stop_put(job->threads[i].task);
 		job->threads[i].task = NULL;
 	}
-	/* A thread that is stopped before it first runs does not count itself out. */
+	/* A thread that is stopped before it first runs never decrements the count. */
 	atomic_set(&job->running, 0);
 	if (job->ops->quiesce)
 		job->ops->quiesce(job);
@@ -72,7 +75,7 @@ int cmd_start(struct command *cmd)
 		}
 		thread->job = job;
 		thread->task = get_task_struct(task);
-		/* Left to itself, the scheduler keeps threads that wake each other on one CPU. */
+		/* Unbound threads that wake each other would all stay on one CPU. */
 		kthread_bind(task, cpumask_nth(i % num_online_cpus(), cpu_online_mask));
 		wake_up_process(task);
 	}

@@ -10,19 +10,19 @@
 #define CLASS_VERSION	1
 #define GSI_QPN		1
 
-/* One for each port that has a GSI QP, by its number. */
+/* A MAD agent for each port that has a GSI QP, by port number. */
 static DEFINE_XARRAY(agents);
 
 static struct buffer mad_data(struct ib_mad *mad)
 {
-	return (struct buffer){ .cpu = mad->data, .piece_len = sizeof(mad->data), .pieces = 1 };
+	return (struct buffer){ .cpu = mad->data, .segment_len = sizeof(mad->data), .nr_segments = 1 };
 }
 
 static void mad_sent(struct ib_mad_agent *agent, struct ib_mad_send_wc *sent)
 {
 	struct ib_mad_hdr *header = sent->send_buf->mad;
-	struct outcome outcome = {
-		.id = be32_to_cpu(header->attr_mod),
+	struct wc_record record = {
+		.wr_id = be32_to_cpu(header->attr_mod),
 		.tag = -1,
 		.wc.status = sent->status,
 		.wc.opcode = IB_WC_SEND,
@@ -30,7 +30,7 @@ static void mad_sent(struct ib_mad_agent *agent, struct ib_mad_send_wc *sent)
 	};
 
 	ib_free_send_mad(sent->send_buf);
-	outcome_log(&outcome);
+	wc_log(&record);
 }
 
 static void mad_received(struct ib_mad_agent *agent, struct ib_mad_send_buf *request,
@@ -38,14 +38,14 @@ static void mad_received(struct ib_mad_agent *agent, struct ib_mad_send_buf *req
 {
 	struct ib_mad *mad = received->recv_buf.mad;
 	struct buffer data = mad_data(mad);
-	struct outcome outcome = {
-		.id = be32_to_cpu(mad->mad_hdr.attr_mod),
-		.tag = payload_tag(&data, 0, data.piece_len),
+	struct wc_record record = {
+		.wr_id = be32_to_cpu(mad->mad_hdr.attr_mod),
+		.tag = payload_tag(&data, 0, data.segment_len),
 		.wc = *received->wc,
 	};
 
 	ib_free_recv_mad(received);
-	outcome_log(&outcome);
+	wc_log(&record);
 }
 
 static int agent_open(u32 port)
@@ -68,7 +68,7 @@ static int agent_open(u32 port)
 	return err;
 }
 
-/* Starts to listen on all ports, and returns the agent of one. */
+/* Registers agents on all ports, so that each can receive. Returns that of port @wanted. */
 static struct ib_mad_agent *mad_open(u32 wanted)
 {
 	u32 port;
@@ -91,7 +91,7 @@ struct ib_qp *mad_gsi_qp(void)
 	return IS_ERR(agent) ? ERR_CAST(agent) : agent->qp;
 }
 
-/* Waits for every MAD that was sent, as the connection manager does at removal. */
+/* Waits until every sent MAD has completed, as the CM does when a device is removed. */
 void mad_close(void)
 {
 	struct ib_mad_agent *agent;
@@ -102,7 +102,7 @@ void mad_close(void)
 	xa_destroy(&agents);
 }
 
-static int mad_send(struct ib_mad_agent *agent, struct ib_ah *ah, u16 pkey_index, u32 id)
+static int mad_send(struct ib_mad_agent *agent, struct ib_ah *ah, u16 pkey_index, u32 wr_id)
 {
 	struct ib_mad_send_buf *send;
 	struct buffer data;
@@ -120,11 +120,11 @@ static int mad_send(struct ib_mad_agent *agent, struct ib_ah *ah, u16 pkey_index
 		.mgmt_class = VENDOR_CLASS,
 		.class_version = CLASS_VERSION,
 		.method = IB_MGMT_METHOD_SEND,
-		.tid = cpu_to_be64((u64)agent->hi_tid << 32 | id),
-		.attr_mod = cpu_to_be32(id),
+		.tid = cpu_to_be64((u64)agent->hi_tid << 32 | wr_id),
+		.attr_mod = cpu_to_be32(wr_id),
 	};
 	data = mad_data(mad);
-	payload_write(&data, 0, data.piece_len, id);
+	payload_write(&data, 0, data.segment_len, wr_id);
 	send->ah = ah;
 
 	err = ib_post_send_mad(send, NULL);
@@ -133,15 +133,15 @@ static int mad_send(struct ib_mad_agent *agent, struct ib_ah *ah, u16 pkey_index
 	return err;
 }
 
-int cmd_mad(struct command *cmd)
+int cmd_send_mad(struct command *cmd)
 {
 	struct ib_ah *ah = arg_object(cmd, "ah", &client.ahs);
-	u32 id = arg(cmd, "id", 0), count = arg(cmd, "count", 1);
+	u32 wr_id = arg(cmd, "wr_id", 0), count = arg(cmd, "count", 1);
 	u16 pkey_index = arg(cmd, "pkey_index", 0);
 	struct ib_mad_agent *agent = ah ? mad_open(ah->sgid_attr->port_num) : ERR_PTR(-ENOENT);
 	int err = PTR_ERR_OR_ZERO(agent);
 
 	for (u32 i = 0; i < count && !err; i++)
-		err = mad_send(agent, ah, pkey_index, id + i);
+		err = mad_send(agent, ah, pkey_index, wr_id + i);
 	return err;
 }

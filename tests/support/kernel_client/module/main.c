@@ -15,11 +15,11 @@ struct client client = {
 	.qps = XARRAY_INIT(client.qps, 0),
 	.ahs = XARRAY_INIT(client.ahs, 0),
 	.mrs = XARRAY_INIT(client.mrs, 0),
-	.regions = XARRAY_INIT(client.regions, 0),
+	.sg_buffers = XARRAY_INIT(client.sg_buffers, 0),
 	.jobs = XARRAY_INIT(client.jobs, 0),
 };
 
-/* What a completion can point to is freed only after the CQs have gone. */
+/* Completions point to requests and jobs, so those are freed only after the CQs. */
 static void destroy_objects(void)
 {
 	jobs_stop();
@@ -30,17 +30,17 @@ static void destroy_objects(void)
 	mrs_destroy();
 	jobs_free();
 	requests_free();
-	arena_rewind();
+	arena_reset();
 }
 
 static int cmd_clear(struct command *cmd)
 {
 	destroy_objects();
-	outcomes_clear();
+	wc_log_clear();
 	return 0;
 }
 
-static int cmd_device(struct command *cmd)
+static int cmd_query_device(struct command *cmd)
 {
 	const struct ib_device_attr *attr = &client.device->attrs;
 
@@ -50,8 +50,9 @@ static int cmd_device(struct command *cmd)
 	reply(cmd, "max_send_sge", attr->max_send_sge);
 	reply(cmd, "max_recv_sge", attr->max_recv_sge);
 	reply(cmd, "max_sge_rd", attr->max_sge_rd);
-	reply(cmd, "fast_registration", !!(attr->device_cap_flags & IB_DEVICE_MEM_MGT_EXTENSIONS));
-	reply(cmd, "max_mr_pages", attr->max_fast_reg_page_list_len);
+	reply(cmd, "mem_mgt_extensions",
+	      !!(attr->device_cap_flags & IB_DEVICE_MEM_MGT_EXTENSIONS));
+	reply(cmd, "max_fast_reg_page_list_len", attr->max_fast_reg_page_list_len);
 	return 0;
 }
 
@@ -71,33 +72,33 @@ static const struct {
 	int (*run)(struct command *cmd);
 	bool without_device;
 } commands[] = {
-	{ "device", cmd_device },
+	{ "query_device", cmd_query_device },
 	{ "clear", cmd_clear, true },
 	{ "sync", cmd_sync },
-	{ "cq", cmd_cq },
+	{ "create_cq", cmd_create_cq },
 	{ "destroy_cq", cmd_destroy_cq },
-	{ "arm", cmd_arm },
+	{ "req_notify_cq", cmd_req_notify_cq },
 	{ "events", cmd_events },
-	{ "poll", cmd_poll },
-	{ "process", cmd_process },
+	{ "poll_cq", cmd_poll_cq },
+	{ "process_cq_direct", cmd_process_cq_direct },
 	{ "completions", cmd_completions, true },
-	{ "qp", cmd_qp },
-	{ "gsi", cmd_gsi },
+	{ "create_qp", cmd_create_qp },
+	{ "gsi_qp", cmd_gsi_qp },
 	{ "destroy_qp", cmd_destroy_qp },
-	{ "connection", cmd_connection },
-	{ "modify", cmd_modify },
-	{ "query", cmd_query },
-	{ "drain", cmd_drain },
-	{ "ah", cmd_ah },
-	{ "region", cmd_region },
-	{ "fill", cmd_fill },
-	{ "check", cmd_check },
-	{ "mr", cmd_mr },
-	{ "map", cmd_map },
-	{ "destroy_mr", cmd_destroy_mr },
-	{ "send", cmd_send },
-	{ "recv", cmd_recv },
-	{ "mad", cmd_mad },
+	{ "set_rc_attr", cmd_set_rc_attr },
+	{ "modify_qp", cmd_modify_qp },
+	{ "query_qp", cmd_query_qp },
+	{ "drain_qp", cmd_drain_qp },
+	{ "create_ah", cmd_create_ah },
+	{ "alloc_buffer", cmd_alloc_buffer },
+	{ "fill_buffer", cmd_fill_buffer },
+	{ "check_buffer", cmd_check_buffer },
+	{ "alloc_mr", cmd_alloc_mr },
+	{ "map_mr_sg", cmd_map_mr_sg },
+	{ "dereg_mr", cmd_dereg_mr },
+	{ "post_send", cmd_post_send },
+	{ "post_recv", cmd_post_recv },
+	{ "send_mad", cmd_send_mad },
 	{ "traffic", cmd_traffic },
 	{ "transfers", cmd_transfers },
 	{ "churn", cmd_churn },
@@ -106,8 +107,8 @@ static const struct {
 	{ "start", cmd_start },
 	{ "stop", cmd_stop },
 	{ "join", cmd_join },
-	{ "nothing", cmd_nothing, true },
-	{ "busy", cmd_busy, true },
+	{ "noop", cmd_noop, true },
+	{ "busy_clock", cmd_busy_clock, true },
 };
 
 static int dispatch(struct command *cmd)
@@ -122,7 +123,7 @@ static int dispatch(struct command *cmd)
 	return -EBADRQC;
 }
 
-/* An open file: writes gather a script, and the next read runs it. */
+/* An open debugfs file. Writes append to a script, and the next read runs it. */
 struct session {
 	struct mutex lock;
 	struct text script;
@@ -231,10 +232,10 @@ static int client_add(struct ib_device *device)
 	return err;
 }
 
-/* The log of completions stays, so that a script can see how requests ended. */
+/* Keeps the log of completions, so that a script can see what the removal flushed. */
 static void client_remove(struct ib_device *device, void *data)
 {
-	WRITE_ONCE(client.leaving, true);
+	WRITE_ONCE(client.removing, true);
 	wake_up_all(&client.changed);
 
 	guard(mutex)(&client.lock);
@@ -242,7 +243,7 @@ static void client_remove(struct ib_device *device, void *data)
 	arena_destroy();
 	ib_dealloc_pd(client.pd);
 	client.device = NULL;
-	WRITE_ONCE(client.leaving, false);
+	WRITE_ONCE(client.removing, false);
 }
 
 static struct ib_client ib_client = {

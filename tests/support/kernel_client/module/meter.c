@@ -14,13 +14,22 @@
 
 #define MAX_STEPS SZ_128K
 
+/* x86-64 instruction encoding. */
+#define LEGACY_PREFIXES	"\x26\x2e\x36\x3e\x64\x65\x66\x67\xf0\xf2\xf3"
+#define LOCK_PREFIX_BYTE 0xf0
+#define REX_MASK	0xf0
+#define REX		0x40
+#define XCHG_BYTE	0x86
+#define XCHG_WORD	0x87
+#define MODRM_REGISTER	0xc0
+
 enum meter {
 	METER_NONE,
 	/* Count instructions with interrupts off: for a verb that cannot sleep. */
 	METER_ATOMIC,
 	/* Single-step such a verb, and list the instructions that it ran. */
 	METER_STEPS,
-	/* Count what any task but the idle one runs until the verb returns. */
+	/* Count the instructions of all tasks except the idle task: for a verb that sleeps. */
 	METER_BUSY,
 };
 
@@ -30,7 +39,7 @@ static struct {
 	size_t count;
 } steps;
 
-/* Never inlined, so that cmd_nothing() pays the same overhead as any verb. */
+/* Never inlined, so that cmd_noop() pays the same overhead as any verb. */
 static noinline int count_atomic(struct command *cmd, int (*verb)(void *), void *context)
 {
 	unsigned long flags;
@@ -98,12 +107,12 @@ static noinline int call_stepping(int (*verb)(void *), void *context)
 /* An atomic read-modify-write has a LOCK prefix, or is an XCHG with memory. */
 static bool is_atomic(const u8 *code)
 {
-	for (; memchr("\x26\x2e\x36\x3e\x64\x65\x66\x67\xf0\xf2\xf3", *code, 11); code++)
-		if (*code == 0xf0)
+	for (; memchr(LEGACY_PREFIXES, *code, strlen(LEGACY_PREFIXES)); code++)
+		if (*code == LOCK_PREFIX_BYTE)
 			return true;
-	if ((*code & 0xf0) == 0x40)	/* REX */
+	if ((*code & REX_MASK) == REX)
 		code++;
-	return (code[0] == 0x86 || code[0] == 0x87) && code[1] < 0xc0;
+	return (code[0] == XCHG_BYTE || code[0] == XCHG_WORD) && code[1] < MODRM_REGISTER;
 }
 
 static int compare_addresses(const void *a, const void *b)
@@ -111,7 +120,7 @@ static int compare_addresses(const void *a, const void *b)
 	return cmp_int(*(const unsigned long *)a, *(const unsigned long *)b);
 }
 
-/* Lists each instruction once: its place, how often it ran, and whether it is atomic. */
+/* Lists each instruction once: its symbol, how often it ran, and whether it is atomic. */
 static void reply_steps(struct command *cmd)
 {
 	size_t next;
@@ -169,23 +178,23 @@ int meter_call(struct command *cmd, int (*verb)(void *), void *context)
 	}
 }
 
-static int call_nothing(void *context)
+static int call_noop(void *context)
 {
 	return 0;
 }
 
 /* Shows a meter's own overhead. */
-int cmd_nothing(struct command *cmd)
+int cmd_noop(struct command *cmd)
 {
-	return meter_call(cmd, call_nothing, NULL);
+	return meter_call(cmd, call_noop, NULL);
 }
 
 /* Reads the clock of METER_BUSY, for a program that measures its own verbs. */
-int cmd_busy(struct command *cmd)
+int cmd_busy_clock(struct command *cmd)
 {
 	int err = busy_clock_start();
 
 	if (!err)
-		reply(cmd, "busy", busy_clock());
+		reply(cmd, "cycles", busy_clock());
 	return err;
 }

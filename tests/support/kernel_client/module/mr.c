@@ -1,123 +1,124 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Fast registration: MRs, and the regions of memory that they are mapped to.
+ * Fast registration: MRs, and the buffers that they are mapped to.
  *
- * The pages of a region lie in reverse order, so a payload survives only if each
- * entry of the page list reaches the device.
+ * The pages of a buffer are in reverse order in memory, so a payload arrives intact only if the
+ * device gets each entry of the page list right.
  */
 #include <linux/dma-mapping.h>
 #include <linux/scatterlist.h>
 
 #include "client.h"
 
-static size_t region_bytes(const struct region *region)
+static size_t sg_buffer_bytes(const struct sg_buffer *buf)
 {
-	return (size_t)region->pages.pieces * region->pages.piece_len;
+	return (size_t)buf->pages.nr_segments * buf->pages.segment_len;
 }
 
-struct region *region_create(u32 offset, u32 len, u32 page_size)
+struct sg_buffer *sg_buffer_create(u32 offset, u32 len, u32 page_size)
 {
-	struct region *region;
+	struct sg_buffer *buf;
 	struct buffer *pages;
 	u32 count, left = len;
 
 	if (!len || !is_power_of_2(page_size) || offset >= page_size)
 		return ERR_PTR(-EDOM);
 	count = DIV_ROUND_UP_ULL((u64)offset + len, page_size);
-	region = kvzalloc_flex(*region, list, count);
-	if (!region)
+	buf = kvzalloc_flex(*buf, list, count);
+	if (!buf)
 		return ERR_PTR(-ENOBUFS);
 
-	region->start = offset;
-	region->end = offset + len;
-	pages = &region->pages;
-	pages->piece_len = page_size;
-	pages->pieces = count;
-	pages->cpu = dma_alloc_coherent(client.device->dma_device, region_bytes(region),
+	buf->start = offset;
+	buf->end = offset + len;
+	pages = &buf->pages;
+	pages->segment_len = page_size;
+	pages->nr_segments = count;
+	pages->cpu = dma_alloc_coherent(client.device->dma_device, sg_buffer_bytes(buf),
 					&pages->dma, GFP_KERNEL);
 	if (!pages->cpu) {
-		kvfree(region);
+		kvfree(buf);
 		return ERR_PTR(-ENOBUFS);
 	}
 
-	sg_init_table(region->list, count);
+	sg_init_table(buf->list, count);
 	for (u32 i = 0; i < count; i++, offset = 0) {
-		struct scatterlist *entry = &region->list[i];
+		struct scatterlist *entry = &buf->list[i];
 
-		sg_dma_address(entry) = buffer_piece_dma(pages, i) + offset;
+		sg_dma_address(entry) = buffer_segment_dma(pages, i) + offset;
 		sg_dma_len(entry) = min(left, page_size - offset);
 		left -= sg_dma_len(entry);
 	}
-	return region;
+	return buf;
 }
 
-void region_free(struct region *region)
+void sg_buffer_free(struct sg_buffer *buf)
 {
-	dma_free_coherent(client.device->dma_device, region_bytes(region), region->pages.cpu,
-			  region->pages.dma);
-	kvfree(region);
+	dma_free_coherent(client.device->dma_device, sg_buffer_bytes(buf), buf->pages.cpu,
+			  buf->pages.dma);
+	kvfree(buf);
 }
 
-/* Returns how many of the region's pages the MR took. */
-int region_map(struct region *region, struct ib_mr *mr)
+/* Returns the number of pages that were mapped. */
+int sg_buffer_map(struct sg_buffer *buf, struct ib_mr *mr)
 {
-	return ib_map_mr_sg(mr, region->list, region->pages.pieces, NULL, region->pages.piece_len);
+	return ib_map_mr_sg(mr, buf->list, buf->pages.nr_segments, NULL, buf->pages.segment_len);
 }
 
-int cmd_region(struct command *cmd)
+int cmd_alloc_buffer(struct command *cmd)
 {
-	struct region *region = region_create(arg(cmd, "offset", 0), arg(cmd, "len", PAGE_SIZE),
-					      arg(cmd, "page_size", PAGE_SIZE));
+	struct sg_buffer *buf = sg_buffer_create(arg(cmd, "offset", 0),
+						 arg(cmd, "length", PAGE_SIZE),
+						 arg(cmd, "page_size", PAGE_SIZE));
 	int err;
 
-	if (IS_ERR(region))
-		return PTR_ERR(region);
-	err = xa_insert(&client.regions, arg(cmd, "region", 0), region, GFP_KERNEL);
+	if (IS_ERR(buf))
+		return PTR_ERR(buf);
+	err = xa_insert(&client.sg_buffers, arg(cmd, "buffer", 0), buf, GFP_KERNEL);
 	if (err)
-		region_free(region);
+		sg_buffer_free(buf);
 	return err;
 }
 
-/* The part of a region that "at" and "len" name, as offsets in its pages. */
-static struct region *arg_span(struct command *cmd, u32 *start, u32 *end)
+/* Looks up "buffer", and converts "offset" and "length" to a range within its pages. */
+static struct sg_buffer *arg_span(struct command *cmd, u32 *start, u32 *end)
 {
-	struct region *region = arg_object(cmd, "region", &client.regions);
+	struct sg_buffer *buf = arg_object(cmd, "buffer", &client.sg_buffers);
 
-	if (!region)
+	if (!buf)
 		return NULL;
-	*start = region->start + arg(cmd, "at", 0);
-	*end = *start + arg(cmd, "len", region->end - *start);
-	return region->start <= *start && *start <= *end && *end <= region->end ? region : NULL;
+	*start = buf->start + arg(cmd, "offset", 0);
+	*end = *start + arg(cmd, "length", buf->end - *start);
+	return buf->start <= *start && *start <= *end && *end <= buf->end ? buf : NULL;
 }
 
-int cmd_fill(struct command *cmd)
+int cmd_fill_buffer(struct command *cmd)
 {
 	u32 start, end;
-	struct region *region = arg_span(cmd, &start, &end);
+	struct sg_buffer *buf = arg_span(cmd, &start, &end);
 
-	if (!region)
+	if (!buf)
 		return -ENOENT;
-	payload_write(&region->pages, start, end, arg(cmd, "tag", 0));
+	payload_write(&buf->pages, start, end, arg(cmd, "tag", 0));
 	return 0;
 }
 
-int cmd_check(struct command *cmd)
+int cmd_check_buffer(struct command *cmd)
 {
 	u32 start, end;
-	struct region *region = arg_span(cmd, &start, &end);
+	struct sg_buffer *buf = arg_span(cmd, &start, &end);
 
-	if (!region)
+	if (!buf)
 		return -ENOENT;
-	reply(cmd, "tag", payload_tag(&region->pages, start, end));
-	reply(cmd, "rest_blank", buffer_is_blank(&region->pages, 0, start) &&
-				 buffer_is_blank(&region->pages, end, region_bytes(region)));
+	reply(cmd, "tag", payload_tag(&buf->pages, start, end));
+	reply(cmd, "rest_is_zero", buffer_is_zero(&buf->pages, 0, start) &&
+				 buffer_is_zero(&buf->pages, end, sg_buffer_bytes(buf)));
 	return 0;
 }
 
-int cmd_mr(struct command *cmd)
+int cmd_alloc_mr(struct command *cmd)
 {
-	struct ib_mr *mr = ib_alloc_mr(client.pd, arg(cmd, "type", IB_MR_TYPE_MEM_REG),
-				       arg(cmd, "pages", 1));
+	struct ib_mr *mr = ib_alloc_mr(client.pd, arg(cmd, "mr_type", IB_MR_TYPE_MEM_REG),
+				       arg(cmd, "max_num_sg", 1));
 	int err;
 
 	if (IS_ERR(mr))
@@ -132,7 +133,7 @@ int cmd_mr(struct command *cmd)
 }
 
 struct map_call {
-	struct region *region;
+	struct sg_buffer *buf;
 	struct ib_mr *mr;
 };
 
@@ -140,28 +141,28 @@ static int call_map(void *context)
 {
 	struct map_call *call = context;
 
-	return region_map(call->region, call->mr);
+	return sg_buffer_map(call->buf, call->mr);
 }
 
-int cmd_map(struct command *cmd)
+int cmd_map_mr_sg(struct command *cmd)
 {
 	struct map_call call = {
-		.region = arg_object(cmd, "region", &client.regions),
+		.buf = arg_object(cmd, "buffer", &client.sg_buffers),
 		.mr = arg_object(cmd, "mr", &client.mrs),
 	};
 	int mapped;
 
-	if (!call.region || !call.mr)
+	if (!call.buf || !call.mr)
 		return -ENOENT;
 	mapped = meter_call(cmd, call_map, &call);
-	/* Any address will do for the device, so one that is no page's shows a mix-up. */
-	call.mr->iova += arg(cmd, "shift", 0);
-	reply(cmd, "address", call.mr->iova);
-	reply(cmd, "len", call.mr->length);
+	/* An iova need not be a DMA address. One that differs shows if a driver confuses them. */
+	call.mr->iova += arg(cmd, "iova_offset", 0);
+	reply(cmd, "iova", call.mr->iova);
+	reply(cmd, "length", call.mr->length);
 	return mapped;
 }
 
-int cmd_destroy_mr(struct command *cmd)
+int cmd_dereg_mr(struct command *cmd)
 {
 	struct ib_mr *mr = xa_erase(&client.mrs, arg(cmd, "mr", -1));
 
@@ -170,7 +171,7 @@ int cmd_destroy_mr(struct command *cmd)
 
 void mrs_destroy(void)
 {
-	struct region *region;
+	struct sg_buffer *buf;
 	struct ib_mr *mr;
 	unsigned long id;
 
@@ -178,7 +179,7 @@ void mrs_destroy(void)
 		WARN_ON(ib_dereg_mr(mr));
 	xa_destroy(&client.mrs);
 
-	xa_for_each(&client.regions, id, region)
-		region_free(region);
-	xa_destroy(&client.regions);
+	xa_for_each(&client.sg_buffers, id, buf)
+		sg_buffer_free(buf);
+	xa_destroy(&client.sg_buffers);
 }

@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/*
- * Polls a raw CQ on one CPU, while the script runs other verbs on another.
- */
+/* Polls a CQ on one CPU, while a script runs other verbs on another. */
 #include <linux/delay.h>
 #include <linux/kthread.h>
 
@@ -55,7 +53,7 @@ int cmd_poller(struct command *cmd)
 	struct cq *cq = arg_object(cmd, "cq", &client.cqs);
 	struct poller *poller;
 
-	if (!cq || cq->context != CQ_RAW)
+	if (!cq || cq->poll_ctx != CQ_MANUAL)
 		return -ENOENT;
 	poller = kzalloc_obj(*poller);
 	if (!poller)

@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/*
- * Posts the lists of work requests that a script describes, sound or not.
- */
+/* Posts the lists of work requests that a script describes, including invalid ones. */
 #include "client.h"
 
 #define MAX_SGES 32
@@ -13,18 +11,18 @@
 struct request {
 	struct ib_cqe cqe;
 	struct list_head link;
-	u32 id;
+	u32 wr_id;
 	u32 qp_id;
 	struct ib_qp *qp;
 	bool is_recv;
 	/* The length of a READ, whose payload is checked like that of a receive. */
 	u32 read_len;
-	u32 header;
+	u32 payload_offset;
 	bool on_gsi;
 	struct buffer buffer;
 	union {
 		struct ib_send_wr send;
-		struct ib_ud_wr datagram;
+		struct ib_ud_wr ud;
 		struct ib_rdma_wr rdma;
 		struct ib_reg_wr reg;
 		struct ib_recv_wr recv;
@@ -37,34 +35,34 @@ static LIST_HEAD(requests);
 /* Lists under construction: a command with "more=1" adds to one and posts nothing. */
 static struct request *first_send, *last_send, *first_recv, *last_recv;
 
-/* Requests that the MAD layer's CQ, which we cannot destroy, has yet to give back. */
+/* Our uncompleted sends on the GSI QP. Its CQ outlives our requests, so we must wait. */
 static atomic_t gsi_pending;
 
-void request_outcome(const struct ib_wc *wc, struct outcome *outcome)
+void request_record(const struct ib_wc *wc, struct wc_record *record)
 {
 	const struct request *request = container_of(wc->wr_cqe, struct request, cqe);
 
-	outcome->id = request->id;
-	outcome->qp = wc->qp == request->qp ? (s64)request->qp_id : -1;
-	outcome->tag = -1;
-	outcome->wc = *wc;
+	record->wr_id = request->wr_id;
+	record->qp_id = wc->qp == request->qp ? (s64)request->qp_id : -1;
+	record->tag = -1;
+	record->wc = *wc;
 	if (wc->status == IB_WC_SUCCESS)
-		outcome->tag = payload_tag(&request->buffer, request->header,
+		record->tag = payload_tag(&request->buffer, request->payload_offset,
 					   request->is_recv ? wc->byte_len : request->read_len);
 }
 
 static void request_done(struct ib_cq *cq, struct ib_wc *wc)
 {
 	const struct request *request = container_of(wc->wr_cqe, struct request, cqe);
-	struct outcome outcome;
+	struct wc_record record;
 
-	request_outcome(wc, &outcome);
+	request_record(wc, &record);
 	if (request->on_gsi)
 		atomic_dec(&gsi_pending);
-	outcome_log(&outcome);
+	wc_log(&record);
 }
 
-void requests_end_gsi(struct ib_qp *gsi)
+void requests_wait_gsi(struct ib_qp *gsi)
 {
 	if (!wait_event_timeout(client.changed, atomic_read(&gsi_pending) <= 0, 5 * HZ))
 		ib_drain_qp(gsi);
@@ -82,10 +80,10 @@ void requests_free(void)
 	first_recv = NULL;
 }
 
-static struct request *request_create(struct qp *qp, u32 id, u32 len, int nr_sges)
+static struct request *request_create(struct qp *qp, u32 wr_id, u32 len, int num_sge)
 {
-	u32 pieces = clamp(nr_sges, 0, MAX_SGES);
-	struct request *request = kzalloc_flex(*request, sges, pieces);
+	u32 nr_segments = clamp(num_sge, 0, MAX_SGES);
+	struct request *request = kzalloc_flex(*request, sges, nr_segments);
 	int err;
 
 	if (!request)
@@ -93,18 +91,18 @@ static struct request *request_create(struct qp *qp, u32 id, u32 len, int nr_sge
 	list_add(&request->link, &requests);
 
 	request->cqe.done = request_done;
-	request->id = id;
+	request->wr_id = wr_id;
 	request->qp_id = qp->id;
 	request->qp = qp->ib;
-	request->header = header_bytes(qp->ib);
+	request->payload_offset = grh_bytes(qp->ib);
 	request->on_gsi = qp->ib->qp_type == IB_QPT_GSI;
 
-	err = buffer_alloc(&request->buffer, len, pieces);
+	err = buffer_alloc(&request->buffer, len, nr_segments);
 	if (err)
 		return ERR_PTR(err);
 	buffer_sges(&request->buffer, len, request->sges);
 	/* The GSI QP is in the MAD layer's PD. */
-	for (u32 i = 0; i < pieces; i++)
+	for (u32 i = 0; i < nr_segments; i++)
 		request->sges[i].lkey = qp->ib->pd->local_dma_lkey;
 	return request;
 }
@@ -131,35 +129,35 @@ static int call_post_recv(void *context)
 
 static void reply_bad(struct command *cmd, struct ib_cqe *cqe)
 {
-	reply(cmd, "bad", container_of(cqe, struct request, cqe)->id);
+	reply(cmd, "bad_wr_id", container_of(cqe, struct request, cqe)->wr_id);
 }
 
-/* Makes the SGEs name other memory than the request's buffer, or lie about that. */
+/* Points the SGEs at an MR, or makes them invalid. */
 static void override_sges(struct command *cmd, struct request *request)
 {
-	for (u32 i = 0; i < request->buffer.pieces; i++) {
+	for (u32 i = 0; i < request->buffer.nr_segments; i++) {
 		struct ib_sge *sge = &request->sges[i];
 
-		sge->addr = arg(cmd, "sge_address", sge->addr);
-		sge->length = arg(cmd, "sge_len", sge->length);
-		sge->lkey = arg(cmd, "sge_key", sge->lkey);
+		sge->addr = arg(cmd, "sge_addr", sge->addr);
+		sge->length = arg(cmd, "sge_length", sge->length);
+		sge->lkey = arg(cmd, "sge_lkey", sge->lkey);
 	}
 }
 
-static void address_datagram(struct command *cmd, struct request *request)
+static void set_ud_fields(struct command *cmd, struct request *request)
 {
-	struct ib_ud_wr *wr = &request->datagram;
+	struct ib_ud_wr *wr = &request->ud;
 
 	wr->ah = arg_object(cmd, "ah", &client.ahs);
-	wr->remote_qpn = arg(cmd, "qpn", request->qp->qp_num);
-	wr->remote_qkey = arg(cmd, "qkey", CLIENT_QKEY);
+	wr->remote_qpn = arg(cmd, "remote_qpn", request->qp->qp_num);
+	wr->remote_qkey = arg(cmd, "remote_qkey", CLIENT_QKEY);
 	wr->pkey_index = arg(cmd, "pkey_index", 0);
 	wr->port_num = CLIENT_PORT;
 }
 
-static int describe_rc_operation(struct command *cmd, struct request *request)
+static int set_rc_fields(struct command *cmd, struct request *request)
 {
-	u32 key = arg(cmd, "key", 0);
+	u32 key = arg(cmd, "rkey", 0);
 
 	switch (request->send.opcode) {
 	case IB_WR_REG_MR:
@@ -175,18 +173,18 @@ static int describe_rc_operation(struct command *cmd, struct request *request)
 		request->send.ex.invalidate_rkey = key;
 		break;
 	default:
-		request->send.ex.imm_data = cpu_to_be32(arg(cmd, "immediate", 0));
-		request->rdma.remote_addr = arg(cmd, "address", 0);
+		request->send.ex.imm_data = cpu_to_be32(arg(cmd, "imm_data", 0));
+		request->rdma.remote_addr = arg(cmd, "remote_addr", 0);
 		request->rdma.rkey = key;
 	}
 	return 0;
 }
 
-static int stage_send(struct command *cmd, struct qp *qp, u32 id)
+static int append_send(struct command *cmd, struct qp *qp, u32 wr_id)
 {
-	int nr_sges = arg(cmd, "sges", 1);
-	u32 len = arg(cmd, "len", 64);
-	struct request *request = request_create(qp, id, len, nr_sges);
+	int num_sge = arg(cmd, "num_sge", 1);
+	u32 len = arg(cmd, "length", 64);
+	struct request *request = request_create(qp, wr_id, len, num_sge);
 
 	if (IS_ERR(request))
 		return PTR_ERR(request);
@@ -194,25 +192,25 @@ static int stage_send(struct command *cmd, struct qp *qp, u32 id)
 	request->send = (struct ib_send_wr){
 		.wr_cqe = &request->cqe,
 		.sg_list = request->sges,
-		.num_sge = min(nr_sges, MAX_SGES),
+		.num_sge = min(num_sge, MAX_SGES),
 		.opcode = arg(cmd, "opcode", IB_WR_SEND),
-		.send_flags = arg(cmd, "flags", IB_SEND_SIGNALED),
+		.send_flags = arg(cmd, "send_flags", IB_SEND_SIGNALED),
 	};
 	override_sges(cmd, request);
 	if (request->send.opcode == IB_WR_RDMA_READ)
 		request->read_len = len;
-	else if (nr_sges > 0)
-		payload_write(&request->buffer, 0, len, id);
+	else if (num_sge > 0)
+		payload_write(&request->buffer, 0, len, wr_id);
 
 	if (qp->ib->qp_type == IB_QPT_RC) {
-		int err = describe_rc_operation(cmd, request);
+		int err = set_rc_fields(cmd, request);
 
 		if (err)
 			return err;
 	} else {
-		address_datagram(cmd, request);
+		set_ud_fields(cmd, request);
 	}
-	/* requests_end_gsi() counts on a completion for each. */
+	/* requests_wait_gsi() needs a completion for each send. */
 	if (request->on_gsi)
 		request->send.send_flags |= IB_SEND_SIGNALED;
 
@@ -224,10 +222,10 @@ static int stage_send(struct command *cmd, struct qp *qp, u32 id)
 	return 0;
 }
 
-static int stage_recv(struct command *cmd, struct qp *qp, u32 id)
+static int append_recv(struct command *cmd, struct qp *qp, u32 wr_id)
 {
-	int nr_sges = arg(cmd, "sges", 1);
-	struct request *request = request_create(qp, id, arg(cmd, "len", 128), nr_sges);
+	int num_sge = arg(cmd, "num_sge", 1);
+	struct request *request = request_create(qp, wr_id, arg(cmd, "length", 128), num_sge);
 
 	if (IS_ERR(request))
 		return PTR_ERR(request);
@@ -237,7 +235,7 @@ static int stage_recv(struct command *cmd, struct qp *qp, u32 id)
 	request->recv = (struct ib_recv_wr){
 		.wr_cqe = &request->cqe,
 		.sg_list = request->sges,
-		.num_sge = min(nr_sges, MAX_SGES),
+		.num_sge = min(num_sge, MAX_SGES),
 	};
 
 	if (first_recv)
@@ -248,19 +246,19 @@ static int stage_recv(struct command *cmd, struct qp *qp, u32 id)
 	return 0;
 }
 
-/* Adds "count" like requests, with ids from "id" up. */
-static int stage(struct command *cmd, struct qp *qp,
-		 int (*stage_one)(struct command *, struct qp *, u32))
+/* Appends "count" identical requests, numbered from "wr_id". */
+static int append(struct command *cmd, struct qp *qp,
+		  int (*append_one)(struct command *, struct qp *, u32))
 {
-	u32 id = arg(cmd, "id", 0), count = arg(cmd, "count", 1);
+	u32 wr_id = arg(cmd, "wr_id", 0), count = arg(cmd, "count", 1);
 	int err = count ? 0 : -EBADMSG;
 
 	for (u32 i = 0; i < count && !err; i++)
-		err = stage_one(cmd, qp, id + i);
+		err = append_one(cmd, qp, wr_id + i);
 	return err;
 }
 
-int cmd_send(struct command *cmd)
+int cmd_post_send(struct command *cmd)
 {
 	struct qp *qp = arg_object(cmd, "qp", &client.qps);
 	struct post_call call = {};
@@ -269,7 +267,7 @@ int cmd_send(struct command *cmd)
 	if (!qp)
 		return -ENOENT;
 
-	err = stage(cmd, qp, stage_send);
+	err = append(cmd, qp, append_send);
 	if (!err && arg(cmd, "more", 0))
 		return 0;
 	if (!err) {
@@ -288,7 +286,7 @@ int cmd_send(struct command *cmd)
 	return err;
 }
 
-int cmd_recv(struct command *cmd)
+int cmd_post_recv(struct command *cmd)
 {
 	struct qp *qp = arg_object(cmd, "qp", &client.qps);
 	struct post_call call = {};
@@ -300,7 +298,7 @@ int cmd_recv(struct command *cmd)
 	if (qp->ib->qp_type == IB_QPT_GSI)
 		return -EPERM;
 
-	err = stage(cmd, qp, stage_recv);
+	err = append(cmd, qp, append_recv);
 	if (!err && arg(cmd, "more", 0))
 		return 0;
 	if (!err) {

@@ -9,8 +9,8 @@
 
 #include "client.h"
 
-/* Makes one transition, with the attributes that it requires on the way up. */
-int datagram_move(struct ib_qp *qp, enum ib_qp_state state, u32 psn)
+/* Makes one state transition, with the attributes that it requires. */
+int ud_modify_qp(struct ib_qp *qp, enum ib_qp_state state, u32 psn)
 {
 	struct ib_qp_attr attr = {
 		.qp_state = state,
@@ -38,10 +38,10 @@ static void qp_event(struct ib_event *event, void *context)
 
 static void reply_cap(struct command *cmd, const struct ib_qp_cap *cap)
 {
-	reply(cmd, "send_wr", cap->max_send_wr);
-	reply(cmd, "recv_wr", cap->max_recv_wr);
-	reply(cmd, "send_sge", cap->max_send_sge);
-	reply(cmd, "recv_sge", cap->max_recv_sge);
+	reply(cmd, "max_send_wr", cap->max_send_wr);
+	reply(cmd, "max_recv_wr", cap->max_recv_wr);
+	reply(cmd, "max_send_sge", cap->max_send_sge);
+	reply(cmd, "max_recv_sge", cap->max_recv_sge);
 }
 
 static int call_create(void *context)
@@ -59,11 +59,11 @@ static int call_destroy(void *context)
 
 	if (qp->ib->qp_type != IB_QPT_GSI)
 		return ib_destroy_qp(qp->ib);
-	requests_end_gsi(qp->ib);
+	requests_wait_gsi(qp->ib);
 	return 0;
 }
 
-/* Takes over @qp, whatever the result. */
+/* Takes ownership of @qp, even on failure. */
 static int qp_add(struct command *cmd, struct qp *qp)
 {
 	int err;
@@ -79,19 +79,19 @@ static int qp_add(struct command *cmd, struct qp *qp)
 	return 0;
 }
 
-int cmd_qp(struct command *cmd)
+int cmd_create_qp(struct command *cmd)
 {
 	struct qp *qp __free(kfree) = kzalloc_obj(*qp);
 	struct ib_qp_init_attr attr = {
 		.event_handler = qp_event,
 		.qp_context = qp,
-		.cap.max_send_wr = arg(cmd, "send_wr", 16),
-		.cap.max_recv_wr = arg(cmd, "recv_wr", 16),
-		.cap.max_send_sge = arg(cmd, "send_sge", 1),
-		.cap.max_recv_sge = arg(cmd, "recv_sge", 1),
-		.cap.max_inline_data = arg(cmd, "inline", 0),
-		.sq_sig_type = arg(cmd, "signal_all", 0) ? IB_SIGNAL_ALL_WR : IB_SIGNAL_REQ_WR,
-		.qp_type = arg(cmd, "type", IB_QPT_UD),
+		.cap.max_send_wr = arg(cmd, "max_send_wr", 16),
+		.cap.max_recv_wr = arg(cmd, "max_recv_wr", 16),
+		.cap.max_send_sge = arg(cmd, "max_send_sge", 1),
+		.cap.max_recv_sge = arg(cmd, "max_recv_sge", 1),
+		.cap.max_inline_data = arg(cmd, "max_inline_data", 0),
+		.sq_sig_type = arg(cmd, "sq_sig_all", 0) ? IB_SIGNAL_ALL_WR : IB_SIGNAL_REQ_WR,
+		.qp_type = arg(cmd, "qp_type", IB_QPT_UD),
 		.port_num = CLIENT_PORT,
 	};
 	int err;
@@ -113,8 +113,8 @@ int cmd_qp(struct command *cmd)
 	return qp_add(cmd, no_free_ptr(qp));
 }
 
-/* Borrows the GSI QP. Its CQ calls the done() of any request, ours included. */
-int cmd_gsi(struct command *cmd)
+/* We can post to the MAD layer's QP, because its CQ calls the done() of any request. */
+int cmd_gsi_qp(struct command *cmd)
 {
 	struct ib_qp *gsi = mad_gsi_qp();
 	struct qp *qp;
@@ -156,18 +156,18 @@ void qps_destroy(void)
 	xa_destroy(&client.qps);
 }
 
-int cmd_modify(struct command *cmd)
+int cmd_modify_qp(struct command *cmd)
 {
 	struct qp *qp = arg_object(cmd, "qp", &client.qps);
 
 	if (!qp)
 		return -ENOENT;
 	if (qp->ib->qp_type == IB_QPT_RC)
-		return rc_move(qp->ib, &qp->connection, arg(cmd, "state", 0));
-	return datagram_move(qp->ib, arg(cmd, "state", 0), arg(cmd, "psn", 0));
+		return rc_modify_qp(qp->ib, &qp->rc_attr, arg(cmd, "qp_state", 0));
+	return ud_modify_qp(qp->ib, arg(cmd, "qp_state", 0), arg(cmd, "sq_psn", 0));
 }
 
-int cmd_query(struct command *cmd)
+int cmd_query_qp(struct command *cmd)
 {
 	struct qp *qp = arg_object(cmd, "qp", &client.qps);
 	struct ib_qp_init_attr init_attr = {};
@@ -180,60 +180,60 @@ int cmd_query(struct command *cmd)
 	if (err)
 		return err;
 
-	reply(cmd, "state", attr.qp_state);
+	reply(cmd, "qp_state", attr.qp_state);
 	reply_cap(cmd, &attr.cap);
 	reply(cmd, "fatal_events", atomic_read(&qp->fatal_events));
 	if (qp->ib->qp_type == IB_QPT_RC) {
-		reply(cmd, "signal_all", init_attr.sq_sig_type == IB_SIGNAL_ALL_WR);
-		reply_connection(cmd, &attr);
+		reply(cmd, "sq_sig_all", init_attr.sq_sig_type == IB_SIGNAL_ALL_WR);
+		reply_rc_attr(cmd, &attr);
 	}
 	return 0;
 }
 
-static bool is_raw(const struct cq *cq)
+static bool is_manual(const struct cq *cq)
 {
-	return cq && cq->context == CQ_RAW;
+	return cq && cq->poll_ctx == CQ_MANUAL;
 }
 
-int cmd_drain(struct command *cmd)
+int cmd_drain_qp(struct command *cmd)
 {
 	struct qp *qp = arg_object(cmd, "qp", &client.qps);
 
 	if (!qp)
 		return -ENOENT;
-	/* Nobody would poll a raw CQ for the drain's markers. */
-	if (is_raw(qp->send_cq) || is_raw(qp->recv_cq))
+	/* The drain would wait forever for someone to poll the CQ. */
+	if (is_manual(qp->send_cq) || is_manual(qp->recv_cq))
 		return -EDEADLK;
 	ib_drain_qp(qp->ib);
 	return 0;
 }
 
-/* The way "from" an IPv4 address of "port" "to" one that has "mac". It holds no reference. */
-int arg_route(struct command *cmd, struct rdma_ah_attr *attr)
+/* Builds @attr from the command's path arguments. @attr holds no GID reference. */
+int arg_ah_attr(struct command *cmd, struct rdma_ah_attr *attr)
 {
-	u32 port = arg(cmd, "port", CLIENT_PORT);
+	u32 port = arg(cmd, "port_num", CLIENT_PORT);
 	const struct ib_gid_attr *source;
 	union ib_gid gid;
 
-	ipv6_addr_set_v4mapped(htonl(arg(cmd, "from", 0)), (struct in6_addr *)&gid);
+	ipv6_addr_set_v4mapped(htonl(arg(cmd, "src_ip", 0)), (struct in6_addr *)&gid);
 	source = rdma_find_gid_by_port(client.device, &gid, IB_GID_TYPE_ROCE_UDP_ENCAP, port, NULL);
 	if (IS_ERR(source))
 		return -EADDRNOTAVAIL;
 
-	ipv6_addr_set_v4mapped(htonl(arg(cmd, "to", 0)), (struct in6_addr *)&gid);
+	ipv6_addr_set_v4mapped(htonl(arg(cmd, "dst_ip", 0)), (struct in6_addr *)&gid);
 	*attr = (struct rdma_ah_attr){ .type = RDMA_AH_ATTR_TYPE_ROCE };
 	rdma_ah_set_port_num(attr, port);
 	rdma_ah_set_grh(attr, &gid, 0, source->index, IPV6_DEFAULT_HOPLIMIT, 0);
-	u64_to_ether_addr(arg(cmd, "mac", 0), attr->roce.dmac);
+	u64_to_ether_addr(arg(cmd, "dmac", 0), attr->roce.dmac);
 	rdma_put_gid_attr(source);
 	return 0;
 }
 
-int cmd_ah(struct command *cmd)
+int cmd_create_ah(struct command *cmd)
 {
 	struct rdma_ah_attr attr;
 	struct ib_ah *ah;
-	int err = arg_route(cmd, &attr);
+	int err = arg_ah_attr(cmd, &attr);
 
 	if (err)
 		return err;

@@ -8,7 +8,7 @@
 #include "client.h"
 
 /* Well short of an RCU stall warning. */
-#define PATIENCE (10 * HZ)
+#define TIMEOUT (10 * HZ)
 
 struct rcu_reader {
 	struct job job;
@@ -24,7 +24,7 @@ static struct rcu_reader *to_reader(struct job *job)
 static void reader_run(struct job *job, unsigned int thread)
 {
 	struct rcu_reader *reader = to_reader(job);
-	unsigned long deadline = jiffies + PATIENCE;
+	unsigned long deadline = jiffies + TIMEOUT;
 
 	guard(rcu)();
 	WRITE_ONCE(reader->reading, true);

@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Checked traffic: several threads send on one QP while another reaps.
+ * Checked traffic: several threads send on one QP while another polls its CQ.
  *
- * The peer is a like job, or the QP itself. UD has no flow control, so each end
- * stays within a window of what it has received; then the other needs twice
- * that many receives. After an error completion the senders stop, and the job
- * ends when every request that was accepted has ended.
+ * The peer is another traffic job, or the QP itself. UD has no flow control, so each end limits how
+ * far its sends run ahead of its receives, to half of the receive queue. After an error completion
+ * the senders stop, and the job finishes once every posted request has completed.
  */
 #include <linux/delay.h>
 #include <linux/kthread.h>
@@ -21,7 +20,7 @@
 
 struct traffic;
 
-/* A buffer with its work request, used again each time that it comes back. */
+/* A work request and its buffer, which are reused after each completion. */
 struct slot {
 	struct ib_cqe cqe;
 	struct traffic *traffic;
@@ -37,8 +36,8 @@ struct slot {
 struct sender {
 	struct slot *slots;
 	u32 posted;
-	u32 ended;
-	/* The next message expected from the peer's sender of the same number. */
+	u32 completed;
+	/* The next sequence number expected from the peer's sender with this index. */
 	u32 expected;
 };
 
@@ -56,14 +55,14 @@ struct traffic {
 	u32 recv_slots;
 	struct slot *receives;
 
-	/* Guards what follows. Sends are posted without it. */
+	/* Protects the fields below. Not held in ib_post_send(), so that senders race there. */
 	spinlock_t lock;
 	struct sender senders[MAX_SENDERS];
 	u32 senders_done;
-	u32 sends_posted, sends_ended;
-	u32 receives_posted, receives_ended, received;
+	u32 sends_posted, sends_completed;
+	u32 receives_posted, receives_completed, received;
 	u32 cqes, failed, flushed, refused, misordered, corrupt;
-	bool quiet;
+	bool stopped;
 
 	struct slot slots[];
 };
@@ -89,7 +88,7 @@ static u32 tag_len(u32 tag)
 	return MIN_PAYLOAD + tag_sequence(tag) * 37 % (MAX_PAYLOAD - MIN_PAYLOAD + 1);
 }
 
-static bool broken(const struct traffic *traffic)
+static bool has_failed(const struct traffic *traffic)
 {
 	return traffic->failed || traffic->flushed || traffic->refused;
 }
@@ -119,9 +118,9 @@ static bool send_in_order(struct traffic *traffic, struct slot *slot, const stru
 	struct sender *sender = &traffic->senders[tag_sender(slot->tag)];
 	u32 sequence = tag_sequence(slot->tag);
 
-	if (sequence < sender->ended || (wc->status == IB_WC_SUCCESS && !is_signalled(slot)))
+	if (sequence < sender->completed || (wc->status == IB_WC_SUCCESS && !is_signalled(slot)))
 		return false;
-	for (u32 earlier = sender->ended; earlier < sequence; earlier++)
+	for (u32 earlier = sender->completed; earlier < sequence; earlier++)
 		if (is_signalled(send_slot(traffic, sender, earlier)))
 			return false;
 	return true;
@@ -134,14 +133,14 @@ static void send_done(struct ib_cq *cq, struct ib_wc *wc)
 
 	scoped_guard(spinlock_irqsave, &traffic->lock) {
 		struct sender *sender = &traffic->senders[tag_sender(slot->tag)];
-		u32 ended = tag_sequence(slot->tag) + 1;
+		u32 completed = tag_sequence(slot->tag) + 1;
 
 		count_status(traffic, wc);
 		if (!send_in_order(traffic, slot, wc))
 			traffic->misordered++;
-		if (ended > sender->ended) {
-			traffic->sends_ended += ended - sender->ended;
-			sender->ended = ended;
+		if (completed > sender->completed) {
+			traffic->sends_completed += completed - sender->completed;
+			sender->completed = completed;
 		}
 	}
 	wake_up_all(&client.changed);
@@ -158,12 +157,12 @@ static void post_receive(struct traffic *traffic, struct slot *slot)
 static void check_message(struct traffic *traffic, struct slot *slot, const struct ib_wc *wc)
 {
 	const struct ib_qp *qp = traffic->qp->ib;
-	s64 tag = payload_tag(&slot->buffer, header_bytes(qp), wc->byte_len);
+	s64 tag = payload_tag(&slot->buffer, grh_bytes(qp), wc->byte_len);
 	struct sender *sender;
 
 	traffic->received++;
 	if (tag < 0 || tag_sender(tag) >= traffic->nr_senders ||
-	    wc->byte_len != header_bytes(qp) + tag_len(tag) || wc->opcode != IB_WC_RECV ||
+	    wc->byte_len != grh_bytes(qp) + tag_len(tag) || wc->opcode != IB_WC_RECV ||
 	    wc->qp != qp || (qp->qp_type != IB_QPT_RC && wc->src_qp != traffic->peer_qpn)) {
 		traffic->corrupt++;
 		return;
@@ -181,27 +180,27 @@ static void receive_done(struct ib_cq *cq, struct ib_wc *wc)
 	struct traffic *traffic = slot->traffic;
 
 	scoped_guard(spinlock_irqsave, &traffic->lock) {
-		if (traffic->quiet)
+		if (traffic->stopped)
 			return;
 		count_status(traffic, wc);
-		if (slot != &traffic->receives[traffic->receives_ended++ % traffic->recv_slots])
+		if (slot != &traffic->receives[traffic->receives_completed++ % traffic->recv_slots])
 			traffic->misordered++;
 		if (wc->status == IB_WC_SUCCESS)
 			check_message(traffic, slot, wc);
-		if (!broken(traffic))
+		if (!has_failed(traffic))
 			post_receive(traffic, slot);
 	}
 	wake_up_all(&client.changed);
 }
 
-/* Returns @len once that many sends may go, 0 until then, and -1 if none ever will. */
+/* Reserves @len sends. Returns @len, 0 to try again later, or -1 to stop sending. */
 static int reserve_sends(struct traffic *traffic, struct sender *sender, u32 len)
 {
 	guard(spinlock_irqsave)(&traffic->lock);
 
-	if (broken(traffic) || kthread_should_stop())
+	if (has_failed(traffic) || kthread_should_stop())
 		return -1;
-	if (sender->posted + len > sender->ended + traffic->send_slots ||
+	if (sender->posted + len > sender->completed + traffic->send_slots ||
 	    traffic->sends_posted + len > traffic->received + traffic->recv_slots / 2)
 		return 0;
 	sender->posted += len;
@@ -265,19 +264,19 @@ static bool finished(struct traffic *traffic)
 	if (kthread_should_stop())
 		return true;
 	if (traffic->senders_done < traffic->nr_senders ||
-	    traffic->sends_ended < traffic->sends_posted)
+	    traffic->sends_completed < traffic->sends_posted)
 		return false;
-	if (broken(traffic))
-		return traffic->receives_ended >= traffic->receives_posted;
+	if (has_failed(traffic))
+		return traffic->receives_completed >= traffic->receives_posted;
 	return traffic->received >= traffic->sends_posted;
 }
 
-static int reap(struct cq *cq)
+static int poll_once(struct cq *cq)
 {
 	struct ib_wc wcs[POLL_BATCH];
 	int polled;
 
-	if (cq->context == IB_POLL_DIRECT)
+	if (cq->poll_ctx == IB_POLL_DIRECT)
 		return ib_process_cq_direct(cq->ib, POLL_BATCH);
 
 	polled = ib_poll_cq(cq->ib, POLL_BATCH, wcs);
@@ -286,7 +285,7 @@ static int reap(struct cq *cq)
 	return polled;
 }
 
-/* There is no time limit, so a lost wake-up stalls the job for all to see. */
+/* Has no time-out, so that a lost wake-up stalls the job and fails the test. */
 static void await_event(struct traffic *traffic, struct cq *cq)
 {
 	int events = atomic_read(&cq->events);
@@ -296,18 +295,18 @@ static void await_event(struct traffic *traffic, struct cq *cq)
 				atomic_read(&cq->events) != events || finished(traffic));
 }
 
-static void run_reaper(struct traffic *traffic)
+static void run_poller(struct traffic *traffic)
 {
 	struct cq *cq = traffic->qp->send_cq;
 
 	/* The RDMA core polls in every other context. */
-	if (cq->context != CQ_RAW && cq->context != IB_POLL_DIRECT) {
+	if (cq->poll_ctx != CQ_MANUAL && cq->poll_ctx != IB_POLL_DIRECT) {
 		wait_event_idle(client.changed, finished(traffic));
 		return;
 	}
 
 	while (!finished(traffic)) {
-		int polled = reap(cq);
+		int polled = poll_once(cq);
 
 		if (polled > 0)
 			cond_resched();
@@ -325,7 +324,7 @@ static void traffic_run(struct job *job, unsigned int thread)
 	if (thread < traffic->nr_senders)
 		run_sender(traffic, thread);
 	else
-		run_reaper(traffic);
+		run_poller(traffic);
 }
 
 static void traffic_quiesce(struct job *job)
@@ -333,7 +332,7 @@ static void traffic_quiesce(struct job *job)
 	struct traffic *traffic = to_traffic(job);
 
 	guard(spinlock_irqsave)(&traffic->lock);
-	traffic->quiet = true;
+	traffic->stopped = true;
 }
 
 static void traffic_report(struct job *job, struct command *cmd)
@@ -341,9 +340,9 @@ static void traffic_report(struct job *job, struct command *cmd)
 	struct traffic *traffic = to_traffic(job);
 
 	reply(cmd, "sends_posted", READ_ONCE(traffic->sends_posted));
-	reply(cmd, "sends_ended", READ_ONCE(traffic->sends_ended));
+	reply(cmd, "sends_completed", READ_ONCE(traffic->sends_completed));
 	reply(cmd, "receives_posted", READ_ONCE(traffic->receives_posted));
-	reply(cmd, "receives_ended", READ_ONCE(traffic->receives_ended));
+	reply(cmd, "receives_completed", READ_ONCE(traffic->receives_completed));
 	reply(cmd, "received", READ_ONCE(traffic->received));
 	reply(cmd, "cqes", READ_ONCE(traffic->cqes));
 	reply(cmd, "failed", READ_ONCE(traffic->failed));
@@ -383,8 +382,8 @@ static int init_send_slot(struct traffic *traffic, struct slot *slot)
 
 static int init_receive_slot(struct traffic *traffic, struct slot *slot, u32 index)
 {
-	u32 pieces = 1 + index % clamp(traffic->qp->cap.max_recv_sge, 1, MAX_SGES);
-	int err = buffer_alloc(&slot->buffer, GRH_BYTES + MAX_PAYLOAD, pieces);
+	u32 nr_segments = 1 + index % clamp(traffic->qp->cap.max_recv_sge, 1, MAX_SGES);
+	int err = buffer_alloc(&slot->buffer, GRH_BYTES + MAX_PAYLOAD, nr_segments);
 
 	if (err)
 		return err;
@@ -420,7 +419,7 @@ int cmd_traffic(struct command *cmd)
 	struct qp *qp = arg_object(cmd, "qp", &client.qps);
 	struct ib_ah *ah = arg_object(cmd, "ah", &client.ahs);
 	u32 nr_senders = arg(cmd, "senders", 1), per_sender = arg(cmd, "count", 1);
-	u32 list_len = arg(cmd, "list", 1);
+	u32 list_len = arg(cmd, "list_len", 1);
 	struct traffic *traffic;
 	int err;
 
@@ -437,12 +436,12 @@ int cmd_traffic(struct command *cmd)
 	spin_lock_init(&traffic->lock);
 	traffic->qp = qp;
 	traffic->ah = ah;
-	traffic->peer_qpn = arg(cmd, "qpn", qp->ib->qp_num);
+	traffic->peer_qpn = arg(cmd, "remote_qpn", qp->ib->qp_num);
 	traffic->nr_senders = nr_senders;
 	traffic->per_sender = per_sender;
 	traffic->list_len = list_len;
 	traffic->signal_each = arg(cmd, "signal_each", 1);
-	traffic->use_events = arg(cmd, "events", 0) && qp->send_cq->context == CQ_RAW;
+	traffic->use_events = arg(cmd, "use_events", 0) && qp->send_cq->poll_ctx == CQ_MANUAL;
 	traffic->send_slots = qp->cap.max_send_wr / nr_senders;
 	traffic->recv_slots = qp->cap.max_recv_wr;
 

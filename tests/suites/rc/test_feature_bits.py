@@ -1,0 +1,90 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Each extension needs its firmware feature bit. Kernel RC also needs `kernel_rc=1`."""
+
+from errno import EOPNOTSUPP
+
+import pytest
+
+from tests.support.kernel_client import Mr, RcQp
+from tests.support.kernel_client.checks import assert_carries_traffic, assert_transferred, refused
+from tests.support.mana import Feature
+from tests.support.uverbs import Context, Process
+from tests.support.verbs import PollContext
+
+from . import extended_request
+from .common import RC_BENCH
+
+pytestmark = RC_BENCH
+
+FIRMWARE_SGES = 30
+
+
+def assert_no_kernel_rc(client):
+    limits, cq = client.call("query_device"), client.cq()
+    assert (limits["mem_mgt_extensions"], limits["max_fast_reg_page_list_len"]) == (0, 0)
+    assert limits["max_send_sge"] == FIRMWARE_SGES
+    with refused(EOPNOTSUPP):
+        RcQp(cq)
+    with refused(EOPNOTSUPP):
+        Mr(client)
+    assert_carries_traffic(client.qp(cq), cq)
+
+
+def count_gsi_qps(model):
+    return sum(qp["type"] == "gsi" for qp in model.request("qps"))
+
+
+def test_firmware_with_too_few_sges_for_a_kernel_wqe_gets_no_device(guest, model):
+    for sges in (0, 1):
+        guest.unload_driver()
+        model.request(
+            "command_fault", command="query_adapter_caps", set={"max_send_sge_count": sges}
+        )
+        guest.load_driver("rust", "kernel_rc=1", wait=False)
+        assert guest.run("exec ls /sys/class/infiniband").stdout.split() == ["manae_0"]
+    guest.unload_driver()
+    guest.load_driver("rust", "kernel_rc=1")
+
+
+@pytest.mark.parametrize(
+    "features",
+    [Feature.LINUX_7_3 | Feature.EXTENDED_WQE | Feature.SQ_POW2],
+    ids=["EXTENDED_WQE and SQ_POW2"],
+)
+def test_two_features_are_enough_for_kernel_rc(client, model):
+    """The model refuses any request that uses one of the other features."""
+    job = RcQp(client.cq(64, PollContext.SOFTIRQ)).connect().transfers(4)
+    assert_transferred(job.start().join(), 4)
+    assert count_gsi_qps(model) == 1
+
+
+@pytest.mark.parametrize(
+    "features",
+    [Feature.ALL & ~Feature.EXTENDED_WQE, Feature.ALL & ~Feature.SQ_POW2],
+    ids=["no EXTENDED_WQE", "no SQ_POW2"],
+)
+def test_kernel_rc_needs_extended_wqe_and_sq_pow2(client, guest, model, features):
+    assert_no_kernel_rc(client)
+    assert count_gsi_qps(model) == 2
+    with Process(guest) as process:
+        offered = Context(process, "mana_0", allocate=False).allocate().response_words[0]
+    assert bool(offered & extended_request.SUPPORTS_SQ_POW2) == (Feature.SQ_POW2 in features)
+
+
+@pytest.mark.parametrize("features", [Feature.LINUX_7_3], ids=["none"])
+def test_without_the_features_all_is_as_in_linux_7_3(client, guest, model):
+    assert_no_kernel_rc(client)
+    assert count_gsi_qps(model) == 1
+    with Process(guest) as process:
+        context = Context(process, "mana_0", allocate=False)
+        assert context.allocate().response_words[0] == extended_request.SUPPORTS_SHORT_PDN
+        with pytest.raises(OSError, match="not supported"):
+            extended_request.extended_qp(
+                context, (context.pd(), context.cq()), extended_request.FIXED_SIZE
+            )
+
+
+@pytest.mark.parametrize("parameters", [""], ids=["by default"])
+def test_kernel_rc_is_off_without_its_parameter(client, model):
+    assert_no_kernel_rc(client)
+    assert count_gsi_qps(model) == 2
