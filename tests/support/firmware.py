@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from harness.bench import Bench
@@ -14,6 +15,7 @@ from harness.host import BenchError
 from harness.model import Model
 
 from .mana import RNIC
+from .waiting import eventually
 
 PERIODIC_COMMAND = "query_stats"
 """mana.ko sends this every two seconds."""
@@ -65,6 +67,32 @@ def reply_fields(model: Model, command: str) -> list[str]:
 def _command_entry(model: Model, command: str, nic: int) -> Any:
     (entry,) = (entry for entry in model.request("commands", nic) if entry["name"] == command)
     return entry
+
+
+def hold_reply(model: Model, command: str) -> None:
+    """Makes the firmware run the next such command, but hold its reply until `release_replies`.
+
+    All other commands block meanwhile, including `Client.sync`, `Cq.poll` and `Device.request`.
+    """
+    model.request("command_fault", command=command, hold=True)
+
+
+def wait_for_held_reply(model: Model) -> None:
+    """Waits until the firmware has run the command of the latest `hold_reply`."""
+    eventually(lambda: model.request("command_faults")[-1]["hit"], "the command to hold")
+
+
+@contextmanager
+def periodic_query_paused(guest: Guest) -> Iterator[None]:
+    """Lets a command time out without the risk that mana.ko resets the device.
+
+    If mana.ko's periodic query waits behind a command that times out, it may get a time-out of only
+    1 ms, and mana.ko resets the device if the query misses that.
+    """
+    module = Path(__file__).with_name("pause_stats")
+    guest.load_kmod(module)
+    yield
+    guest.unload_kmod(module)
 
 
 def object_counts(bench: Bench) -> Counter[str]:

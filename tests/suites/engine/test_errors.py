@@ -1,11 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
 """Error CQEs, the error state, and draining."""
 
-import time
 from errno import ENOMEM, EPROTO
 
 import pytest
 
+from tests.support.firmware import hold_reply, wait_for_held_reply
 from tests.support.kernel_client import Recv, Send
 from tests.support.kernel_client.checks import (
     RECV_IDS,
@@ -108,11 +108,13 @@ def test_an_error_cqe_makes_the_driver_stop_the_qp_in_the_device(device, qp, cq)
 
 def test_no_request_is_flushed_before_the_device_has_stopped(device, model, qp, cq):
     qp.post(Recv(100))
-    model.request("command_fault", command="modify_qp", delay_ms=500)
-    start = time.monotonic()
     device.request("write_cqe", qp, side="send", words=error_cqe(SEND_ERROR))
+    hold_reply(model, "modify_qp")
+    assert cq.poll(sync=False) == []
+    wait_for_held_reply(model)
+    assert cq.poll(sync=False) == []
+    model.request("release_replies")
     assert results(cq.collect(1)) == flushed(100)
-    assert time.monotonic() - start >= 0.5
 
 
 def test_a_failed_qp_flushes_even_if_the_firmware_refuses_err_and_reset(device, model, qp, cq):
@@ -165,10 +167,11 @@ def test_drain_works_if_the_firmware_refuses_err_to_err(client, device, model, u
 
 def test_a_failed_qp_is_stopped_on_a_workqueue_with_a_rescuer(guest, device, model, qp):
     """Storage clients wait for the flush during memory reclaim, when no new worker can start."""
-    model.request("command_fault", command="modify_qp", count=0, length=8, delay_ms=500)
+    hold_reply(model, "modify_qp")
     device.request("qp_fatal", qp)
+    wait_for_held_reply(model)
     # In a worker's name, a plus sign precedes the workqueue that it is serving.
-    guest.wait_until("grep -qs 'kworker/.*+mana_ib' /proc/[0-9]*/comm")
+    guest.run("grep -qs 'kworker/.*+mana_ib' /proc/[0-9]*/comm")
     guest.run("grep -qs '^kworker/R-mana_ib' /proc/[0-9]*/comm")
 
 

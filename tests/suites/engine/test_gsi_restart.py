@@ -3,7 +3,7 @@
 
 import pytest
 
-from tests.support.firmware import times_sent
+from tests.support.firmware import hold_reply, times_sent, wait_for_held_reply
 from tests.support.kernel_client import Send
 from tests.support.mana import FAILED, RECV_ERROR, SEND_ERROR, error_cqe
 from tests.support.verbs import QP1_QKEY, QpState, WcOpcode, WcStatus
@@ -118,11 +118,12 @@ def test_a_mad_that_is_pending_at_two_failures_is_flushed(client, model, device,
     """That MAD may be the cause of the failures, so the driver must not send it a third time."""
     device.request("hold_sends", gsi)
     client.send_mads(1)
-    before = qps_created(model)
-    model.request("command_fault", command="create_ud_qp", delay_ms=1000)
+    hold_reply(model, "create_ud_qp")
     device.request("qp_fatal", gsi)
-    eventually(lambda: qps_created(model) > before)
-    device.request("hold_sends", gsi)
+    wait_for_held_reply(model)
+    # The new QP exists, but the driver cannot post the MAD to it before it gets the reply.
+    model.request("hold_sends", qp=gsi.qpn)
+    model.request("release_replies")
     eventually(lambda: device.qp(gsi)["send"]["producer"])
     device.request("qp_fatal", gsi)
     assert collect_mads(client, 1, 0) == ([(1, WcStatus.WR_FLUSH_ERR)], [])

@@ -6,7 +6,14 @@ import errno
 import pytest
 
 from tests.support import disruptions
-from tests.support.firmware import force_reset, object_counts, replug, traced
+from tests.support.firmware import (
+    force_reset,
+    hold_reply,
+    object_counts,
+    periodic_query_paused,
+    replug,
+    traced,
+)
 from tests.support.leaks import pinned_pages
 from tests.support.mana import FAILED, PAGE
 from tests.support.uverbs import Context, Process, open_rnic
@@ -22,14 +29,16 @@ def unprivileged(guest, memlock_pages):
 
 def test_one_late_reply_fails_one_verb_and_holds_only_its_memory(bench, guest, model):
     """After a time-out, mana.ko allows each command 1 ms. Here creating an MR takes 20 ms."""
-    with open_rnic(guest) as context:
+    with periodic_query_paused(guest), open_rnic(guest) as context:
         pd = context.pd()
         model.request("command_timeout", ms=2000)
-        model.request("command_fault", command="create_mr", delay_ms=2500)
+        hold_reply(model, "create_mr")
         _, error = attempt(lambda: context.mr(pd, PAGE))
         assert error.errno == errno.ETIMEDOUT
-        # The late reply may still arrive in place of that of any other command.
-        guest.run("sleep 1")
+        # Wait until mana.ko has dropped the late reply, or it could fail the next verb too.
+        guest.run("dmesg --clear")
+        model.request("release_replies")
+        guest.wait_until("dmesg | grep -q 'hwc_rx: invalid msg_id'")
         model.request("command_fault", command="create_mr", count=0, delay_ms=20)
         for _ in range(12):
             context.mr(pd, 8 * PAGE).destroy()

@@ -2,6 +2,7 @@
 """Commands that the firmware runs, but whose replies come late, garbled or never."""
 
 import errno
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -11,9 +12,11 @@ from tests.support.firmware import (
     halt,
     leaving_nothing,
     object_counts,
+    periodic_query_paused,
     replug,
     reset_cycle,
     shorten_timeout,
+    times_sent,
 )
 from tests.support.mana import FAILED, PAGE
 from tests.support.uverbs import Process, open_rnic
@@ -111,6 +114,17 @@ def test_verbs_return_when_replies_are_late_or_dropped_and_a_reset_frees_all(ben
         model.request("command_fault", **fault)
         return attempt(verb)
 
+    def with_the_late_reply(verb, command):
+        """Sends the held reply while `verb` waits for its own reply, which never comes."""
+        shorten_timeout(bench, 5000)
+        model.request("command_fault", command=command, drop=True)
+        before = times_sent(model, command)
+        with ThreadPoolExecutor() as pool:
+            outcome = pool.submit(attempt, verb)
+            eventually(lambda: outcome.done() or times_sent(model, command) > before)
+            model.request("clear_faults")
+        return outcome.result()
+
     with open_rnic(guest) as context:
         pd, cq = context.pd(), context.cq()
         to_destroy = {
@@ -121,11 +135,11 @@ def test_verbs_return_when_replies_are_late_or_dropped_and_a_reset_frees_all(ben
         qp = context.qp(pd, cq)
 
         # mana.ko hands the late reply to the next command, which is waiting for its own.
-        assert with_timeout(100, context.dm, command="create_dm", delay_ms=1500)[1]
-        assert with_timeout(5000, context.pd, command="create_pd", drop=True)[1]
+        assert with_timeout(100, context.dm, command="create_dm", hold=True)[1]
+        assert with_the_late_reply(context.pd, "create_pd")[1]
         # A late reply to the same kind of command has the handle of another object.
-        assert with_timeout(100, context.dm, command="create_dm", delay_ms=1500)[1]
-        assert with_timeout(5000, context.dm, command="create_dm", drop=True)[1]
+        assert with_timeout(100, context.dm, command="create_dm", hold=True)[1]
+        assert with_the_late_reply(context.dm, "create_dm")[1]
 
         for command, verb in (
             ("create_dma_region", context.cq),
@@ -148,7 +162,7 @@ def test_verbs_return_when_replies_are_late_or_dropped_and_a_reset_frees_all(ben
 
 def test_the_device_is_reset_if_only_rnic_commands_time_out(bench, guest, model):
     """Ethernet commands still work, so mana.ko does not reset the device by itself."""
-    with open_rnic(guest) as context, reset_cycle(guest):
+    with periodic_query_paused(guest), open_rnic(guest) as context, reset_cycle(guest):
         pd = context.pd()
         shorten_timeout(bench, 1500)
         model.request("command_fault", command="create_mr", count=3, ignore=True)
@@ -163,7 +177,7 @@ def test_the_device_is_reset_if_only_rnic_commands_time_out(bench, guest, model)
     [
         pytest.param(command, fault, id=f"{command} {name}", marks=marks)
         for command in ("query_adapter_caps", "create_adapter", "config_mac")
-        for name, fault in {"dropped": {"drop": True}, "late": {"delay_ms": 1500}}.items()
+        for name, fault in {"dropped": {"drop": True}, "late": {"hold": True}}.items()
         for marks in [() if (command, name) == ("config_mac", "dropped") else pytest.mark.long]
     ],
 )
@@ -176,6 +190,7 @@ def test_a_probe_that_gets_no_reply_fails_and_works_after_the_reset(bench, guest
         with reset_cycle(guest):
             _, error = attempt(binding.bind)
             assert error and error.errno == errno.ETIMEDOUT
+            # This also sends a held reply.
             halt(bench)
     guest.wait_for_port()
     with open_rnic(guest) as context:

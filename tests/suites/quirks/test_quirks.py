@@ -5,12 +5,11 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from tests.support.firmware import PERIODIC_COMMAND, times_sent
+from tests.support.firmware import periodic_query_paused
 from tests.support.kernel_client import Client, RcQp, Recv, Send, rc_pair
 from tests.support.mana import Feature
 from tests.support.uverbs import Process
 from tests.support.verbs import PollContext, WcStatus
-from tests.support.waiting import eventually
 
 from . import workload
 
@@ -126,13 +125,11 @@ def test_our_driver_recovers_from_a_lost_reply(guest, model, client, quirk):
 
     with quirks(model, quirk), workload.loaded(guest, model, "rust"), Process(guest) as process:
         model.request("command_fault", command="query_port_counters", ignore=True)
-        # mana.ko resets the device if its query, sent every 2 s, times out as well.
-        earlier = times_sent(model, PERIODIC_COMMAND)
-        eventually(lambda: times_sent(model, PERIODIC_COMMAND) > earlier)
-        model.request("command_timeout", ms=1000)
-        with pytest.raises(TimeoutError):
-            process.read_file(counter)
-        model.request("command_timeout", ms=model.request("configure")["command_timeout_ms"])
+        with periodic_query_paused(guest):
+            model.request("command_timeout", ms=1000)
+            with pytest.raises(TimeoutError):
+                process.read_file(counter)
+            model.request("command_timeout", ms=model.request("configure")["command_timeout_ms"])
         model.request("clear_faults")
         # The driver may take one more reply for the lost one.
         with suppress(OSError):

@@ -1,11 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 """The request that failed gets the error, and all others complete once, in posting order."""
 
-import time
-
 import pytest
 
 from tests.support import verbs
+from tests.support.firmware import hold_reply, wait_for_held_reply
 from tests.support.kernel_client import RcQp, Recv, Send
 from tests.support.kernel_client.checks import (
     RECV_IDS,
@@ -193,11 +192,13 @@ def test_a_flush_between_poll_and_arm_is_reported_as_missed(qp, cq, mr):
 def test_no_request_is_flushed_before_the_device_has_stopped(device, model, qp, target):
     device.request("hold_sends", qp)
     qp.post(target.read(1))
-    model.request("command_fault", command="modify_qp", delay_ms=500)
-    start = time.monotonic()
     device.request("write_cqe", qp, side="recv", words=error_cqe(RECV_ERROR))
+    hold_reply(model, "modify_qp")
+    assert qp.cq.poll(sync=False) == []
+    wait_for_held_reply(model)
+    assert qp.cq.poll(sync=False) == []
+    model.request("release_replies")
     assert results(qp.cq.collect(1)) == flushed(1)
-    assert time.monotonic() - start >= 0.5
 
 
 @pytest.mark.parametrize("context", list(PollContext)[1:], ids=lambda context: context.name)

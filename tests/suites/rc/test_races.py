@@ -4,7 +4,7 @@
 import pytest
 
 from tests.support.firmware import ETHERNET_OBJECTS
-from tests.support.kernel_client import RcQp, Recv, Send, command
+from tests.support.kernel_client import TIMEOUT_MS, RcQp, Recv, Send, Wc, command
 from tests.support.kernel_client.checks import (
     assert_completed_in_order,
     assert_delivered,
@@ -59,23 +59,28 @@ def test_reset_under_a_poller_neither_repeats_nor_flushes_completions(client, cq
     rounds, depth = 8, 32
     qp = RcQp(cq, max_send_wr=depth, max_recv_wr=depth).connect()
     poller = client.job("poller", cq=cq.id, pause_us=1000).start()
-    lists = [range(first, first + depth) for first in range(0, 2 * rounds * depth, depth)]
-    wcs = []
-    for number, (receives, sends) in enumerate(zip(lists[::2], lists[1::2], strict=True)):
-        posts = qp.post_commands(Recv(receives.start, depth)) + qp.post_commands(
-            Send(sends.start, depth)
-        )
-        polled = command("completions", count=1 + 6 * number, timeout_ms=1000)
-        wcs += client.run([*posts, polled, *qp.modify_commands(QpState.RESET, *STATES_TO_RTS)])[2][
-            "wcs"
-        ]
-    poller.stop()
-    wcs += client.call("completions")["wcs"]
+    lists, wcs = [], []
 
-    assert 0 < len(wcs) < 2 * rounds * depth
-    assert {status for _, _, status, *_ in wcs} == {WcStatus.SUCCESS}
+    def reset_discarded_completions():
+        for number in range(rounds):
+            first = depth * len(lists)
+            lists.extend((range(first, first + depth), range(first + depth, first + 2 * depth)))
+            script = qp.post_commands(Recv(first, depth))
+            script += qp.post_commands(Send(first + depth, depth))
+            script += [command("completions", count=1 + 6 * number, timeout_ms=TIMEOUT_MS)]
+            script += qp.modify_commands(QpState.RESET, *STATES_TO_RTS)
+            script += [command("completions")]
+            wcs.extend(Wc.parse(wc) for reply in client.run(script) for wc in reply.get("wcs", ()))
+        return len(wcs) < depth * len(lists)
+
+    # On a busy host the poller may finish before each RESET, which would test nothing.
+    eventually(reset_discarded_completions, "a RESET that overtakes the poller")
+    poller.stop()
+    wcs += client.completions()
+
+    assert {wc.status for wc in wcs} == {WcStatus.SUCCESS}
     for ids in lists:
-        completed = [id for id, *_ in wcs if id in ids]
+        completed = [wc.wr_id for wc in wcs if wc.wr_id in ids]
         assert completed == list(ids[: len(completed)])
 
 

@@ -3,6 +3,7 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from harness.guest import Guest
@@ -85,6 +86,11 @@ class Disk:
             assert (job["error"], read["short_ios"], write["short_ios"]) == (0, 0, 0), job
             assert read["total_ios"] == write["total_ios"] > 0, job
         return jobs
+
+    def unaligned_io(self) -> str:
+        """Runs unaligned_io.py on the host, and returns its verdict."""
+        script = Path(__file__).with_name("unaligned_io.py")
+        return self._host.run(f"python3 -I -S {script} {_DISK}").stdout.strip()
 
     def compare_ends(self) -> None:
         """Compares the disk as the host reads it with the target's backing file.

@@ -12,7 +12,9 @@ from .nvme import Disk
 
 pytestmark = KERNEL_RC
 
-NVME_IO_TIMEOUT = 30
+NVME_PARAMETERS = "/sys/module/nvme_core/parameters"
+NVME_TIMEOUT = 3600
+"""Far longer than the harness waits, so a reset that waits for an NVMe time-out fails the test."""
 
 
 @pytest.mark.parametrize(
@@ -27,6 +29,7 @@ def test_a_reset_does_not_wait_for_io_in_flight(bench, model, stop_rdma):
     bench.reusable = False
     target, host = bench.guests
     disk = Disk(target, host, mib=8)
+    host.run(f"cd {NVME_PARAMETERS} && echo {NVME_TIMEOUT} | tee io_timeout admin_timeout")
     disk.connect(queues=1)
     limiter = SendLimiter(model, host, sends=200)
     fio = disk.start_fio({"load": "--bs=16k --loops=100000"})
@@ -37,8 +40,6 @@ def test_a_reset_does_not_wait_for_io_in_flight(bench, model, stop_rdma):
     host.start("exec dmesg --follow").wait_for("reset cycle completed")
     log = host.dmesg().removeprefix(earlier)
     assert not re.search(r"nvme.* timeout", log), log
-    start, end = map(float, re.findall(r"([\d.]+)\].*reset cycle (?:start|completed)", log))
-    assert end - start < NVME_IO_TIMEOUT
     host.wait_for_port()
     # NVMe deletes its controller if that holds the device just when it goes, and else reconnects.
     eventually(lambda: fio.status is not None or disk.reconnections())

@@ -52,7 +52,7 @@ def test_unaligned_io_fails_cleanly_until_mana_ko_sets_an_alignment_mask(bench, 
     assert "must use whole, aligned pages" in host.dmesg()
     disk = Disk(*bench.guests, mib=4)
     disk.connect(queues=1)
-    assert disk.start_fio(UNALIGNED).wait(check=False).status != 0
+    assert disk.unaligned_io() == "EIO"
     assert "Failed to map data (-22)" in host.dmesg()
     assert disk.reconnections() == 0
     disk.compare_ends()
@@ -68,6 +68,7 @@ def test_unaligned_io_fails_cleanly_until_mana_ko_sets_an_alignment_mask(bench, 
 
     disk = Disk(*bench.guests, mib=4)
     disk.connect(queues=1)
+    assert disk.unaligned_io() == "intact"
     for jobs in (UNALIGNED, LARGE):
         disk.finish_fio(disk.start_fio(jobs))
     disk.compare_ends()

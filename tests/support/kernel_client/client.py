@@ -61,7 +61,7 @@ class Client:
         self._ahs.clear()
 
     def sync(self) -> None:
-        """Waits until the device has processed every doorbell rung so far."""
+        """Waits until the device has processed every doorbell so far, with a firmware command."""
         self.call("sync")
 
     def cq(
@@ -146,10 +146,10 @@ class Cq:
         self.cqn: int = created["cqn"]
         """The CQ's number in `rdma resource show cq`."""
 
-    def poll(self, budget: int = 256) -> list[Wc]:
-        """Calls `ib_poll_cq` once, after the device has processed every doorbell rung so far."""
-        script = [command("sync"), command("poll_cq", cq=self.id, budget=budget)]
-        reply = self.client.run(script)[1]
+    def poll(self, budget: int = 256, *, sync: bool = True) -> list[Wc]:
+        """Calls `ib_poll_cq` once, by default after `Client.sync`."""
+        poll = command("poll_cq", cq=self.id, budget=budget)
+        reply = self.client.run([command("sync"), poll] if sync else [poll])[-1]
         if reply["ret"] > budget:
             raise AssertionError(f"a poll for {budget} completions returned {reply['ret']}")
         return [Wc.parse(fields) for fields in reply["wcs"]]
