@@ -1,58 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a test may choose about a NIC.
+//! The configuration of a NIC, from `--config` and the `configure` op.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{json, Map, Value};
 
-use crate::queue::Side;
+use crate::feature;
+use crate::queue::wq::WqType;
 use crate::quirks::Quirk;
-use crate::rdma::Role;
-
-/// RNIC feature: errors are reported as CQEs.
-pub const FEATURE_ERROR_CQES: u64 = 1 << 4;
-/// RNIC feature: the device-wide counters exist.
-pub const FEATURE_DEVICE_COUNTERS: u64 = 1 << 5;
-/// RNIC feature: every vport is an RDMA port.
-pub const FEATURE_MULTI_PORT: u64 = 1 << 6;
-/// RNIC feature: an RC QP can take the MSN from its WQEs.
-pub const FEATURE_MSN_IN_WQE: u64 = 1 << 7;
-/// RNIC feature: the buffer of a REG_MR counts as out-of-band data.
-pub const FEATURE_REG_MR_AS_OOB: u64 = 1 << 8;
-/// RNIC feature: the WQE format of kernel RC QPs, and fast registration.
-pub const FEATURE_EXTENDED_WQES: u64 = 1 << 9;
-/// RNIC feature: a ring of fixed-size WQEs needs no rollback trailer.
-pub const FEATURE_NO_TRAILER: u64 = 1 << 14;
-/// RNIC feature: each port can have a GSI QP.
-pub const FEATURE_GSI_PER_PORT: u64 = 1 << 15;
-/// The feature bits that some driver has a name for.
-pub const KNOWN_FEATURES: u64 = FEATURE_ERROR_CQES
-    | FEATURE_DEVICE_COUNTERS
-    | FEATURE_MULTI_PORT
-    | FEATURE_MSN_IN_WQE
-    | FEATURE_REG_MR_AS_OOB
-    | FEATURE_EXTENDED_WQES
-    | FEATURE_NO_TRAILER
-    | FEATURE_GSI_PER_PORT;
+use crate::rdma::qp::QpQueue;
 
 const MAX_PORTS: u8 = 16;
 const MAX_QP_WR_LIMIT: u32 = 1 << 20;
 
-/// Which PSN the CQE of an armed RC QP names.
+/// Which PSN the CQE for an armed PSN reports.
 #[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Acks {
-    /// The newest that is acknowledged.
+pub enum AckMode {
+    /// The newest acknowledged PSN.
     Coalesced,
-    /// The last of the message that holds the armed one.
+    /// The last PSN of the message that contains the armed PSN.
     Message,
-    /// The armed one.
+    /// The armed PSN itself.
     Packet,
 }
 
-/// What a NAK does to an armed RC QP.
+/// Whether a NAK gives an armed RC QP a CQE, and whether the QP then stays armed.
 #[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NakCqes {
@@ -61,7 +36,7 @@ pub enum NakCqes {
     Disarm,
 }
 
-/// Which sequence number a queue reports when it is stopped with requests in it.
+/// Which pending request's sequence number a flush CQE reports.
 #[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FlushPsn {
@@ -70,7 +45,7 @@ pub enum FlushPsn {
     Zero,
 }
 
-/// Where the rings of a kernel QP go on after RESET.
+/// Whether the rings of a kernel QP keep their positions across RESET or restart at 0.
 #[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ResetPositions {
@@ -79,7 +54,7 @@ pub enum ResetPositions {
     Rewind,
 }
 
-/// The keys of `--config`.
+/// The configuration keys. `docs/model.md` describes each.
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -93,13 +68,13 @@ pub struct Config {
     pub trace_wqes: bool,
     pub refuse_err_to_err: bool,
     pub quirks: BTreeSet<Quirk>,
-    pub acks: Acks,
+    pub acks: AckMode,
     pub nak_cqes: NakCqes,
     pub unsignalled_mmq_cqes: bool,
     pub ack_before_error: bool,
-    pub flush_cqes: Vec<Role>,
+    pub flush_cqes: Vec<QpQueue>,
     pub flush_psn: FlushPsn,
-    pub read_error_cqes: Vec<Role>,
+    pub read_error_cqes: Vec<QpQueue>,
     pub reset_positions: ResetPositions,
     pub send_delay_ms: u32,
     pub mmq_delay_ms: u32,
@@ -109,7 +84,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             ports: 1,
-            feature_flags: FEATURE_ERROR_CQES | FEATURE_DEVICE_COUNTERS | FEATURE_MULTI_PORT,
+            feature_flags: feature::CLIENT_ERROR_CQE | feature::DEV_COUNTERS | feature::MULTI_PORTS,
             max_qp_wr: 2048,
             vport_queues: 32,
             command_timeout_ms: 60_000,
@@ -118,13 +93,13 @@ impl Default for Config {
             trace_wqes: false,
             refuse_err_to_err: false,
             quirks: BTreeSet::new(),
-            acks: Acks::Coalesced,
+            acks: AckMode::Coalesced,
             nak_cqes: NakCqes::None,
             unsignalled_mmq_cqes: false,
             ack_before_error: true,
-            flush_cqes: vec![Role::Send, Role::Mmq, Role::Recv],
+            flush_cqes: vec![QpQueue::Send, QpQueue::Mmq, QpQueue::Recv],
             flush_psn: FlushPsn::Oldest,
-            read_error_cqes: vec![Role::Send],
+            read_error_cqes: vec![QpQueue::Send],
             reset_positions: ResetPositions::Either,
             send_delay_ms: 0,
             mmq_delay_ms: 0,
@@ -133,21 +108,22 @@ impl Default for Config {
 }
 
 impl Config {
-    /// The defaults, changed by a JSON object.
+    /// Parses a JSON object. Keys that it lacks keep their defaults.
     pub fn parse(text: &str) -> Result<Self, String> {
         Self::default().with(serde_json::from_str(text).map_err(|error| error.to_string())?)
     }
 
+    /// Whether the RNIC offers all of the given feature bits.
     pub fn offers(&self, features: u64) -> bool {
         self.feature_flags & features == features
     }
 
     /// The size in bytes of a QP's largest ring, from which drivers derive `max_qp_wr`.
-    pub fn max_ring_size(&self, side: Side) -> u32 {
-        self.max_qp_wr * side.max_wqe_size()
+    pub fn max_ring_size(&self, wq_type: WqType) -> u32 {
+        self.max_qp_wr * wq_type.max_wqe_size()
     }
 
-    /// This configuration with some keys changed.
+    /// Returns a copy with `changes` applied, if the result is valid.
     pub fn with(&self, changes: Map<String, Value>) -> Result<Self, String> {
         let mut merged = json!(self);
         for (key, value) in changes {
@@ -160,11 +136,11 @@ impl Config {
         if !(1..=MAX_QP_WR_LIMIT).contains(&config.max_qp_wr) {
             return Err(format!("max_qp_wr must be 1 to {MAX_QP_WR_LIMIT}"));
         }
-        let reporters = &config.read_error_cqes;
-        if reporters.is_empty()
-            || reporters
+        let queues = &config.read_error_cqes;
+        if queues.is_empty()
+            || queues
                 .iter()
-                .any(|role| !matches!(role, Role::Send | Role::Read))
+                .any(|queue| !matches!(queue, QpQueue::Send | QpQueue::Read))
         {
             return Err("read_error_cqes must have send, read or both".into());
         }

@@ -1,28 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The switch: it carries Ethernet frames, and whole RDMA messages, between the NICs.
+//! The switch, which carries Ethernet frames and whole RDMA messages between the NICs.
 
 use std::time::Instant;
 
 use crate::config::Config;
 use crate::eth::{is_multicast, Frame};
 use crate::nic::Nic;
-use crate::rdma::{Request, Response};
+use crate::rdma::request::{RdmaRequest, RdmaResponse};
+use crate::task::Task;
 use crate::timer::Timer;
 use crate::trace::Trace;
 use crate::violations::Violations;
 
-/// What a NIC needs the fabric for.
-pub enum Work {
-    /// Send the frames of the WQ object with this handle.
-    Transmit(u64),
-    /// Run the send queue and the MMQ of the QP with this number.
-    Run(u32),
-    /// Something has changed that a waiting request, on any NIC, may be waiting for.
-    WakeWaiters,
-}
-
-/// Everything that the model knows.
+/// The whole state of the model.
 pub struct Fabric {
     pub nics: Vec<Nic>,
     pub violations: Violations,
@@ -47,26 +38,28 @@ impl Fabric {
         }
     }
 
-    /// Works until no NIC has anything left to do.
-    pub fn settle(&mut self) {
-        while let Some((index, work)) = self
+    /// Runs tasks until no NIC has any left.
+    pub fn run_until_idle(&mut self) {
+        while let Some((index, task)) = self
             .nics
             .iter_mut()
-            .find_map(|nic| Some((nic.index, nic.work.pop_front()?)))
+            .find_map(|nic| Some((nic.index, nic.tasks.pop_front()?)))
         {
-            match work {
-                Work::Transmit(handle) => {
+            match task {
+                Task::Transmit(handle) => {
                     for frame in self.nics[index].transmit(handle) {
-                        self.switch(index, &frame);
+                        self.forward_frame(index, &frame);
                     }
                 }
-                Work::Run(qp) => self.run_qp(index, qp),
-                Work::WakeWaiters => self.nics.iter_mut().for_each(Nic::wake_waiters),
+                Task::RunQp(qpn) => self.run_qp(index, qpn),
+                Task::RetryBlockedRequests => {
+                    self.nics.iter_mut().for_each(Nic::retry_blocked_requests)
+                }
             }
         }
     }
 
-    /// When the first timer of any NIC is due.
+    /// The time at which the earliest timer of any NIC expires.
     pub fn deadline(&self) -> Option<Instant> {
         self.nics
             .iter()
@@ -74,60 +67,59 @@ impl Fabric {
             .min()
     }
 
-    /// Fires the timers that are due at `now`.
     pub fn fire_timers(&mut self, now: Instant) {
         for nic in &mut self.nics {
             while let Some(timer) = nic.timers.pop_due(now) {
                 match timer {
-                    Timer::Reply(reply) => nic.send_reply(reply),
-                    Timer::Retry(qp) => nic.work.push_back(Work::Run(qp)),
-                    Timer::Start(qp, role) => nic.end_delay(qp, role),
-                    Timer::Storm(storm) => nic.run_storm(storm),
+                    Timer::SendReply(reply) => nic.send_reply(reply),
+                    Timer::RetryRequest(qpn) => nic.tasks.push_back(Task::RunQp(qpn)),
+                    Timer::EndDelay(qpn, queue) => nic.end_delay(qpn, queue),
+                    Timer::ContinueStorm(storm) => nic.run_storm(storm),
                 }
             }
         }
-        self.settle();
+        self.run_until_idle();
     }
 
-    fn switch(&mut self, from: usize, frame: &Frame) {
-        if !self.nics[from].passes_frames() {
+    fn forward_frame(&mut self, sender: usize, frame: &Frame) {
+        if !self.nics[sender].passes_frames() {
             return;
         }
         for nic in self.nics.iter_mut().filter(|nic| nic.passes_frames()) {
             for port in 0..nic.objects.vports.len() {
-                let wanted = is_multicast(&frame.bytes)
+                let is_addressed = is_multicast(&frame.bytes)
                     || frame.bytes.starts_with(&nic.objects.vports[port].mac);
-                if wanted && (nic.index, port) != (from, frame.port) {
+                if is_addressed && (nic.index, port) != (sender, frame.port) {
                     nic.receive(port, &frame.bytes);
                 }
             }
         }
     }
 
-    fn run_qp(&mut self, from: usize, qp: u32) {
+    fn run_qp(&mut self, sender: usize, qpn: u32) {
         loop {
-            self.nics[from].run_mmq(qp);
-            let Some(request) = self.nics[from].next_request(qp) else {
+            self.nics[sender].run_mmq(qpn);
+            let Some(request) = self.nics[sender].next_request(qpn) else {
                 break;
             };
-            let response = self.deliver(from, &request);
-            if !self.nics[from].conclude(qp, request, response) {
+            let response = self.deliver_request(sender, &request);
+            if !self.nics[sender].handle_response(qpn, request, response) {
                 break;
             }
         }
-        self.nics[from].report_acknowledged(qp);
+        self.nics[sender].report_acknowledged(qpn);
     }
 
-    fn deliver(&mut self, from: usize, request: &Request) -> Response {
-        let connected = self.nics[from].passes_rdma();
-        let reachable = |nic: &Nic| nic.index == from || connected && nic.passes_rdma();
+    fn deliver_request(&mut self, sender: usize, request: &RdmaRequest) -> RdmaResponse {
+        let connected = self.nics[sender].passes_rdma();
+        let reachable = |nic: &Nic| nic.index == sender || connected && nic.passes_rdma();
         match self
             .nics
             .iter_mut()
-            .find(|nic| reachable(nic) && nic.is_end_of(&request.path))
+            .find(|nic| reachable(nic) && nic.is_destination_of(&request.path))
         {
             Some(nic) => nic.respond(request),
-            None => Response::Silence,
+            None => RdmaResponse::NoResponse,
         }
     }
 }

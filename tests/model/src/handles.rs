@@ -1,11 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The handles by which commands name objects.
+//! The handles by which firmware commands name objects.
 
 use std::collections::BTreeSet;
 
 use crate::nic::Nic;
 use crate::quirks::Quirk;
+
+/// "MA", in the top bits of every handle.
+const HANDLE_MAGIC: u64 = 0x4d41 << 48;
+const HANDLE_KIND_SHIFT: u32 = 32;
 
 /// The kinds of object that have a handle.
 #[derive(Clone, Copy, PartialEq)]
@@ -20,7 +24,7 @@ pub enum HandleKind {
     WqObject,
 }
 
-/// The lowest handle from `first` on that is not among `used`, which is in ascending order.
+/// The lowest handle, starting at `first`, that is not in `used`. `used` must be ascending.
 fn lowest_free<'a>(first: u64, used: impl IntoIterator<Item = &'a u64>) -> u64 {
     let taken = used
         .into_iter()
@@ -30,23 +34,23 @@ fn lowest_free<'a>(first: u64, used: impl IntoIterator<Item = &'a u64>) -> u64 {
 }
 
 impl Nic {
-    /// The lowest free handle of a kind.
+    /// Returns the lowest free handle of a kind.
     ///
-    /// The kind is in its upper half, so a handle of the wrong kind, or one cut to 32 bits, is
-    /// noticed.
+    /// The upper half of a handle encodes its kind. So the model notices a handle of the wrong
+    /// kind, or one that the driver has truncated to 32 bits.
     pub fn new_handle(&mut self, kind: HandleKind) -> u64 {
         let first = if self.use_quirk(Quirk::HandlesFromZero) {
-            // Region 0 stands for none.
+            // 0 is `GDMA_INVALID_DMA_REGION`.
             u64::from(kind == HandleKind::DmaRegion)
         } else {
-            0x4d41 << 48 | (kind as u64) << 32 | 1
+            HANDLE_MAGIC | (kind as u64) << HANDLE_KIND_SHIFT | 1
         };
         let objects = &self.objects;
         match kind {
             HandleKind::Adapter => first,
             HandleKind::Cq => lowest_free(first, objects.cq_handles.keys()),
-            HandleKind::Dm => lowest_free(first, objects.keys.device_memory.keys()),
-            HandleKind::DmaRegion => lowest_free(first, objects.regions.keys()),
+            HandleKind::Dm => lowest_free(first, objects.mr_table.device_memory.keys()),
+            HandleKind::DmaRegion => lowest_free(first, objects.dma_regions.keys()),
             HandleKind::Mr => lowest_free(first, objects.mr_handles.keys()),
             HandleKind::Pd => lowest_free(first, objects.pds.keys()),
             HandleKind::Qp => {

@@ -2,19 +2,25 @@
 
 //! A model of the MANA NIC and its switch, as a vfio-user server. See `docs/model.md`.
 //!
-//! All state is in one [`fabric::Fabric`] behind one lock. Each NIC's socket, each control
-//! connection and the timers have a thread that sleeps until it has work.
+//! All state is in one [`fabric::Fabric`] behind one lock. There is a thread for each NIC's socket,
+//! one for each control connection, and one for the timers.
+//!
+//! Hardware names follow Linux's `gdma.h`, `hw_channel.h`, `mana.h` and `mana_ib.h`.
 
+mod bar;
 mod bits;
 mod config;
 mod control;
-mod dma;
+mod dma_region;
 mod doorbell;
 mod eth;
 mod fabric;
+mod feature;
 mod firmware;
+mod guest_memory;
 mod handles;
-mod keys;
+mod mr;
+mod msix;
 mod nic;
 mod objects;
 mod pci;
@@ -22,6 +28,8 @@ mod queue;
 mod quirks;
 mod rdma;
 mod server;
+mod shared;
+mod task;
 #[cfg(test)]
 mod tests;
 mod timer;
@@ -36,13 +44,13 @@ use std::{fs, io, panic, thread};
 
 use config::Config;
 use fabric::Fabric;
-use timer::Shared;
+use shared::SharedFabric;
 
 const USAGE: &str =
     "usage: mana-model --control SOCK --nic SOCK [--nic SOCK ...] [--trace FILE] [--config JSON]";
 
 fn main() -> ExitCode {
-    // A model with one dead thread would leave the guests hanging.
+    // Exit if any thread panics: otherwise the guests would hang.
     let print_panic = panic::take_hook();
     panic::set_hook(Box::new(move |info| {
         print_panic(info);
@@ -81,7 +89,7 @@ fn run() -> Result<(), Box<dyn Error>> {
     if let Some(path) = trace_path {
         fabric.trace.start(&path)?;
     }
-    let shared: &Shared = Box::leak(Box::new(Shared::new(fabric)));
+    let shared: &SharedFabric = Box::leak(Box::new(SharedFabric::new(fabric)));
 
     for (index, path) in nic_paths.iter().enumerate() {
         let socket =
@@ -96,7 +104,7 @@ fn run() -> Result<(), Box<dyn Error>> {
     println!("ready");
     io::copy(&mut io::stdin(), &mut io::sink())?;
     for path in nic_paths.iter().chain([&control_path]) {
-        // The runner may have removed the whole folder already.
+        // The test harness may have removed the folder already.
         let _ = fs::remove_file(path);
     }
     Ok(())

@@ -1,28 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One NIC: its registers, and the path from a completion to an interrupt.
+//! The state of one NIC.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Display;
 
-use crate::bits::le;
 use crate::config::Config;
-use crate::dma::GuestMemory;
-use crate::doorbell;
-use crate::fabric::Work;
-use crate::firmware::{Channel, Rule, MAILBOX_SIZE};
+use crate::firmware::fault::CommandFault;
+use crate::firmware::smc::SHMEM_SIZE;
+use crate::guest_memory::GuestMemory;
+use crate::msix::MsixVectors;
 use crate::objects::Objects;
-use crate::pci::{ConfigSpace, Interrupts};
-use crate::queue::{Cqe, Event};
+use crate::pci::ConfigSpace;
 use crate::quirks::QuirkCounts;
+use crate::task::Task;
 use crate::timer::Timers;
 use crate::trace::Trace;
 use crate::violations::Violations;
-
-const REG_DOORBELL_OFFSET: u64 = 0x08;
-const REG_DOORBELL_PAGE_SIZE: u64 = 0x10;
-const REG_MAILBOX_OFFSET: u64 = 0x18;
-const MAILBOX: u64 = 0x100;
 
 /// Counters, by their names in the firmware's replies.
 #[derive(Default)]
@@ -39,29 +33,30 @@ pub struct Nic {
     pub index: usize,
     pub config: Config,
     pub pci: ConfigSpace,
-    pub interrupts: Interrupts,
+    pub msix: MsixVectors,
     pub memory: GuestMemory,
-    /// The shared memory through which the driver sets up the firmware channel.
-    pub mailbox: [u8; MAILBOX_SIZE],
+    /// The shared memory in BAR0 through which the driver sets up the hardware channel.
+    pub shmem: [u8; SHMEM_SIZE],
     pub objects: Objects,
     pub counters: Counters,
     pub timers: Timers,
-    /// What the fabric has yet to do for this NIC.
-    pub work: VecDeque<Work>,
+    pub tasks: VecDeque<Task>,
     pub violations: Violations,
     pub trace: Trace,
-    /// How often each opcode has come.
+    /// How many commands of each opcode the firmware has received.
     pub commands_seen: BTreeMap<u32, u64>,
-    pub command_faults: Vec<Rule>,
+    pub command_faults: Vec<CommandFault>,
     pub quirk_counts: QuirkCounts,
-    /// A command was tampered with, so the driver cannot be blamed for objects that it leaves.
-    pub disturbed: bool,
-    /// The firmware neither runs nor answers commands. RDMA goes on until the channel closes.
+    /// A fault may have kept the driver from destroying its objects, so the order of teardown is
+    /// not checked.
+    pub teardown_checks_waived: bool,
+    /// The firmware neither runs nor answers commands. QPs keep running unless `rdma_stopped`.
     pub halted: bool,
     /// QPs neither send nor receive.
     pub rdma_stopped: bool,
     pub link_up: bool,
-    pub cut: bool,
+    /// The NIC is disconnected from the switch, though the guest sees its link as up.
+    pub cut_from_switch: bool,
 }
 
 impl Nic {
@@ -70,54 +65,56 @@ impl Nic {
             index,
             config,
             pci: ConfigSpace::default(),
-            interrupts: Interrupts::default(),
+            msix: MsixVectors::default(),
             memory: GuestMemory::new(violations.clone()),
-            mailbox: [0; MAILBOX_SIZE],
+            shmem: [0; SHMEM_SIZE],
             objects: Objects::default(),
             counters: Counters::default(),
             timers: Timers::default(),
-            work: VecDeque::new(),
+            tasks: VecDeque::new(),
             violations,
             trace,
             commands_seen: BTreeMap::new(),
             command_faults: Vec::new(),
             quirk_counts: QuirkCounts::default(),
-            disturbed: false,
+            teardown_checks_waived: false,
             halted: false,
             rdma_stopped: false,
             link_up: true,
-            cut: false,
+            cut_from_switch: false,
         }
     }
 
-    /// Forgets all that the driver has set up.
+    /// Destroys everything that the driver has set up.
     pub fn reset(&mut self) {
         self.objects = Objects::default();
         self.counters = Counters::default();
         self.timers = Timers::default();
-        self.work.clear();
-        self.disturbed = false;
+        self.tasks.clear();
+        self.teardown_checks_waived = false;
         self.halted = false;
         self.rdma_stopped = false;
     }
 
-    /// Forgets the guest too.
+    /// Returns to the power-on state when QEMU disconnects.
     pub fn unplug(&mut self) {
         self.reset();
         self.pci = ConfigSpace::default();
-        self.interrupts = Interrupts::default();
+        self.msix = MsixVectors::default();
         self.memory.unmap(0..u64::MAX);
     }
 
-    /// Whether RDMA passes between this NIC and the switch.
+    /// Whether RDMA messages pass between this NIC and the switch.
     pub fn passes_rdma(&self) -> bool {
-        self.link_up && !self.cut && !self.rdma_stopped
+        self.link_up && !self.cut_from_switch && !self.rdma_stopped
     }
 
-    /// Whether Ethernet frames do. mana.ko frees its receive buffers even if the firmware does not
-    /// answer, so frames for a halted device would corrupt the guest under any RDMA driver.
+    /// Whether Ethernet frames pass between this NIC and the switch.
+    ///
+    /// A halted device passes none. mana.ko frees its receive buffers even if the firmware does not
+    /// answer, so a frame would corrupt the guest under any RDMA driver.
     pub fn passes_frames(&self) -> bool {
-        self.link_up && !self.cut && !self.halted
+        self.link_up && !self.cut_from_switch && !self.halted
     }
 
     pub fn write_config(&mut self, offset: usize, data: &[u8]) {
@@ -126,113 +123,10 @@ impl Nic {
         }
     }
 
-    pub fn read_bar(&self, offset: u64, data: &mut [u8]) {
-        for (byte, at) in data.iter_mut().zip(offset..) {
-            let register = match at & !7 {
-                REG_DOORBELL_OFFSET => doorbell::OFFSET,
-                REG_DOORBELL_PAGE_SIZE => doorbell::PAGE_SIZE,
-                REG_MAILBOX_OFFSET => MAILBOX,
-                other => mailbox_index(other, 8).map_or(0, |index| le(&self.mailbox[index..][..8])),
-            };
-            *byte = register.to_le_bytes()[at as usize % 8];
+    /// Reports a wrong order of teardown or a leaked object, unless a fault may have caused it.
+    pub fn report_teardown_violation(&self, violation: impl Display) {
+        if !self.teardown_checks_waived && !self.halted {
+            self.violations.report(violation);
         }
     }
-
-    pub fn write_bar(&mut self, offset: u64, data: &[u8]) {
-        if let Some(index) = mailbox_index(offset, data.len()) {
-            self.mailbox[index..][..data.len()].copy_from_slice(data);
-            if index + data.len() == MAILBOX_SIZE {
-                self.serve_mailbox();
-            }
-        } else if offset >= doorbell::OFFSET && data.len() == 8 {
-            self.ring(offset - doorbell::OFFSET, le(data));
-        } else {
-            self.violations.report(format_args!(
-                "stray write of {} bytes at {offset:#x} in BAR0",
-                data.len()
-            ));
-        }
-    }
-
-    /// Reports an object that the driver should have destroyed by now, unless a fault kept it from
-    /// that.
-    pub fn report_leftover(&self, what: impl Display) {
-        if !self.disturbed && !self.halted {
-            self.violations.report(what);
-        }
-    }
-
-    /// Writes a CQE, and sends the event if the CQ is armed for it.
-    pub fn complete(&mut self, cq_id: u32, cqe: Cqe) {
-        if let Some(cq) = self.objects.cqs.get_mut(&cq_id) {
-            cq.push(&self.memory, cqe, None);
-            self.notify_if_due(cq_id);
-        }
-    }
-
-    /// Sends a CQ's completion event if the entry that it is armed at has been written.
-    pub fn notify_if_due(&mut self, cq_id: u32) {
-        if self
-            .objects
-            .cqs
-            .get_mut(&cq_id)
-            .is_some_and(|cq| cq.take_event())
-        {
-            self.notify(cq_id);
-        }
-    }
-
-    /// Sends a CQ's completion event.
-    pub fn notify(&mut self, cq_id: u32) {
-        let Some(cq) = self.objects.cqs.get_mut(&cq_id) else {
-            return;
-        };
-        let event = if cq.throttled > 0 {
-            Event::new(Event::THROTTLE, 0)
-        } else {
-            Event::new(Event::COMPLETION, cq_id)
-        };
-        cq.throttled = cq.throttled.saturating_sub(1);
-        cq.events += 1;
-        let eq = cq.eq;
-        self.post_events(eq, &[event]);
-    }
-
-    /// Adds events to an EQ, and interrupts if it is armed and not empty.
-    pub fn post_events(&mut self, eq_id: u32, events: &[Event]) {
-        let events: Vec<Event> = if eq_id == Channel::EQ {
-            events.to_vec()
-        } else {
-            events
-                .iter()
-                .flat_map(|&event| self.apply_event_quirks(event))
-                .collect()
-        };
-        if let Some(eq) = self.objects.eqs.get_mut(&eq_id) {
-            eq.waiting.extend(events);
-            if eq.flush(&self.memory) {
-                self.interrupts.raise(eq.vector);
-            }
-        }
-    }
-
-    /// Destroys a CQ, with its events that are not in the EQ's ring yet.
-    pub fn remove_cq(&mut self, cq_id: u32) {
-        if let Some(eq) = self
-            .objects
-            .cqs
-            .remove(&cq_id)
-            .and_then(|cq| self.objects.eqs.get_mut(&cq.eq))
-        {
-            eq.waiting.retain(|event| !event.is_completion_of(cq_id));
-        }
-    }
-}
-
-/// Where in the mailbox `len` bytes at `offset` of BAR0 are, if they all are.
-fn mailbox_index(offset: u64, len: usize) -> Option<usize> {
-    offset
-        .checked_sub(MAILBOX)
-        .map(|index| index as usize)
-        .filter(|index| index + len <= MAILBOX_SIZE)
 }

@@ -1,49 +1,60 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! All that the driver creates in a NIC and a reset destroys, and how each gets its id.
+//! The objects that a driver creates in a NIC, and the allocation of their ids.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use crate::dma::Region;
+use crate::dma_region::DmaRegion;
+use crate::doorbell::DB_PAGE_COUNT;
 use crate::eth::{Vport, WqObject};
-use crate::firmware::Channel;
-use crate::keys::{Backing, Keys};
-use crate::queue::{CompletionQueue, EventQueue, Owner, Side, WorkQueue};
-use crate::rdma::{Adapter, Qp};
+use crate::firmware::hwc::Hwc;
+use crate::mr::{Backing, MrTable};
+use crate::queue::cq::CompletionQueue;
+use crate::queue::eq::EventQueue;
+use crate::queue::wq::{WorkQueue, WqOwner, WqType};
+use crate::rdma::qp::Qp;
+use crate::rdma::Adapter;
 
-/// mana.ko sizes its table of CQs by this, so all CQ ids are below it.
+/// mana.ko sizes its CQ table by this value, so every CQ id is below it.
 pub const MAX_CQS: u32 = 4096;
-/// Doorbell pages below this belong to the kernel.
+/// The doorbell pages below this one belong to the kernel.
 pub const FIRST_USER_DOORBELL: u32 = 4;
-/// The low bits of a work queue's id, which tell a QP's queues apart.
-pub const SUBTYPE_MASK: u32 = 3;
+/// The ids that a work queue can have are 24 bits wide.
+pub const MAX_QUEUE_ID: u32 = 0xff_ffff;
+/// The low bits of a work queue's id, which tell the queues of one QP apart.
+pub const QID_SUBTYPE_MASK: u32 = 3;
+// These differ so that a QP's send and receive queues do not get the same id.
+const FIRST_SQ_ID: u32 = 8;
+const FIRST_RQ_ID: u32 = 4;
 
-/// The devices inside the PCI function, by their number in commands.
+/// The devices inside the PCI function: the `GDMA_DEVICE_*` values of `struct gdma_dev_id`.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub enum Device {
-    Channel = 1,
+pub enum GdmaDevice {
+    Hwc = 1,
     Eth = 2,
     Rdma = 3,
 }
 
-impl Device {
+/// The resources that a device gets when it registers. The values are arbitrary, but differ from
+/// device to device so that the model notices a mix-up.
+impl GdmaDevice {
     pub fn doorbell_page(self) -> u32 {
         self as u32
     }
 
-    pub fn pd(self) -> u32 {
+    pub fn pdid(self) -> u32 {
         self as u32 + 8
     }
 
-    /// The key to bus addresses in [`Self::pd`].
-    pub fn key(self) -> u32 {
+    /// The memory key for guest physical addresses in [`Self::pdid`].
+    pub fn gpa_mkey(self) -> u32 {
         self as u32 * 0x111
     }
 }
 
-/// The ids that a test can force.
+/// The kinds of id that the `next_id` op can force.
 #[derive(Clone, Copy, Deserialize, Eq, Ord, PartialEq, PartialOrd)]
 #[serde(rename_all = "snake_case")]
 pub enum IdKind {
@@ -56,58 +67,58 @@ pub enum IdKind {
 /// A protection domain.
 pub struct Pd {
     pub id: u32,
-    pub allows_bus_addresses: bool,
+    pub allows_gpa_mrs: bool,
     pub allows_fast_mrs: bool,
 }
 
 /// The objects of one NIC.
 ///
-/// Ids and handles are the lowest free, so they are reused at once. Keys are not reused, so a stale
-/// one is noticed.
+/// A new id or handle is the lowest free one, so it is reused at once. Memory keys are not reused,
+/// so that the model notices a stale key.
 #[derive(Default)]
 pub struct Objects {
-    pub channel: Option<Channel>,
-    pub registered: BTreeSet<Device>,
+    pub hwc: Option<Hwc>,
+    pub registered_devices: BTreeSet<GdmaDevice>,
     pub doorbell_pages: BTreeSet<u32>,
-    /// The regions that no queue or MR has consumed, by handle.
-    pub regions: BTreeMap<u64, Region>,
+    /// The DMA regions that no queue or MR has consumed yet, by handle.
+    pub dma_regions: BTreeMap<u64, DmaRegion>,
     pub eqs: BTreeMap<u32, EventQueue>,
     pub cqs: BTreeMap<u32, CompletionQueue>,
-    pub wqs: BTreeMap<(Side, u32), WorkQueue>,
+    pub wqs: BTreeMap<(WqType, u32), WorkQueue>,
     pub pds: BTreeMap<u64, Pd>,
-    pub keys: Keys,
-    /// The local key of each MR and MW.
+    pub mr_table: MrTable,
+    /// The lkey of each MR and MW, by handle.
     pub mr_handles: BTreeMap<u64, u32>,
-    /// The id of each RNIC CQ.
+    /// The id of each RNIC CQ, by handle.
     pub cq_handles: BTreeMap<u64, u32>,
     pub vports: Vec<Vport>,
     pub wq_objects: BTreeMap<u64, WqObject>,
     pub adapter: Option<Adapter>,
-    /// By QP number.
+    /// By QPN.
     pub qps: BTreeMap<u32, Qp>,
     pub forced_ids: BTreeMap<IdKind, u32>,
     serial: u32,
 }
 
 impl Objects {
-    /// A number that is greater than all before it.
+    /// Returns a number that is greater than all earlier ones.
     pub fn new_serial(&mut self) -> u32 {
         self.serial += 1;
         self.serial
     }
 
-    /// The id that a test has forced, or else the first of `candidates`, that is free.
+    /// Returns the id that a test has forced if that is free, or else the first free candidate.
     fn new_id(
         &mut self,
         kind: IdKind,
         candidates: impl Iterator<Item = u32>,
-        used: impl Fn(&Self, u32) -> bool,
+        is_used: impl Fn(&Self, u32) -> bool,
     ) -> Option<u32> {
         self.forced_ids
             .remove(&kind)
             .into_iter()
             .chain(candidates)
-            .find(|&id| !used(self, id))
+            .find(|&id| !is_used(self, id))
     }
 
     pub fn new_cq_id(&mut self) -> Option<u32> {
@@ -116,56 +127,54 @@ impl Objects {
         })
     }
 
-    /// The first of four ids, one for each subtype.
-    pub fn new_wq_id(&mut self, side: Side) -> u32 {
-        // The sides start apart, so that a QP's send and receive ids differ.
-        let (kind, first) = if side == Side::Send {
-            (IdKind::Sq, 8)
-        } else {
-            (IdKind::Rq, 4)
+    /// Allocates one id for each subtype, and returns the first.
+    pub fn new_wq_id(&mut self, wq_type: WqType) -> u32 {
+        let (kind, first) = match wq_type {
+            WqType::Send => (IdKind::Sq, FIRST_SQ_ID),
+            WqType::Recv => (IdKind::Rq, FIRST_RQ_ID),
         };
-        self.new_id(kind, (first..).step_by(4), |objects, id| {
-            objects.wqs.contains_key(&(side, id))
+        let candidates = (first..).step_by(QID_SUBTYPE_MASK as usize + 1);
+        self.new_id(kind, candidates, |objects, id| {
+            objects.wqs.contains_key(&(wq_type, id))
         })
         .expect("there are more ids than queues")
     }
 
     pub fn new_doorbell_page(&mut self, alignment: u32) -> Option<u32> {
-        let pages =
-            (FIRST_USER_DOORBELL..crate::doorbell::PAGES).filter(|page| page % alignment == 0);
+        let pages = (FIRST_USER_DOORBELL..DB_PAGE_COUNT).filter(|page| page % alignment == 0);
         self.new_id(IdKind::Doorbell, pages, |objects, page| {
             objects.doorbell_pages.contains(&page)
         })
     }
 
-    /// A work queue that a live object owns.
-    pub fn wq(&mut self, side: Side, id: u32) -> &mut WorkQueue {
+    /// Looks up a work queue that is known to exist.
+    pub fn wq(&mut self, wq_type: WqType, id: u32) -> &mut WorkQueue {
         self.wqs
-            .get_mut(&(side, id))
+            .get_mut(&(wq_type, id))
             .expect("a work queue lives as long as its owner")
     }
 
-    pub fn remove_wqs(&mut self, owner: Owner) {
+    pub fn remove_wqs(&mut self, owner: WqOwner) {
         self.wqs.retain(|_, wq| wq.owner != owner);
     }
 
-    /// Whether all that is alive belongs to the Ethernet driver.
+    /// Whether every live object belongs to mana.ko's Ethernet driver.
     pub fn only_netdevs_remain(&self) -> bool {
         let is_eth = |kind| matches!(kind, "eth_eq" | "wq_object");
-        self.census()
+        self.counts()
             .into_iter()
             .all(|(kind, count)| count == 0 || is_eth(kind))
             && self
                 .wq_objects
                 .values()
-                .all(|object| object.pd == Device::Eth.pd())
+                .all(|object| object.pd == GdmaDevice::Eth.pdid())
     }
 
-    /// How many there are of each kind that a driver must destroy.
-    pub fn census(&self) -> BTreeMap<&'static str, usize> {
+    /// Counts the live objects of each kind that a driver must destroy.
+    pub fn counts(&self) -> BTreeMap<&'static str, usize> {
         let eqs = |device| self.eqs.values().filter(|eq| eq.device == device).count();
-        let windows = self
-            .keys
+        let mws = self
+            .mr_table
             .mrs
             .values()
             .filter(|mr| matches!(mr.backing, Backing::Window))
@@ -173,13 +182,13 @@ impl Objects {
         BTreeMap::from([
             ("adapter", self.adapter.iter().count()),
             ("cq", self.cq_handles.len()),
-            ("dm", self.keys.device_memory.len()),
-            ("dma_region", self.regions.len()),
+            ("dm", self.mr_table.device_memory.len()),
+            ("dma_region", self.dma_regions.len()),
             ("doorbell_page", self.doorbell_pages.len()),
-            ("eq", eqs(Device::Rdma)),
-            ("eth_eq", eqs(Device::Eth)),
-            ("mr", self.mr_handles.len() - windows),
-            ("mw", windows),
+            ("eq", eqs(GdmaDevice::Rdma)),
+            ("eth_eq", eqs(GdmaDevice::Eth)),
+            ("mr", self.mr_handles.len() - mws),
+            ("mw", mws),
             ("pd", self.pds.len()),
             ("qp", self.qps.len()),
             ("wq_object", self.wq_objects.len()),

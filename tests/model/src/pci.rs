@@ -1,19 +1,49 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! PCI configuration space and MSI-X. QEMU emulates the BAR registers and the MSI-X table itself.
+//! PCI configuration space. QEMU emulates the BAR registers and the MSI-X table itself.
 
-use std::fs::File;
-use std::io::Write;
+use crate::msix::MSIX_VECTORS;
 
 pub const CONFIG_SIZE: usize = 4096;
 pub const BAR0_SIZE: u64 = 4 << 20;
 pub const MSIX_BAR_SIZE: u64 = 4096;
-pub const VECTORS: usize = 33;
 
-const COMMAND: usize = 0x04;
-const EXPRESS: usize = 0x40;
-const DEVICE_CONTROL: usize = EXPRESS + 8;
-const MSIX: usize = 0x80;
+const PCI_VENDOR_ID_MICROSOFT: u32 = 0x1414;
+const MANA_PF_DEVICE_ID: u32 = 0x00b9;
+const MANA_VF_DEVICE_ID: u32 = 0x00ba;
+
+// Registers and their values, by their names in Linux's `pci_regs.h` and `pci_ids.h`.
+const PCI_VENDOR_ID: usize = 0x00;
+const PCI_DEVICE_ID: usize = 0x02;
+const PCI_COMMAND: usize = 0x04;
+const PCI_STATUS: usize = 0x06;
+const PCI_STATUS_CAP_LIST: u32 = 0x10;
+const PCI_CLASS_DEVICE: usize = 0x0a;
+const PCI_CLASS_NETWORK_ETHERNET: u32 = 0x0200;
+const PCI_BASE_ADDRESS_0: usize = 0x10;
+const PCI_BASE_ADDRESS_4: usize = 0x20;
+const PCI_BASE_ADDRESS_MEM_TYPE_64: u32 = 0x04;
+const PCI_BASE_ADDRESS_MEM_PREFETCH: u32 = 0x08;
+const PCI_SUBSYSTEM_VENDOR_ID: usize = 0x2c;
+const PCI_SUBSYSTEM_ID: usize = 0x2e;
+const PCI_CAPABILITY_LIST: usize = 0x34;
+const PCI_CAP_LIST_NEXT: usize = 1;
+const PCI_CAP_ID_EXP: u32 = 0x10;
+const PCI_CAP_ID_MSIX: u32 = 0x11;
+
+const EXP_CAP: usize = 0x40;
+const PCI_EXP_FLAGS: usize = EXP_CAP + 0x02;
+const EXP_VERSION_2_ENDPOINT: u32 = 2;
+const PCI_EXP_DEVCAP: usize = EXP_CAP + 0x04;
+const PCI_EXP_DEVCAP_FLR: u32 = 1 << 28;
+const PCI_EXP_DEVCTL: usize = EXP_CAP + 0x08;
+/// In the second byte of `PCI_EXP_DEVCTL`.
+const PCI_EXP_DEVCTL_BCR_FLR: u8 = 0x80;
+
+const MSIX_CAP: usize = 0x80;
+const PCI_MSIX_FLAGS: usize = MSIX_CAP + 0x02;
+const PCI_MSIX_TABLE: usize = MSIX_CAP + 0x04;
+const PCI_MSIX_PBA: usize = MSIX_CAP + 0x08;
 const MSIX_BAR: u32 = 4;
 
 /// The configuration space of a MANA virtual function.
@@ -21,22 +51,29 @@ pub struct ConfigSpace([u8; CONFIG_SIZE]);
 
 impl Default for ConfigSpace {
     fn default() -> Self {
-        let words = [
-            (0x00, 0x00ba_1414),                               // device and vendor
-            (COMMAND, 1 << 20),                                // there is a capability list
-            (0x08, 0x0200_0000),                               // Ethernet controller
-            (0x10, 0xc),                                       // BAR0: 64-bit, prefetchable
-            (0x20, 0xc),                                       // BAR4: the same
-            (0x2c, 0x00b9_1414),                               // subsystem
-            (0x34, EXPRESS as u32),                            // first capability
-            (EXPRESS, 2 << 16 | (MSIX as u32) << 8 | 0x10),    // PCI Express 2, endpoint
-            (EXPRESS + 4, 1 << 28),                            // function-level reset
-            (MSIX, (VECTORS as u32 - 1) << 16 | 0x11),         // MSI-X
-            (MSIX + 4, MSIX_BAR),                              // its table
-            (MSIX + 8, (MSIX_BAR_SIZE as u32 / 2) | MSIX_BAR), // its pending bits
+        let bar_type = PCI_BASE_ADDRESS_MEM_TYPE_64 | PCI_BASE_ADDRESS_MEM_PREFETCH;
+        let registers = [
+            (PCI_VENDOR_ID, PCI_VENDOR_ID_MICROSOFT),
+            (PCI_DEVICE_ID, MANA_VF_DEVICE_ID),
+            (PCI_STATUS, PCI_STATUS_CAP_LIST),
+            (PCI_CLASS_DEVICE, PCI_CLASS_NETWORK_ETHERNET),
+            (PCI_BASE_ADDRESS_0, bar_type),
+            (PCI_BASE_ADDRESS_4, bar_type),
+            (PCI_SUBSYSTEM_VENDOR_ID, PCI_VENDOR_ID_MICROSOFT),
+            (PCI_SUBSYSTEM_ID, MANA_PF_DEVICE_ID),
+            (PCI_CAPABILITY_LIST, EXP_CAP as u32),
+            (EXP_CAP, PCI_CAP_ID_EXP),
+            (EXP_CAP + PCI_CAP_LIST_NEXT, MSIX_CAP as u32),
+            (PCI_EXP_FLAGS, EXP_VERSION_2_ENDPOINT),
+            (PCI_EXP_DEVCAP, PCI_EXP_DEVCAP_FLR),
+            (MSIX_CAP, PCI_CAP_ID_MSIX),
+            (PCI_MSIX_FLAGS, MSIX_VECTORS as u32 - 1),
+            (PCI_MSIX_TABLE, MSIX_BAR),
+            (PCI_MSIX_PBA, (MSIX_BAR_SIZE as u32 / 2) | MSIX_BAR),
         ];
         let mut bytes = [0; CONFIG_SIZE];
-        for (offset, value) in words {
+        // The offsets ascend, so a register narrower than four bytes does not overwrite the next.
+        for (offset, value) in registers {
             bytes[offset..][..4].copy_from_slice(&u32::to_le_bytes(value));
         }
         Self(bytes)
@@ -45,61 +82,22 @@ impl Default for ConfigSpace {
 
 impl ConfigSpace {
     pub fn read(&self, offset: usize, data: &mut [u8]) {
-        for (byte, at) in data.iter_mut().zip(offset..) {
-            *byte = self.0.get(at).copied().unwrap_or(0);
+        for (byte, index) in data.iter_mut().zip(offset..) {
+            *byte = self.0.get(index).copied().unwrap_or(0);
         }
     }
 
     /// Returns whether the write asks for a function-level reset.
     pub fn write(&mut self, offset: usize, data: &[u8]) -> bool {
         let mut reset = false;
-        for (&byte, at) in data.iter().zip(offset..) {
-            if at == DEVICE_CONTROL + 1 {
-                reset = byte & 0x80 != 0;
-                self.0[at] = byte & 0x7f;
-            } else if [COMMAND, COMMAND + 1, DEVICE_CONTROL].contains(&at) {
-                self.0[at] = byte;
+        for (&byte, index) in data.iter().zip(offset..) {
+            if index == PCI_EXP_DEVCTL + 1 {
+                reset = byte & PCI_EXP_DEVCTL_BCR_FLR != 0;
+                self.0[index] = byte & !PCI_EXP_DEVCTL_BCR_FLR;
+            } else if [PCI_COMMAND, PCI_COMMAND + 1, PCI_EXP_DEVCTL].contains(&index) {
+                self.0[index] = byte;
             }
         }
         reset
-    }
-}
-
-/// The MSI-X vectors.
-pub struct Interrupts {
-    eventfds: [Option<File>; VECTORS],
-    /// Vectors that were raised while QEMU was not listening.
-    pending: [bool; VECTORS],
-}
-
-impl Default for Interrupts {
-    fn default() -> Self {
-        Self {
-            eventfds: [const { None }; VECTORS],
-            pending: [false; VECTORS],
-        }
-    }
-}
-
-impl Interrupts {
-    /// Gives `count` vectors new eventfds, or none. A count of 0 turns MSI-X off.
-    pub fn connect(&mut self, start: usize, count: usize, eventfds: Vec<File>) {
-        if count == 0 {
-            *self = Self::default();
-        }
-        let mut eventfds = eventfds.into_iter();
-        for vector in (start..VECTORS).take(count) {
-            self.eventfds[vector] = eventfds.next();
-            if self.pending[vector] {
-                self.raise(vector);
-            }
-        }
-    }
-
-    pub fn raise(&mut self, vector: usize) {
-        let sent = self.eventfds[vector]
-            .as_ref()
-            .is_some_and(|mut fd| fd.write_all(&1u64.to_ne_bytes()).is_ok());
-        self.pending[vector] = !sent;
     }
 }

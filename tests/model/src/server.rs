@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The vfio-user side of a NIC.
+//! The vfio-user server through which QEMU accesses a NIC.
 
 use std::fs::File;
 use std::io;
@@ -15,9 +15,10 @@ use vfio_bindings::bindings::vfio::{
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion};
 use vm_memory::{FileOffset, MmapRegion};
 
+use crate::msix::MSIX_VECTORS;
 use crate::nic::Nic;
 use crate::pci;
-use crate::timer::Shared;
+use crate::shared::SharedFabric;
 
 /// Opens a NIC's socket.
 pub fn listen(path: &Path) -> Result<Server, vfio_user::Error> {
@@ -25,7 +26,7 @@ pub fn listen(path: &Path) -> Result<Server, vfio_user::Error> {
         index,
         flags: VFIO_IRQ_INFO_EVENTFD,
         count: if index == VFIO_PCI_MSIX_IRQ_INDEX {
-            pci::VECTORS as u32
+            MSIX_VECTORS as u32
         } else {
             0
         },
@@ -34,12 +35,13 @@ pub fn listen(path: &Path) -> Result<Server, vfio_user::Error> {
         path,
         true,
         irqs.collect(),
-        (0..VFIO_PCI_NUM_REGIONS).map(region).collect(),
+        (0..VFIO_PCI_NUM_REGIONS).map(describe_region).collect(),
     )
 }
 
-/// No region can be mapped: with one that can, QEMU makes every doorbell many times slower.
-fn region(index: u32) -> ServerRegion {
+/// Describes a PCI region. None can be mmapped: if any can, QEMU makes every doorbell many times
+/// slower.
+fn describe_region(index: u32) -> ServerRegion {
     let size = match index {
         VFIO_PCI_BAR0_REGION_INDEX => pci::BAR0_SIZE,
         VFIO_PCI_BAR4_REGION_INDEX => pci::MSIX_BAR_SIZE,
@@ -64,25 +66,25 @@ fn region(index: u32) -> ServerRegion {
     }
 }
 
-/// Serves one QEMU after another as NIC number `index`.
-pub fn serve(socket: &Server, shared: &Shared, index: usize) -> ! {
+/// Serves NIC number `index` to one QEMU connection after another.
+pub fn serve(socket: &Server, shared: &SharedFabric, index: usize) -> ! {
     let mut backend = Backend { shared, index };
     loop {
         match socket.run(&mut backend) {
             Err(error @ vfio_user::Error::SocketAccept(_)) => panic!("nic {index}: {error}"),
             // A QEMU that is killed ends its connection with an error.
-            Ok(()) | Err(_) => backend.with(Nic::unplug),
+            Ok(()) | Err(_) => backend.with_nic(Nic::unplug),
         }
     }
 }
 
 struct Backend<'a> {
-    shared: &'a Shared,
+    shared: &'a SharedFabric,
     index: usize,
 }
 
 impl Backend<'_> {
-    fn with(&self, action: impl FnOnce(&mut Nic)) {
+    fn with_nic(&self, action: impl FnOnce(&mut Nic)) {
         self.shared
             .with(|fabric| action(&mut fabric.nics[self.index]));
     }
@@ -90,7 +92,7 @@ impl Backend<'_> {
 
 impl ServerBackend for Backend<'_> {
     fn region_read(&mut self, region: u32, offset: u64, data: &mut [u8]) -> io::Result<()> {
-        self.with(|nic| match region {
+        self.with_nic(|nic| match region {
             VFIO_PCI_BAR0_REGION_INDEX => nic.read_bar(offset, data),
             VFIO_PCI_CONFIG_REGION_INDEX => nic.pci.read(offset as usize, data),
             _ => data.fill(0),
@@ -98,9 +100,10 @@ impl ServerBackend for Backend<'_> {
         Ok(())
     }
 
-    /// Never fails: the server would answer, and QEMU expects no answer to a posted write.
+    /// Never fails. The `vfio_user` crate would send an error reply, but QEMU expects no reply to a
+    /// posted write.
     fn region_write(&mut self, region: u32, offset: u64, data: &[u8]) -> io::Result<()> {
-        self.with(|nic| match region {
+        self.with_nic(|nic| match region {
             VFIO_PCI_BAR0_REGION_INDEX => nic.write_bar(offset, data),
             VFIO_PCI_CONFIG_REGION_INDEX => nic.write_config(offset as usize, data),
             _ => {}
@@ -116,11 +119,11 @@ impl ServerBackend for Backend<'_> {
         size: u64,
         fd: Option<File>,
     ) -> io::Result<()> {
-        // ROMs come without a file, and are no target for DMA.
+        // ROMs have no file descriptor, and the device never accesses them.
         if let Some(file) = fd {
             let memory = MmapRegion::from_file(FileOffset::new(file, offset), size as usize)
                 .map_err(io::Error::other)?;
-            self.with(|nic| {
+            self.with_nic(|nic| {
                 nic.memory
                     .map(address, memory, flags.contains(DmaMapFlags::WRITE))
             });
@@ -130,7 +133,7 @@ impl ServerBackend for Backend<'_> {
 
     fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, size: u64) -> io::Result<()> {
         let all = flags.contains(DmaUnmapFlags::UNMAP_ALL);
-        self.with(|nic| {
+        self.with_nic(|nic| {
             nic.memory.unmap(if all {
                 0..u64::MAX
             } else {
@@ -141,7 +144,7 @@ impl ServerBackend for Backend<'_> {
     }
 
     fn reset(&mut self) -> io::Result<()> {
-        self.with(Nic::reset);
+        self.with_nic(Nic::reset);
         Ok(())
     }
 
@@ -154,7 +157,7 @@ impl ServerBackend for Backend<'_> {
         fds: Vec<File>,
     ) -> io::Result<()> {
         if index == VFIO_PCI_MSIX_IRQ_INDEX {
-            self.with(|nic| nic.interrupts.connect(start as usize, count as usize, fds));
+            self.with_nic(|nic| nic.msix.connect(start as usize, count as usize, fds));
         }
         Ok(())
     }

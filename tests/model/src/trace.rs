@@ -9,17 +9,17 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{json, Value};
 
-/// The entry for a field that is an address or a handle.
-pub fn id(name: &str, offset: usize, size: usize, kind: &str) -> Value {
+/// Builds an element of a record's `ids`: the place of a field that is an address or a handle.
+pub fn id_entry(name: &str, offset: usize, size: usize, kind: &str) -> Value {
     json!({"name": name, "offset": offset, "size": size, "kind": kind})
 }
 
-/// A handle on the trace.
+/// A shared reference to the trace file, if one is open.
 #[derive(Clone, Default)]
 pub struct Trace(Arc<Mutex<Option<File>>>);
 
 impl Trace {
-    /// Sends the records from now on to a new file.
+    /// Creates a file, and writes all further records to it.
     pub fn start(&self, path: &Path) -> Result<(), String> {
         let file = File::create(path).map_err(|error| format!("{}: {error}", path.display()))?;
         *self.0.lock().unwrap() = Some(file);
@@ -31,7 +31,7 @@ impl Trace {
         *self.0.lock().unwrap() = None;
     }
 
-    /// Adds a line. `record` runs only if a trace is open.
+    /// Appends a record. `record` is called only if a trace file is open.
     pub fn write(&self, record: impl FnOnce() -> Value) {
         if let Some(file) = self.0.lock().unwrap().as_mut() {
             file.write_all(format!("{}\n", record()).as_bytes())

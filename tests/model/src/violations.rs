@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The record of what a driver did that no correct driver does.
+//! The list of violations: things that a driver did, and that no correct driver does.
 
 use std::fmt::Display;
 use std::sync::{Arc, Mutex};
 
-/// A driver that is wrong in a loop must not fill memory or the runner's log.
+/// Keeps a driver that repeats a violation in a loop from filling memory or the test log.
 const MAX_KEPT: usize = 200;
 
-/// A handle on the one list that all NICs share.
+/// A reference to the list, which all NICs share.
 #[derive(Clone, Default)]
 pub struct Violations {
     nic: usize,
@@ -16,7 +16,7 @@ pub struct Violations {
 }
 
 impl Violations {
-    /// A handle that reports in the name of `nic`.
+    /// Returns a reference to the same list that prefixes its reports with the number of `nic`.
     pub fn for_nic(&self, nic: usize) -> Self {
         Self {
             nic,
@@ -24,17 +24,17 @@ impl Violations {
         }
     }
 
-    /// Prints and keeps one violation.
-    pub fn report(&self, what: impl Display) {
+    /// Prints a violation on stderr, and adds it to the list.
+    pub fn report(&self, violation: impl Display) {
         let mut list = self.list.lock().unwrap();
         if list.len() < MAX_KEPT {
-            let line = format!("nic {}: {what}", self.nic);
+            let line = format!("nic {}: {violation}", self.nic);
             eprintln!("violation: {line}");
             list.push(line);
         }
     }
 
-    /// Empties the list.
+    /// Returns the violations so far, and empties the list.
     pub fn take(&self) -> Vec<String> {
         std::mem::take(&mut self.list.lock().unwrap())
     }

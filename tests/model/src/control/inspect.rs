@@ -1,20 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The ops that only look.
+//! The ops that report a NIC's state and change nothing.
 
 use std::collections::BTreeMap;
 
 use serde_json::{json, Value};
 
+use crate::firmware::commands;
 use crate::nic::Nic;
-use crate::queue::Side;
-use crate::rdma::{QpType, Role, RESPONDER_QUEUE};
-use crate::{firmware, rdma};
+use crate::queue::wq::WqType;
+use crate::rdma::qp::QpQueue;
+use crate::rdma::qp_type::QpType;
+use crate::rdma::wqe_trace::describe_wqe;
+use crate::rdma::SUBTYPE_RESPONDER_SQ;
 
-/// The answer to `op`, if it is one of them.
-pub fn report(nic: &Nic, op: &str) -> Option<Value> {
+/// Returns the result of `op`, if it is an inspection op that takes no arguments.
+pub fn describe(nic: &Nic, op: &str) -> Option<Value> {
     Some(match op {
-        "objects" => json!(nic.objects.census()),
+        "objects" => json!(nic.objects.counts()),
         "addresses" => json!(nic
             .objects
             .adapter
@@ -27,66 +30,76 @@ pub fn report(nic: &Nic, op: &str) -> Option<Value> {
             .objects
             .wqs
             .keys()
-            .map(|&(side, id)| work_queue(nic, side, id))
+            .map(|&(wq_type, id)| describe_wq(nic, wq_type, id))
             .collect(),
-        "fast_mrs" => nic.objects.keys.describe_fast(),
-        "qps" => qps(nic),
-        "cqs" => nic.objects.cqs.keys().map(|&id| cq(nic, id)).collect(),
-        "commands" => commands(nic),
+        "fast_mrs" => nic.objects.mr_table.describe_fast_mrs(),
+        "qps" => describe_qps(nic),
+        "cqs" => nic
+            .objects
+            .cqs
+            .keys()
+            .map(|&id| describe_cq(nic, id))
+            .collect(),
+        "commands" => describe_commands(nic),
         _ => return None,
     })
 }
 
-fn work_queue(nic: &Nic, side: Side, id: u32) -> Value {
-    let wq = &nic.objects.wqs[&(side, id)];
+fn describe_wq(nic: &Nic, wq_type: WqType, id: u32) -> Value {
+    let wq = &nic.objects.wqs[&(wq_type, id)];
     json!({
-        "id": id, "side": side, "owner": wq.owner, "size": wq.size,
+        "id": id, "side": wq_type, "owner": wq.owner, "size": wq.size,
         "producer": wq.producer, "consumer": wq.consumer,
-        "doorbells": wq.bell.count, "last_doorbell": wq.bell.last,
+        "doorbells": wq.doorbell.count, "last_doorbell": wq.doorbell.last_value,
     })
 }
 
-fn qps(nic: &Nic) -> Value {
+fn describe_qps(nic: &Nic) -> Value {
     let mut qps: Vec<_> = nic.objects.qps.values().collect();
     qps.sort_by_key(|qp| qp.serial);
-    qps.into_iter().map(|each| qp(nic, each.number())).collect()
+    qps.into_iter()
+        .map(|qp| describe_qp(nic, qp.qpn()))
+        .collect()
 }
 
-pub fn qp(nic: &Nic, number: u32) -> Value {
-    let qp = &nic.objects.qps[&number];
-    let queue = |role| qp.queue(role).map(|(side, id)| work_queue(nic, side, id));
-    let responder_send =
-        (qp.kind == QpType::Rc).then(|| work_queue(nic, Side::Send, qp.send.wq + RESPONDER_QUEUE));
-    let last_send = qp.last_datagram.as_ref();
+pub fn describe_qp(nic: &Nic, qpn: u32) -> Value {
+    let qp = &nic.objects.qps[&qpn];
+    let describe_queue = |queue| {
+        qp.wq(queue)
+            .map(|(wq_type, id)| describe_wq(nic, wq_type, id))
+    };
+    let responder_send = (qp.qp_type == QpType::Rc)
+        .then(|| describe_wq(nic, WqType::Send, qp.send.wq_id + SUBTYPE_RESPONDER_SQ));
+    let last_send = qp.last_ud_send.as_ref();
     let requester = &qp.requester;
     json!({
-        "qp": number, "type": qp.kind, "state": qp.state,
-        "send_cq": qp.send.cq, "recv_cq": qp.recv.cq,
-        "sends": qp.send.executed, "receives": qp.recv.executed,
-        "mmq_requests": qp.mmq.executed,
-        "stalled_cqes": qp.send.stalled.len() + qp.mmq.stalled.len() + qp.recv.stalled.len(),
-        "send": queue(Role::Send), "mmq": queue(Role::Mmq), "responder_send": responder_send,
-        "read": queue(Role::Read), "recv": queue(Role::Recv),
-        "wqe_size": qp.layout.wqe_size, "port": qp.port.map(|port| port.index),
+        "qp": qpn, "type": qp.qp_type, "state": qp.state,
+        "send_cq": qp.send.cq_id, "recv_cq": qp.recv.cq_id,
+        "sends": qp.send.wqes_started, "receives": qp.recv.wqes_started,
+        "mmq_requests": qp.mmq.wqes_started,
+        "stalled_cqes": qp.send.stalled_cqes.len() + qp.mmq.stalled_cqes.len() + qp.recv.stalled_cqes.len(),
+        "send": describe_queue(QpQueue::Send), "mmq": describe_queue(QpQueue::Mmq), "responder_send": responder_send,
+        "read": describe_queue(QpQueue::Read), "recv": describe_queue(QpQueue::Recv),
+        "wqe_size": qp.rc_options.fixed_wqe_size, "port": qp.gsi_port.map(|port| port.index),
         "next_psn": requester.next_psn, "next_ssn": requester.next_ssn,
         "next_rsn": requester.next_rsn, "next_fsn": requester.mmq.next_fsn,
-        "armed_psn": requester.acks.armed_at,
-        "last_send": last_send.map(|wqe| rdma::describe(qp.kind, Role::Send, wqe)),
+        "armed_psn": requester.acks.armed_psn,
+        "last_send": last_send.map(|wqe| describe_wqe(qp.qp_type, QpQueue::Send, wqe)),
     })
 }
 
-pub fn cq(nic: &Nic, id: u32) -> Value {
+pub fn describe_cq(nic: &Nic, id: u32) -> Value {
     let cq = &nic.objects.cqs[&id];
     json!({
-        "id": id, "owner": cq.owner, "entries": cq.entries, "eq": cq.eq, "written": cq.written(),
-        "armed": cq.is_armed(), "events": cq.events, "doorbells": cq.bell.count,
-        "dropped_doorbells": cq.dropped_doorbells, "last_doorbell": cq.bell.last,
+        "id": id, "owner": cq.owner, "entries": cq.entries, "eq": cq.eq_id, "written": cq.written(),
+        "armed": cq.is_armed(), "events": cq.events, "doorbells": cq.doorbell.count,
+        "dropped_doorbells": cq.dropped_doorbells, "last_doorbell": cq.doorbell.last_value,
         "last_cqes": cq.history,
     })
 }
 
-fn commands(nic: &Nic) -> Value {
-    let by_opcode: BTreeMap<_, _> = firmware::commands()
+fn describe_commands(nic: &Nic) -> Value {
+    let by_opcode: BTreeMap<_, _> = commands()
         .map(|command| (command.opcode, command))
         .collect();
     by_opcode

@@ -3,10 +3,12 @@
 //! The control socket, through which tests inspect the model and inject faults. `docs/model.md`
 //! lists the ops.
 
-mod device;
+mod cq_faults;
+mod device_faults;
+pub mod event_storm;
 mod inspect;
-mod queues;
-mod storm;
+mod qp_faults;
+mod select;
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -16,34 +18,37 @@ use std::thread;
 use serde::de::DeserializeOwned;
 use serde_json::{json, Map, Value};
 
-pub use storm::Storm;
-
 use crate::fabric::Fabric;
-use crate::timer::Shared;
+use crate::nic::Nic;
+use crate::shared::SharedFabric;
+use select::{select_cq, select_qp};
 
-type Answer<T = Value> = Result<T, String>;
+type OpResult<T = Value> = Result<T, String>;
 
-/// The arguments of an op that have not been taken yet.
+/// The name and the handler of an op that changes one NIC and returns no value.
+type Op = (&'static str, fn(&mut Nic, Arguments) -> OpResult<()>);
+
+/// The arguments of an op. Reading an argument removes it, so that unknown ones are left over.
 struct Arguments(Map<String, Value>);
 
 impl Arguments {
-    fn optional<T: DeserializeOwned>(&mut self, name: &str) -> Answer<Option<T>> {
+    fn optional<T: DeserializeOwned>(&mut self, name: &str) -> OpResult<Option<T>> {
         serde_json::from_value(self.0.remove(name).unwrap_or_default())
             .map_err(|error| format!("{name}: {error}"))
     }
 
-    fn required<T: DeserializeOwned>(&mut self, name: &str) -> Answer<T> {
+    fn required<T: DeserializeOwned>(&mut self, name: &str) -> OpResult<T> {
         self.optional(name)?
             .ok_or_else(|| format!("{name} is missing"))
     }
 
-    /// Parses all that are left as one value.
-    fn parse<T: DeserializeOwned>(self) -> Answer<T> {
+    /// Parses all remaining arguments as one structure.
+    fn parse<T: DeserializeOwned>(self) -> OpResult<T> {
         serde_json::from_value(Value::Object(self.0)).map_err(|error| error.to_string())
     }
 
-    /// Checks that none is left, which an op does before it acts.
-    fn end(self) -> Answer<()> {
+    /// Fails if any argument has not been read. An op calls this before it changes anything.
+    fn end(self) -> OpResult<()> {
         self.0
             .keys()
             .next()
@@ -52,28 +57,28 @@ impl Arguments {
 }
 
 /// Serves each connection on a thread of its own.
-pub fn serve(listener: &UnixListener, shared: &'static Shared) {
+pub fn serve(listener: &UnixListener, shared: &'static SharedFabric) {
     for stream in listener.incoming() {
         let stream = stream.expect("cannot accept on the control socket");
-        thread::spawn(move || converse(&stream, shared));
+        thread::spawn(move || serve_connection(&stream, shared));
     }
 }
 
-fn converse(mut stream: &UnixStream, shared: &Shared) -> io::Result<()> {
+fn serve_connection(mut stream: &UnixStream, shared: &SharedFabric) -> io::Result<()> {
     for line in BufReader::new(stream).lines() {
         let request = serde_json::from_str(&line?).map_err(|error| error.to_string());
-        let answer =
-            match request.and_then(|request| shared.with(|fabric| execute(fabric, request))) {
-                Ok(value) => json!({"ok": value}),
-                Err(why) => json!({"error": why}),
-            };
-        stream.write_all(format!("{answer}\n").as_bytes())?;
+        let reply = match request.and_then(|request| shared.with(|fabric| execute(fabric, request)))
+        {
+            Ok(value) => json!({"ok": value}),
+            Err(why) => json!({"error": why}),
+        };
+        stream.write_all(format!("{reply}\n").as_bytes())?;
     }
     Ok(())
 }
 
 /// Runs one op.
-pub fn execute(fabric: &mut Fabric, request: Map<String, Value>) -> Answer {
+pub fn execute(fabric: &mut Fabric, request: Map<String, Value>) -> OpResult {
     let mut args = Arguments(request);
     let op: String = args.required("op")?;
     let index: usize = args.optional("nic")?.unwrap_or(0);
@@ -82,18 +87,18 @@ pub fn execute(fabric: &mut Fabric, request: Map<String, Value>) -> Answer {
         .get_mut(index)
         .ok_or_else(|| format!("there is no NIC {index}"))?;
 
-    if let Some(report) = inspect::report(nic, &op) {
-        return args.end().map(|()| report);
+    if let Some(description) = inspect::describe(nic, &op) {
+        return args.end().map(|()| description);
     }
     match op.as_str() {
         "violations" => return args.end().map(|()| json!(fabric.violations.take())),
         "qp" => {
-            let number = queues::pick_qp(nic, &mut args)?;
-            return args.end().map(|()| inspect::qp(nic, number));
+            let qpn = select_qp(nic, &mut args)?;
+            return args.end().map(|()| inspect::describe_qp(nic, qpn));
         }
         "cq" => {
-            let (id, _) = queues::pick_cq(nic, &mut args)?;
-            return args.end().map(|()| inspect::cq(nic, id));
+            let (id, _) = select_cq(nic, &mut args)?;
+            return args.end().map(|()| inspect::describe_cq(nic, id));
         }
         "configure" => {
             nic.config = nic.config.with(args.0)?;
@@ -113,18 +118,19 @@ pub fn execute(fabric: &mut Fabric, request: Map<String, Value>) -> Answer {
         }
         "trace_stop" => args.end().map(|()| fabric.trace.stop())?,
         _ => {
-            let mut ops = queues::OPS.iter().chain(storm::OPS).chain(device::OPS);
-            let (_, run) = ops
+            let mut ops = [
+                qp_faults::OPS,
+                cq_faults::OPS,
+                event_storm::OPS,
+                device_faults::OPS,
+            ]
+            .into_iter()
+            .flatten();
+            let (_, handler) = ops
                 .find(|(name, _)| *name == op)
                 .ok_or_else(|| format!("there is no op {op}"))?;
-            run(nic, args)?;
+            handler(nic, args)?;
         }
     }
     Ok(Value::Null)
 }
-
-/// An op that changes a NIC and has no result, with its name.
-type Op = (
-    &'static str,
-    fn(&mut crate::nic::Nic, Arguments) -> Answer<()>,
-);

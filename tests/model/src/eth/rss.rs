@@ -1,21 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Receive-side scaling: which queue of a vport a frame goes to.
+//! Receive-side scaling, which chooses the receive queue for a frame.
 
 use super::packet::{Packet, Protocol};
 
-pub const KEY_SIZE: usize = 40;
-pub const TABLE_SIZE: usize = 64;
+pub const MANA_HASH_KEY_SIZE: usize = 40;
+pub const MANA_INDIRECT_TABLE_DEF_SIZE: usize = 64;
 
-// The hash types of IPv6 are those of IPv4, shifted.
-const HASH_ADDRESSES: u32 = 1 << 0;
-const HASH_TCP: u32 = 1 << 1;
-const HASH_UDP: u32 = 1 << 2;
+// The hash types for IPv6 are those for IPv4, shifted left by `IPV6_SHIFT`.
+const NDIS_HASH_IPV4: u32 = 1 << 0;
+const NDIS_HASH_TCP_IPV4: u32 = 1 << 1;
+const NDIS_HASH_UDP_IPV4: u32 = 1 << 2;
 const IPV6_SHIFT: u32 = 3;
-pub const ALL_HASH_TYPES: u32 = 0x3f;
+pub const MANA_HASH_ENABLE_SUPPORTED: u32 = 0x3f;
+
+/// The size of the source and destination ports, at the start of a TCP or UDP header.
+const PORTS_SIZE: usize = 4;
 
 /// The Toeplitz hash of up to 36 bytes.
-pub fn toeplitz(key: &[u8; KEY_SIZE], input: &[u8]) -> u32 {
+pub fn toeplitz(key: &[u8; MANA_HASH_KEY_SIZE], input: &[u8]) -> u32 {
     let mut hash = 0;
     for (byte, key) in input.iter().zip(key.windows(5)) {
         let window = key
@@ -28,73 +31,76 @@ pub fn toeplitz(key: &[u8; KEY_SIZE], input: &[u8]) -> u32 {
     hash
 }
 
-/// A vport's receive configuration. Queues are named by the handles of their WQ objects.
+/// A vport's receive configuration, from `struct mana_cfg_rx_steer_req_v2`. An `rxobj` is the
+/// handle of a receive queue's WQ object.
 #[derive(Clone)]
 pub struct Steering {
-    pub enabled: bool,
-    /// Whether RSS is on.
-    pub spreads: bool,
+    pub rx_enable: bool,
+    pub rss_enable: bool,
     pub hash_types: u32,
     /// The queue for frames without a hash.
-    pub default: u64,
-    pub key: [u8; KEY_SIZE],
-    pub table: [u64; TABLE_SIZE],
+    pub default_rxobj: u64,
+    pub hashkey: [u8; MANA_HASH_KEY_SIZE],
+    pub indir_tab: [u64; MANA_INDIRECT_TABLE_DEF_SIZE],
 }
 
 impl Default for Steering {
     fn default() -> Self {
         Self {
-            enabled: false,
-            spreads: false,
+            rx_enable: false,
+            rss_enable: false,
             hash_types: 0,
-            default: 0,
-            key: [0; KEY_SIZE],
-            table: [0; TABLE_SIZE],
+            default_rxobj: 0,
+            hashkey: [0; MANA_HASH_KEY_SIZE],
+            indir_tab: [0; MANA_INDIRECT_TABLE_DEF_SIZE],
         }
     }
 }
 
 impl Steering {
-    /// The hash type and hash of a packet, if it gets one.
+    /// Returns the hash type and the hash of a packet, if RSS is on for its type.
     pub fn hash(&self, packet: &Packet, frame: &[u8]) -> Option<(u32, u32)> {
         let shift = if packet.is_ipv6 { IPV6_SHIFT } else { 0 };
         let with_ports = packet.protocol.map(|protocol| {
             (
                 if protocol == Protocol::Tcp {
-                    HASH_TCP
+                    NDIS_HASH_TCP_IPV4
                 } else {
-                    HASH_UDP
+                    NDIS_HASH_UDP_IPV4
                 },
-                4,
+                PORTS_SIZE,
             )
         });
-        let mut choices = with_ports.into_iter().chain([(HASH_ADDRESSES, 0)]);
-        let (kind, port_bytes) =
-            choices.find(|(kind, _)| self.spreads && self.hash_types & kind << shift != 0)?;
+        let mut choices = with_ports.into_iter().chain([(NDIS_HASH_IPV4, 0)]);
+        let (hash_type, port_bytes) = choices
+            .find(|(hash_type, _)| self.rss_enable && self.hash_types & hash_type << shift != 0)?;
         let input = [
             &frame[packet.addresses.clone()],
             &frame[packet.transport.start..][..port_bytes],
         ]
         .concat();
-        Some((kind << shift, toeplitz(&self.key, &input)))
+        Some((hash_type << shift, toeplitz(&self.hashkey, &input)))
     }
 
-    /// The queue for a frame with this hash, unless receiving is off.
-    pub fn pick(&self, hash: Option<u32>) -> Option<u64> {
-        self.enabled
-            .then(|| hash.map_or(self.default, |hash| self.table[hash as usize % TABLE_SIZE]))
+    /// Returns the receive queue for a frame with this hash, or `None` if receiving is off.
+    pub fn select_rxobj(&self, hash: Option<u32>) -> Option<u64> {
+        self.rx_enable.then(|| {
+            hash.map_or(self.default_rxobj, |hash| {
+                self.indir_tab[hash as usize % MANA_INDIRECT_TABLE_DEF_SIZE]
+            })
+        })
     }
 
-    /// Every queue that a frame can go to.
+    /// Yields every receive queue that a frame can be steered to.
     pub fn targets(&self) -> impl Iterator<Item = u64> + '_ {
-        self.table
+        self.indir_tab
             .into_iter()
-            .filter(|_| self.spreads)
-            .chain([self.default])
-            .filter(|_| self.enabled)
+            .filter(|_| self.rss_enable)
+            .chain([self.default_rxobj])
+            .filter(|_| self.rx_enable)
     }
 
-    pub fn leads_to(&self, queue: u64) -> bool {
-        self.targets().any(|target| target == queue)
+    pub fn steers_to(&self, rxobj: u64) -> bool {
+        self.targets().any(|target| target == rxobj)
     }
 }

@@ -1,28 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Rules that make commands go wrong.
+//! The rules of the `command_fault` op, which make firmware commands fail.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::message::{Message, REPLY_HEADER};
-use super::{commands, stats, Command};
+use super::{commands, opcode, Command};
 use crate::nic::Nic;
 
-/// A command, as a test names it.
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(untagged)]
-enum Choice {
+enum CommandId {
     Opcode(u32),
     Name(String),
 }
 
-/// Which commands to hit, and with what. The default does nothing to them.
+/// Selects commands, and says what happens to them. `docs/model.md` describes the fields. The
+/// default value changes nothing.
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Rule {
-    command: Option<Choice>,
+pub struct CommandFault {
+    command: Option<CommandId>,
     nth: u64,
     count: u64,
     pub(super) status: Option<u32>,
@@ -38,7 +38,7 @@ pub struct Rule {
     hit: u64,
 }
 
-impl Default for Rule {
+impl Default for CommandFault {
     fn default() -> Self {
         Self {
             command: None,
@@ -57,8 +57,8 @@ impl Default for Rule {
     }
 }
 
-impl Rule {
-    /// Refuses a rule that could never do what it says.
+impl CommandFault {
+    /// Refuses a rule that could never have the effect that it asks for.
     pub fn validate(&self) -> Result<(), String> {
         let replies: Vec<_> = commands()
             .filter(|command| self.matches(command))
@@ -85,15 +85,16 @@ impl Rule {
 
     fn matches(&self, command: &Command) -> bool {
         match &self.command {
-            Some(Choice::Opcode(opcode)) => *opcode == command.opcode,
-            Some(Choice::Name(name)) => name == command.name,
-            // It comes every two seconds, and would make "the n-th command" a matter of luck.
-            None => command.opcode != stats::PERIODIC,
+            Some(CommandId::Opcode(opcode)) => *opcode == command.opcode,
+            Some(CommandId::Name(name)) => name == command.name,
+            // mana.ko queries its statistics every two seconds. Counting those commands would make
+            // `nth` depend on timing.
+            None => command.opcode != opcode::MANA_QUERY_GF_STAT,
         }
     }
 
-    /// Counts `command`, and returns whether it is hit.
-    fn offer(&mut self, command: &Command) -> bool {
+    /// Counts `command` if it matches, and returns whether the fault applies to it.
+    fn count_and_check(&mut self, command: &Command) -> bool {
         if !self.matches(command) {
             return false;
         }
@@ -103,7 +104,7 @@ impl Rule {
         hit
     }
 
-    pub(super) fn rewrite(&self, reply: &mut Message) {
+    pub(super) fn overwrite_fields(&self, reply: &mut Message) {
         for (name, &value) in &self.set {
             if reply.has(name) {
                 reply.set(name, value);
@@ -113,15 +114,15 @@ impl Rule {
 }
 
 impl Nic {
-    /// Shows `command` to every rule, and returns the newest that hits it.
-    pub(super) fn take_fault(&mut self, command: &Command) -> Option<Rule> {
-        let mut fault = None;
-        for rule in &mut self.command_faults {
-            if rule.offer(command) {
-                fault = Some(rule.clone());
-                self.disturbed |= !command.name.starts_with("query_");
+    /// Lets every rule count `command`, and returns the newest rule that applies to it.
+    pub(super) fn take_fault(&mut self, command: &Command) -> Option<CommandFault> {
+        let mut newest_hit = None;
+        for fault in &mut self.command_faults {
+            if fault.count_and_check(command) {
+                newest_hit = Some(fault.clone());
+                self.teardown_checks_waived |= !command.name.starts_with("query_");
             }
         }
-        fault
+        newest_hit
     }
 }

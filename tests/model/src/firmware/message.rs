@@ -1,47 +1,50 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Firmware messages. One list of fields for each gives its size, its checks, its trace and its
-//! accessors.
+//! Firmware requests and replies. A message is described by a list of fields, from which the model
+//! derives its size, its checks, its trace record and its accessors.
+//!
+//! The field names appear in the trace and in the `command_fault` op.
 
 use std::ops::Range;
 
 use serde_json::{json, Map, Value};
 
-use crate::bits::le;
+use crate::bits::le_value;
 use crate::trace;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum FieldKind {
     Plain,
     /// Must be zero.
     Reserved,
-    /// An address or handle of the named kind, which may differ between two correct runs.
+    /// An address or a handle, which may differ between two correct runs. The string is its `kind`
+    /// in the trace.
     Id(&'static str),
 }
 
-/// A field, which starts where the one before it ends.
+/// A field of a message. Each field starts where the previous one ends.
 #[derive(Clone, Copy)]
 pub struct Field {
     pub name: &'static str,
     size: usize,
-    kind: Kind,
-    /// It repeats to the end of the message.
+    kind: FieldKind,
+    /// The field repeats up to the end of the message.
     repeats: bool,
 }
 
-/// A number or, if it has another size than 1, 2, 4 or 8, a string of bytes.
+/// A number if `size` is 1, 2, 4 or 8, and otherwise a string of bytes.
 pub const fn plain(name: &'static str, size: usize) -> Field {
     Field {
         name,
         size,
-        kind: Kind::Plain,
+        kind: FieldKind::Plain,
         repeats: false,
     }
 }
 
 pub const fn reserved(size: usize) -> Field {
     Field {
-        kind: Kind::Reserved,
+        kind: FieldKind::Reserved,
         ..plain("reserved", size)
     }
 }
@@ -49,7 +52,7 @@ pub const fn reserved(size: usize) -> Field {
 /// A 32-bit id or key.
 pub const fn id(name: &'static str, kind: &'static str) -> Field {
     Field {
-        kind: Kind::Id(kind),
+        kind: FieldKind::Id(kind),
         ..plain(name, 4)
     }
 }
@@ -62,7 +65,7 @@ pub const fn handle(name: &'static str, kind: &'static str) -> Field {
     }
 }
 
-/// Handles or addresses up to the end of the message.
+/// An array of handles or addresses that extends to the end of the message.
 pub const fn list(name: &'static str, kind: &'static str) -> Field {
     Field {
         repeats: true,
@@ -70,6 +73,7 @@ pub const fn list(name: &'static str, kind: &'static str) -> Field {
     }
 }
 
+/// `struct gdma_req_hdr`.
 pub const REQUEST_HEADER: &[Field] = &[
     reserved(4),
     plain("opcode", 4),
@@ -85,6 +89,7 @@ pub const REQUEST_HEADER: &[Field] = &[
     id("activity", "activity"),
 ];
 
+/// `struct gdma_resp_hdr`.
 pub const REPLY_HEADER: &[Field] = &[
     reserved(4),
     plain("opcode", 4),
@@ -97,7 +102,7 @@ pub const REPLY_HEADER: &[Field] = &[
     reserved(4),
 ];
 
-/// The size of some fields, without a list at their end.
+/// The total size of `fields`, not counting a list at their end.
 pub fn fixed_size(fields: &[Field]) -> usize {
     fields
         .iter()
@@ -106,7 +111,7 @@ pub fn fixed_size(fields: &[Field]) -> usize {
         .sum()
 }
 
-/// A request or reply. Asking for a field that it does not have is a bug in the model, and panics.
+/// A request or a reply. Accessing a field that it does not have is a bug in the model, and panics.
 pub struct Message {
     header: &'static [Field],
     body: &'static [Field],
@@ -126,41 +131,41 @@ impl Message {
         Self::new(header, body, vec![0; fixed_size(header) + fixed_size(body)])
     }
 
-    /// The fields that the bytes are long enough for, and their places. A list comes once for each
-    /// element.
+    /// Yields each field that lies completely within the message, with its byte range. A list is
+    /// yielded once for each element.
     fn fields(&self) -> impl Iterator<Item = (&'static Field, Range<usize>)> + '_ {
         let fields = self.header.iter().chain(self.body);
         let fields = fields.flat_map(|field| {
             std::iter::repeat_n(field, if field.repeats { usize::MAX } else { 1 })
         });
         fields.scan(0, |offset, field| {
-            let place = *offset..*offset + field.size;
-            *offset = place.end;
-            (place.end <= self.bytes.len()).then_some((field, place))
+            let range = *offset..*offset + field.size;
+            *offset = range.end;
+            (range.end <= self.bytes.len()).then_some((field, range))
         })
     }
 
-    fn find(&self, name: &str) -> Option<Range<usize>> {
+    fn find_range(&self, name: &str) -> Option<Range<usize>> {
         self.fields()
             .find(|(field, _)| field.name == name)
-            .map(|(_, place)| place)
+            .map(|(_, range)| range)
     }
 
-    fn place(&self, name: &str) -> Range<usize> {
-        self.find(name)
+    fn range_of(&self, name: &str) -> Range<usize> {
+        self.find_range(name)
             .unwrap_or_else(|| panic!("the message has no field {name}"))
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.find(name).is_some()
+        self.find_range(name).is_some()
     }
 
     pub fn slice(&self, name: &str) -> &[u8] {
-        &self.bytes[self.place(name)]
+        &self.bytes[self.range_of(name)]
     }
 
     pub fn u64(&self, name: &str) -> u64 {
-        le(self.slice(name))
+        le_value(self.slice(name))
     }
 
     pub fn u32(&self, name: &str) -> u32 {
@@ -170,7 +175,7 @@ impl Message {
     pub fn list(&self) -> Vec<u64> {
         self.fields()
             .filter(|(field, _)| field.repeats)
-            .map(|(_, place)| le(&self.bytes[place]))
+            .map(|(_, range)| le_value(&self.bytes[range]))
             .collect()
     }
 
@@ -180,8 +185,8 @@ impl Message {
     }
 
     pub fn set_bytes(&mut self, name: &str, value: &[u8]) {
-        let place = self.place(name);
-        self.bytes[place]
+        let range = self.range_of(name);
+        self.bytes[range]
             .iter_mut()
             .zip(value)
             .for_each(|(byte, new)| *byte = *new);
@@ -190,25 +195,25 @@ impl Message {
     pub fn fill_reserved(&mut self, byte: u8) {
         let reserved = self
             .fields()
-            .filter(|(field, _)| field.kind == Kind::Reserved);
-        for (_, place) in reserved.collect::<Vec<_>>() {
-            self.bytes[place].fill(byte);
+            .filter(|(field, _)| field.kind == FieldKind::Reserved);
+        for (_, range) in reserved.collect::<Vec<_>>() {
+            self.bytes[range].fill(byte);
         }
     }
 
-    /// The size of the body's last field, if that is there and is reserved.
+    /// The size of the body's last field if that field is reserved, and otherwise 0.
     pub fn trailing_reserved(&self) -> usize {
         let last = self.fields().skip(self.header.len()).last();
-        last.filter(|(field, _)| field.kind == Kind::Reserved)
+        last.filter(|(field, _)| field.kind == FieldKind::Reserved)
             .map_or(0, |(field, _)| field.size)
     }
 
-    /// Drops field `name` and all after it.
-    pub fn cut_before(&mut self, name: &str) {
-        self.bytes.truncate(self.place(name).start);
+    /// Truncates the message just before field `name`.
+    pub fn truncate_before(&mut self, name: &str) {
+        self.bytes.truncate(self.range_of(name).start);
     }
 
-    /// Checks that the bytes end with the last field, and that reserved fields are zero.
+    /// Checks that the message ends exactly with its last field, and that reserved fields are zero.
     pub fn check_layout(&self) -> Result<(), String> {
         let (len, fixed) = (
             self.bytes.len(),
@@ -218,33 +223,33 @@ impl Message {
             || self
                 .fields()
                 .last()
-                .is_some_and(|(_, place)| place.end != len)
+                .is_some_and(|(_, range)| range.end != len)
         {
             return Err(format!("the request has {len} bytes, not {fixed}"));
         }
         let mut reserved = self
             .fields()
-            .filter(|(field, _)| field.kind == Kind::Reserved)
-            .flat_map(|(_, place)| place);
-        match reserved.find(|&at| self.bytes[at] != 0) {
-            Some(at) => Err(format!("reserved byte {at} is not zero")),
+            .filter(|(field, _)| field.kind == FieldKind::Reserved)
+            .flat_map(|(_, range)| range);
+        match reserved.find(|&offset| self.bytes[offset] != 0) {
+            Some(offset) => Err(format!("reserved byte {offset} is not zero")),
             None => Ok(()),
         }
     }
 
-    /// The message as the trace shows it.
+    /// Returns the message in the format of the trace.
     pub fn describe(&self) -> Value {
         let (mut fields, mut ids) = (Map::new(), Vec::new());
-        for (field, place) in self
+        for (field, range) in self
             .fields()
-            .filter(|(field, _)| field.kind != Kind::Reserved && !field.repeats)
+            .filter(|(field, _)| field.kind != FieldKind::Reserved && !field.repeats)
         {
-            let bytes = &self.bytes[place];
+            let bytes = &self.bytes[range];
             let is_number = matches!(field.size, 1 | 2 | 4 | 8);
             fields.insert(
                 field.name.into(),
                 if is_number {
-                    json!(le(bytes))
+                    json!(le_value(bytes))
                 } else {
                     json!(hex::encode(bytes))
                 },
@@ -253,9 +258,9 @@ impl Message {
         if let Some(field) = self.body.last().filter(|field| field.repeats) {
             fields.insert(field.name.into(), json!(self.list()));
         }
-        for (field, place) in self.fields() {
-            if let Kind::Id(kind) = field.kind {
-                ids.push(trace::id(field.name, place.start, field.size, kind));
+        for (field, range) in self.fields() {
+            if let FieldKind::Id(kind) = field.kind {
+                ids.push(trace::id_entry(field.name, range.start, field.size, kind));
             }
         }
         json!({"hex": hex::encode(&self.bytes), "fields": fields, "ids": ids})

@@ -1,83 +1,108 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The firmware: it checks each command against its description, runs it, and answers.
+//! The firmware. It checks each command against its description, runs it, and replies.
 
-mod channel;
-mod eth;
-mod fault;
-mod gdma;
-mod memory;
+mod adapter;
+mod cq;
+mod device;
+mod dm;
+mod dma_region;
+mod doorbell_page;
+mod eq;
+pub mod fault;
+pub mod hwc;
+pub mod hwc_eqe;
+mod limits;
 pub mod message;
-mod modify;
+mod modify_qp;
+pub mod mr;
+pub mod opcode;
+mod pd;
 mod qp;
-mod rnic;
+pub mod smc;
 mod stats;
+mod vport;
+mod wq_object;
 
 use std::time::Duration;
 
 use serde_json::json;
 
-pub use channel::{Channel, MAILBOX_SIZE};
-pub use fault::Rule;
+use crate::bits::le_word;
+use crate::nic::Nic;
+use crate::objects::GdmaDevice;
+use crate::timer::Timer;
 use message::{fixed_size, Field, Message, REPLY_HEADER, REQUEST_HEADER};
 
-use crate::bits::word;
-use crate::nic::Nic;
-use crate::objects::Device;
-use crate::timer::Timer;
-
+/// The status of every refused command. The C headers have no name for it.
 pub const STATUS_REFUSED: u32 = 0x1d;
-pub const STATUS_MORE_ENTRIES: u32 = 0x105;
-const STATUS_UNSUPPORTED: u32 = u32::MAX;
+pub const GDMA_STATUS_MORE_ENTRIES: u32 = 0x105;
+const GDMA_STATUS_CMD_UNSUPPORTED: u32 = u32::MAX;
+
+// `enum gdma_queue_type`.
+const GDMA_SQ: u32 = 1;
+const GDMA_RQ: u32 = 2;
+const GDMA_EQ: u32 = 4;
+
+// Word indices in `struct gdma_req_hdr`, for finding a request's description before it is parsed.
+const MSG_TYPE_WORD: usize = 1;
+const MSG_SIZE_WORD: usize = 3;
 
 /// Why a command fails.
-pub enum Refusal {
-    /// A value that the driver may pass on from its user is bad, or a resource has run out.
-    Denied,
-    /// No correct driver sends this. It is a violation.
-    Misuse(String),
+pub enum CommandError {
+    /// A correct driver can cause this: it passed on a bad value from its user, or a resource has
+    /// run out.
+    Refused,
+    /// No correct driver sends this request.
+    Violation(String),
 }
 
-type Outcome<T = ()> = Result<T, Refusal>;
+type CommandResult<T = ()> = Result<T, CommandError>;
 
-fn misuse(why: impl Into<String>) -> Refusal {
-    Refusal::Misuse(why.into())
+fn violation(why: impl Into<String>) -> CommandError {
+    CommandError::Violation(why.into())
 }
 
 /// Fails with a violation unless `condition` holds.
-fn require(condition: bool, why: &str) -> Outcome {
-    condition.then_some(()).ok_or_else(|| misuse(why))
+fn require(condition: bool, why: &str) -> CommandResult {
+    condition.then_some(()).ok_or_else(|| violation(why))
 }
 
-/// Fails without a violation unless `condition` holds.
-fn allow(condition: bool) -> Outcome {
-    condition.then_some(()).ok_or(Refusal::Denied)
+/// Refuses the command unless `condition` holds. That is not a violation.
+fn refuse_unless(condition: bool) -> CommandResult {
+    condition.then_some(()).ok_or(CommandError::Refused)
 }
 
-/// The object that field `name` of a request refers to, as `lookup` finds it.
-fn resolve<T>(request: &Message, name: &str, lookup: impl FnOnce(u64) -> Option<T>) -> Outcome<T> {
+/// Passes field `name` of a request to `find`. It is a violation if no object is found.
+fn lookup<T>(
+    request: &Message,
+    name: &str,
+    find: impl FnOnce(u64) -> Option<T>,
+) -> CommandResult<T> {
     let value = request.u64(name);
-    lookup(value).ok_or_else(|| misuse(format!("{name} {value:#x} does not exist")))
+    find(value).ok_or_else(|| violation(format!("{name} {value:#x} does not exist")))
 }
 
 /// The description of a command.
 pub struct Command {
     pub opcode: u32,
     pub name: &'static str,
-    /// The devices that it may be addressed to. If there are none, the header's field must be zero.
-    pub devices: &'static [Device],
+    /// The devices that the command may be addressed to. If there are none, `dev_id` must be zero.
+    pub devices: &'static [GdmaDevice],
     /// The pairs of request and reply versions that exist.
     pub versions: &'static [(u32, u32)],
-    /// Where several layouts share an opcode: the 32-bit word of the request that selects this one,
-    /// and its values.
+    /// If several request layouts share the opcode: the index of the 32-bit word that selects the
+    /// layout, and the values that select this one.
     pub selector: Option<(usize, &'static [u32])>,
+    /// The fields of the request that follow its header.
     pub request: &'static [Field],
+    /// The fields of the reply that follow its header.
     pub reply: &'static [Field],
-    run: fn(&mut Nic, &Message, &mut Message) -> Outcome,
+    run: fn(&mut Nic, &Message, &mut Message) -> CommandResult,
 }
 
-/// What most commands have in common, and what is left of an unknown one.
-const BASE: Command = Command {
+/// The defaults for a description. It also serves as the description of an unknown command.
+const COMMAND_DEFAULTS: Command = Command {
     opcode: 0,
     name: "unknown",
     devices: &[],
@@ -86,20 +111,27 @@ const BASE: Command = Command {
     request: &[],
     reply: &[],
     run: |_, _, reply| {
-        reply.set("status", STATUS_UNSUPPORTED);
-        Err(misuse("there is no such command"))
+        reply.set("status", GDMA_STATUS_CMD_UNSUPPORTED);
+        Err(violation("there is no such command"))
     },
 };
 
 /// All commands.
 pub fn commands() -> impl Iterator<Item = &'static Command> {
     [
-        gdma::COMMANDS,
-        memory::COMMANDS,
-        eth::COMMANDS,
-        rnic::COMMANDS,
+        device::COMMANDS,
+        eq::COMMANDS,
+        doorbell_page::COMMANDS,
+        dma_region::COMMANDS,
+        pd::COMMANDS,
+        mr::COMMANDS,
+        dm::COMMANDS,
+        vport::COMMANDS,
+        wq_object::COMMANDS,
+        adapter::COMMANDS,
+        cq::COMMANDS,
         qp::COMMANDS,
-        modify::COMMANDS,
+        modify_qp::COMMANDS,
         stats::COMMANDS,
     ]
     .into_iter()
@@ -109,13 +141,14 @@ pub fn commands() -> impl Iterator<Item = &'static Command> {
 impl Command {
     fn describes(&self, request: &[u8]) -> bool {
         let selected = |(index, values): (usize, &[u32])| {
-            request.len() >= (index + 1) * 4 && values.contains(&word(request, index))
+            request.len() >= (index + 1) * 4 && values.contains(&le_word(request, index))
         };
-        word(request, 1) == self.opcode && self.selector.is_none_or(selected)
+        le_word(request, MSG_TYPE_WORD) == self.opcode && self.selector.is_none_or(selected)
     }
 
-    fn check(&self, request: &Message) -> Outcome {
-        request.check_layout().map_err(misuse)?;
+    /// Checks the request's layout and header.
+    fn check(&self, request: &Message) -> CommandResult {
+        request.check_layout().map_err(violation)?;
         require(
             request.u64("size") == request.bytes.len() as u64,
             "the header's size is not the message's",
@@ -125,18 +158,18 @@ impl Command {
             "the reply's opcode is not the request's",
         )?;
 
-        let (asked, size) = (
+        let (expected_size, size) = (
             request.u64("reply_size") as usize,
             fixed_size(REPLY_HEADER) + fixed_size(self.reply),
         );
         let versions = (request.u32("version"), request.u32("reply_version"));
         let device = request.u32("device");
-        if asked != size {
-            Err(misuse(format!(
-                "it expects a reply of {asked} bytes, not {size}"
+        if expected_size != size {
+            Err(violation(format!(
+                "it expects a reply of {expected_size} bytes, not {size}"
             )))
         } else if !self.versions.contains(&versions) {
-            Err(misuse(format!(
+            Err(violation(format!(
                 "its versions are {versions:?}, not one of {:?}",
                 self.versions
             )))
@@ -145,16 +178,17 @@ impl Command {
         {
             Ok(())
         } else {
-            Err(misuse(format!("it is addressed to device {device:#x}")))
+            Err(violation(format!("it is addressed to device {device:#x}")))
         }
     }
 }
 
 impl Nic {
-    /// Takes one request, which has at least a header.
-    fn execute(&mut self, bytes: Vec<u8>) {
+    /// Runs one request, applies faults and quirks, and sends the reply. `bytes` must hold at least
+    /// a header.
+    fn execute_command(&mut self, bytes: Vec<u8>) {
         let known = commands().find(|command| command.describes(&bytes));
-        let command = known.unwrap_or(&BASE);
+        let command = known.unwrap_or(&COMMAND_DEFAULTS);
         let request = Message::new(REQUEST_HEADER, command.request, bytes);
         let opcode = request.u32("opcode");
         *self.commands_seen.entry(opcode).or_default() += 1;
@@ -167,24 +201,24 @@ impl Nic {
         }
 
         let fault = self.take_fault(command).unwrap_or_default();
-        let mut outcome = known.map_or(Ok(()), |command| command.check(&request));
-        if outcome.is_ok() && fault.status.is_none() && !fault.ignore {
-            outcome = (command.run)(self, &request, &mut reply);
+        let mut result = known.map_or(Ok(()), |command| command.check(&request));
+        if result.is_ok() && fault.status.is_none() && !fault.ignore {
+            result = (command.run)(self, &request, &mut reply);
         }
-        if let Err(Refusal::Misuse(why)) = &outcome {
+        if let Err(CommandError::Violation(why)) = &result {
             self.violations.report(format_args!(
                 "command {opcode:#x} ({}): {why}",
                 command.name
             ));
         }
-        if outcome.is_err() && reply.u32("status") == 0 {
+        if result.is_err() && reply.u32("status") == 0 {
             reply.set("status", STATUS_REFUSED);
         }
         if let Some(status) = fault.status {
             reply.set("status", status);
         }
         self.apply_reply_quirks(command, &request, &mut reply);
-        fault.rewrite(&mut reply);
+        fault.overwrite_fields(&mut reply);
         let status = reply.u32("status");
         reply.bytes.truncate(fault.length.unwrap_or(usize::MAX));
 
@@ -199,7 +233,7 @@ impl Nic {
         match (reply, fault.delay_ms) {
             (Some(reply), Some(delay)) => self.timers.after(
                 Duration::from_millis(delay.into()),
-                Timer::Reply(reply.bytes),
+                Timer::SendReply(reply.bytes),
             ),
             (Some(reply), None) if fault.hold => self.hold_reply(reply.bytes),
             (Some(reply), None) => self.send_reply(reply.bytes),

@@ -4,56 +4,68 @@
 
 use std::collections::BTreeSet;
 
-use super::gdma::find_doorbell;
+use super::adapter::{find_adapter, ADAPTER, RNIC_DEFAULTS};
+use super::doorbell_page::find_doorbell;
+use super::limits::{MAX_QPS, MAX_RECV_SGES, MAX_SEND_SGES};
 use super::message::{handle, id, plain, reserved, Field, Message};
-use super::rnic::{adapter, ADAPTER, RNIC};
-use super::{allow, misuse, require, resolve, Command, Outcome};
-use crate::bits::reversed;
-use crate::config::{
-    FEATURE_EXTENDED_WQES, FEATURE_GSI_PER_PORT, FEATURE_MSN_IN_WQE, FEATURE_NO_TRAILER,
+use super::pd::PD;
+use super::{
+    lookup, opcode, refuse_unless, require, violation, Command, CommandResult, MSG_SIZE_WORD,
 };
+use crate::bits::reversed;
+use crate::feature;
 use crate::handles::HandleKind;
 use crate::nic::Nic;
-use crate::objects::{Device, FIRST_USER_DOORBELL};
-use crate::queue::{Owner, Side, WorkQueue, BASIC_UNIT};
+use crate::objects::{GdmaDevice, FIRST_USER_DOORBELL};
+use crate::queue::wq::{WorkQueue, WqOwner, WqType};
+use crate::queue::wqe::{SGE_SIZE, WQE_BU_SIZE};
+use crate::rdma::qp::{GsiPort, Qp, QpState, RcOptions};
+use crate::rdma::qp_type::QpType;
+use crate::rdma::queue_state::QueueState;
 use crate::rdma::{
-    self, Half, Layout, Port, Qp, QpType, State, GSI_QP, READ_QUEUE, RESPONDER_QUEUE,
+    MANA_GSI_QPN, SUBTYPE_MAIN, SUBTYPE_MMQ, SUBTYPE_REQUESTER_RQ, SUBTYPE_RESPONDER_SQ,
 };
 
-pub const MAX_QPS: u32 = 2048;
-pub const MAX_SEND_SGES: u32 = 30;
-pub const MAX_RECV_SGES: u32 = 15;
-pub const MAX_READS: u32 = 16;
+// `enum ib_qp_type`.
+const IB_QPT_GSI: u32 = 1;
+const IB_QPT_UD: u32 = 4;
 
+// `enum mana_rnic_create_rc_flags`. Linux 7.3 has only the first, as `MANA_RC_FLAG_NO_FMR`.
 const RC_FLAG_NO_MMQ: u64 = 1 << 1;
 const RC_FLAG_FIXED_SIZE: u64 = 1 << 3;
 const RC_FLAG_MSN_IN_WQE: u64 = 1 << 4;
-const UD_FLAG_START_IN_INIT: u32 = 1 << 0;
-const MAX_WQE_SIZE: u64 = 512;
-/// The word of a request that has its size.
-const SIZE_WORD: usize = 3;
-/// The bytes after an RC send ring, which rdma-core shares with the firmware.
-const ROLLBACK_TRAILER: u64 = 16;
 
-/// One queue of a new QP.
-struct Queue {
-    /// The request's field with its region.
-    region: &'static str,
-    /// The reply's field for its id.
-    id: &'static str,
-    side: Side,
+// The longer request for a UD QP, which was added after Linux 7.3.
+const LONG_UD_REQUEST_SIZE: u32 = 120;
+const VERSION_GSI_PER_PORT: u32 = 2;
+const UD_FLAG_START_IN_INIT: u32 = 1 << 0;
+
+/// The header and 32 bytes of OOB. The size of a fixed-size WQE is this plus its SGEs, rounded up
+/// to a power of two.
+const FIXED_WQE_BASE_SIZE: u64 = 40;
+/// The size of the rollback trailer: the bytes after an RC send ring, in which rdma-core shares
+/// state with the firmware.
+const ROLLBACK_TRAILER_SIZE: u64 = 16;
+
+/// Describes one work queue of a new QP.
+struct QueueSpec {
+    /// The name of the request field that has the queue's DMA region.
+    region_name: &'static str,
+    /// The name of the reply field that gets the queue's id.
+    id_name: &'static str,
+    wq_type: WqType,
     subtype: u32,
 }
 
-impl Queue {
+impl QueueSpec {
     const fn region_field(&self) -> Field {
-        handle(self.region, "dma_region")
+        handle(self.region_name, "dma_region")
     }
 
     const fn id_field(&self) -> Field {
         id(
-            self.id,
-            if matches!(self.side, Side::Send) {
+            self.id_name,
+            if matches!(self.wq_type, WqType::Send) {
                 "sq_id"
             } else {
                 "rq_id"
@@ -62,44 +74,47 @@ impl Queue {
     }
 }
 
-const SQ: Queue = Queue {
-    region: "sq_region",
-    id: "sq_id",
-    side: Side::Send,
-    subtype: 0,
+const SQ: QueueSpec = QueueSpec {
+    region_name: "sq_region",
+    id_name: "sq_id",
+    wq_type: WqType::Send,
+    subtype: SUBTYPE_MAIN,
 };
-const RESPONDER_SQ: Queue = Queue {
-    region: "responder_sq_region",
-    id: "responder_sq_id",
-    side: Side::Send,
-    subtype: RESPONDER_QUEUE,
+
+const RESPONDER_SQ: QueueSpec = QueueSpec {
+    region_name: "responder_sq_region",
+    id_name: "responder_sq_id",
+    wq_type: WqType::Send,
+    subtype: SUBTYPE_RESPONDER_SQ,
 };
-const MMQ: Queue = Queue {
-    region: "mmq_region",
-    id: "mmq_id",
-    side: Side::Send,
-    subtype: rdma::MMQ,
+
+const MMQ: QueueSpec = QueueSpec {
+    region_name: "mmq_region",
+    id_name: "mmq_id",
+    wq_type: WqType::Send,
+    subtype: SUBTYPE_MMQ,
 };
-const RQ: Queue = Queue {
-    region: "rq_region",
-    id: "rq_id",
-    side: Side::Recv,
-    subtype: 0,
+
+const RQ: QueueSpec = QueueSpec {
+    region_name: "rq_region",
+    id_name: "rq_id",
+    wq_type: WqType::Recv,
+    subtype: SUBTYPE_MAIN,
 };
-const READ_RQ: Queue = Queue {
-    region: "read_rq_region",
-    id: "read_rq_id",
-    side: Side::Recv,
-    subtype: READ_QUEUE,
+
+const READ_RQ: QueueSpec = QueueSpec {
+    region_name: "read_rq_region",
+    id_name: "read_rq_id",
+    wq_type: WqType::Recv,
+    subtype: SUBTYPE_REQUESTER_RQ,
 };
 
 pub const QP: Field = handle("qp", "qp");
-const PD: Field = handle("pd", "pd");
 const SEND_CQ: Field = handle("send_cq", "cq");
 const RECV_CQ: Field = handle("recv_cq", "cq");
 const DOORBELL: Field = id("doorbell", "doorbell");
 
-/// Linux 7.3 sends it without the last two fields.
+/// Linux 7.3 sends this request without the last two fields.
 const LONG_UD_REQUEST: &[Field] = &[
     ADAPTER,
     PD,
@@ -118,31 +133,34 @@ const LONG_UD_REQUEST: &[Field] = &[
 ];
 
 const CREATE_UD_QP: Command = Command {
-    opcode: 0x3_0006,
+    // `struct mana_rnic_create_udqp_req`, `struct mana_rnic_create_udqp_resp`.
+    opcode: opcode::MANA_IB_CREATE_UD_QP,
     name: "create_ud_qp",
     request: LONG_UD_REQUEST.split_at(LONG_UD_REQUEST.len() - 2).0,
     reply: &[QP, SQ.id_field(), RQ.id_field()],
     run: create_ud_qp,
-    ..RNIC
+    ..RNIC_DEFAULTS
 };
 
 pub const COMMANDS: &[Command] = &[
     Command {
-        selector: Some((SIZE_WORD, &[120])),
+        selector: Some((MSG_SIZE_WORD, &[LONG_UD_REQUEST_SIZE])),
         versions: &[(2, 1), (1, 1)],
         request: LONG_UD_REQUEST,
         ..CREATE_UD_QP
     },
     CREATE_UD_QP,
     Command {
-        opcode: 0x3_0007,
+        // `struct mana_rnic_destroy_udqp_req`.
+        opcode: opcode::MANA_IB_DESTROY_UD_QP,
         name: "destroy_ud_qp",
         request: &[ADAPTER, QP],
         run: |nic, request, _| destroy_qp(nic, request, true),
-        ..RNIC
+        ..RNIC_DEFAULTS
     },
     Command {
-        opcode: 0x3_000a,
+        // `struct mana_rnic_create_qp_req`, `struct mana_rnic_create_qp_resp`.
+        opcode: opcode::MANA_IB_CREATE_RC_QP,
         name: "create_rc_qp",
         request: &[
             ADAPTER,
@@ -174,17 +192,19 @@ pub const COMMANDS: &[Command] = &[
             reserved(4),
         ],
         run: create_rc_qp,
-        ..RNIC
+        ..RNIC_DEFAULTS
     },
     Command {
-        opcode: 0x3_000b,
+        // `struct mana_rnic_destroy_rnic_qp_req`.
+        opcode: opcode::MANA_IB_DESTROY_RNIC_QP,
         name: "destroy_qp",
         request: &[ADAPTER, QP],
         run: |nic, request, _| destroy_qp(nic, request, false),
-        ..RNIC
+        ..RNIC_DEFAULTS
     },
     Command {
-        opcode: 0x3_0020,
+        // `struct mana_rnic_create_uc_qp_req`, `struct mana_rnic_create_uc_qp_resp`.
+        opcode: opcode::MANA_IB_CREATE_UC_QP,
         name: "create_uc_qp",
         request: &[
             ADAPTER,
@@ -210,44 +230,44 @@ pub const COMMANDS: &[Command] = &[
             reserved(4),
         ],
         run: |nic, request, reply| {
-            create_qp(nic, request, reply, Plan::new(QpType::Uc, &[SQ, RQ, MMQ]))
+            create_qp(nic, request, reply, QpSpec::new(QpType::Uc, &[SQ, RQ, MMQ]))
         },
-        ..RNIC
+        ..RNIC_DEFAULTS
     },
 ];
 
-/// What sets one type of QP apart from another when it is created.
-struct Plan {
-    kind: QpType,
-    queues: &'static [Queue],
-    /// The bytes of the send queue's region that are not its ring.
-    trailer: u64,
-    layout: Layout,
-    port: Option<Port>,
+/// The parameters of [`create_qp`] that depend on the QP's type.
+struct QpSpec {
+    qp_type: QpType,
+    queues: &'static [QueueSpec],
+    /// The number of bytes that follow the ring in the send queue's region.
+    sq_trailer_size: u64,
+    rc_options: RcOptions,
+    gsi_port: Option<GsiPort>,
 }
 
-impl Plan {
-    fn new(kind: QpType, queues: &'static [Queue]) -> Self {
+impl QpSpec {
+    fn new(qp_type: QpType, queues: &'static [QueueSpec]) -> Self {
         Self {
-            kind,
+            qp_type,
             queues,
-            trailer: 0,
-            layout: Layout::default(),
-            port: None,
+            sq_trailer_size: 0,
+            rc_options: RcOptions::default(),
+            gsi_port: None,
         }
     }
 }
 
-fn create_ud_qp(nic: &mut Nic, request: &Message, reply: &mut Message) -> Outcome {
-    let kind = match request.u32("type") {
-        1 => QpType::Gsi,
-        4 => QpType::Ud,
-        other => return Err(misuse(format!("QP type {other} is neither GSI nor UD"))),
+fn create_ud_qp(nic: &mut Nic, request: &Message, reply: &mut Message) -> CommandResult {
+    let qp_type = match request.u32("type") {
+        IB_QPT_GSI => QpType::Gsi,
+        IB_QPT_UD => QpType::Ud,
+        other => return Err(violation(format!("QP type {other} is neither GSI nor UD"))),
     };
-    let mut plan = Plan::new(kind, &[SQ, RQ]);
-    if request.u32("version") == 2 {
+    let mut spec = QpSpec::new(qp_type, &[SQ, RQ]);
+    if request.u32("version") == VERSION_GSI_PER_PORT {
         require(
-            kind == QpType::Gsi && nic.config.offers(FEATURE_GSI_PER_PORT),
+            qp_type == QpType::Gsi && nic.config.offers(feature::GSI_PER_PORT),
             "version 2 is only for the GSI QP of a port, where that is offered",
         )?;
         require(
@@ -256,24 +276,24 @@ fn create_ud_qp(nic: &mut Nic, request: &Message, reply: &mut Message) -> Outcom
         )?;
         let mac = reversed(request.slice("mac"));
         let index = nic.objects.vports.iter().position(|vport| vport.mac == mac);
-        let index = index.ok_or_else(|| misuse("the MAC address is no vport's"))?;
-        plan.port = Some(Port { index, mac });
+        let index = index.ok_or_else(|| violation("the MAC address is no vport's"))?;
+        spec.gsi_port = Some(GsiPort { index, mac });
     } else if request.has("mac") {
         require(
             request.u64("mac") | request.u64("flags") == 0,
             "version 1 has no MAC address or flags",
         )?;
     }
-    // One without a port serves them all.
-    let is_rival = |qp: &Qp| {
-        let ports = qp.port.zip(plan.port);
-        qp.kind == QpType::Gsi && ports.is_none_or(|(old, new)| old.index == new.index)
+    // A port has at most one GSI QP, and a GSI QP without a port serves all ports.
+    let conflicts = |qp: &Qp| {
+        let ports = qp.gsi_port.zip(spec.gsi_port);
+        qp.qp_type == QpType::Gsi && ports.is_none_or(|(old, new)| old.index == new.index)
     };
-    allow(kind != QpType::Gsi || !nic.objects.qps.values().any(is_rival))?;
-    create_qp(nic, request, reply, plan)
+    refuse_unless(qp_type != QpType::Gsi || !nic.objects.qps.values().any(conflicts))?;
+    create_qp(nic, request, reply, spec)
 }
 
-fn rc_layout(nic: &Nic, request: &Message) -> Outcome<Layout> {
+fn parse_rc_options(nic: &Nic, request: &Message) -> CommandResult<RcOptions> {
     let flags = request.u64("flags");
     let (has_mmq, is_fixed) = (flags & RC_FLAG_NO_MMQ == 0, flags & RC_FLAG_FIXED_SIZE != 0);
     require(
@@ -281,19 +301,20 @@ fn rc_layout(nic: &Nic, request: &Message) -> Outcome<Layout> {
         "a flag is unknown",
     )?;
     require(
-        has_mmq || request.u64(MMQ.region) == 0,
+        has_mmq || request.u64(MMQ.region_name) == 0,
         "it has a region for an MMQ that it declines",
     )?;
     require(
-        (flags & RC_FLAG_MSN_IN_WQE != 0) == (is_fixed && nic.config.offers(FEATURE_MSN_IN_WQE)),
+        (flags & RC_FLAG_MSN_IN_WQE != 0) == (is_fixed && nic.config.offers(feature::MSN_IN_WQE)),
         "the MSN flag does not fit the fixed-size flag and feature bit 7",
     )?;
 
-    let size = (40 + 16 * request.u64("max_send_sge")).next_power_of_two();
-    allow(!is_fixed || size <= MAX_WQE_SIZE)?;
-    let wqe_size = is_fixed.then_some(size as u32);
+    let sgl_size = SGE_SIZE as u64 * request.u64("max_send_sge");
+    let size = (FIXED_WQE_BASE_SIZE + sgl_size).next_power_of_two();
+    refuse_unless(!is_fixed || size <= WqType::Send.max_wqe_size().into())?;
+    let fixed_wqe_size = is_fixed.then_some(size as u32);
     require(
-        request.u32("wqe_size") * BASIC_UNIT == wqe_size.unwrap_or(0),
+        request.u32("wqe_size") * WQE_BU_SIZE == fixed_wqe_size.unwrap_or(0),
         "the WQE size does not fit the flags and the number of SGEs",
     )?;
 
@@ -303,150 +324,159 @@ fn rc_layout(nic: &Nic, request: &Message) -> Outcome<Layout> {
             || has_mmq
                 && nic
                     .config
-                    .offers(FEATURE_EXTENDED_WQES | FEATURE_NO_TRAILER),
+                    .offers(feature::EXTENDED_WQES | feature::NO_ROLLBACK_TRAILER),
         "a kernel QP needs an MMQ, and feature bits 9 and 14",
     )?;
-    Ok(Layout {
+    Ok(RcOptions {
         has_mmq,
-        wqe_size,
+        fixed_wqe_size,
         is_kernel,
     })
 }
 
-fn create_rc_qp(nic: &mut Nic, request: &Message, reply: &mut Message) -> Outcome {
-    let layout = rc_layout(nic, request)?;
-    let queues: &[Queue] = if layout.has_mmq {
+fn create_rc_qp(nic: &mut Nic, request: &Message, reply: &mut Message) -> CommandResult {
+    let rc_options = parse_rc_options(nic, request)?;
+    let queues: &[QueueSpec] = if rc_options.has_mmq {
         &[SQ, RESPONDER_SQ, MMQ, READ_RQ, RQ]
     } else {
         &[SQ, RESPONDER_SQ, READ_RQ, RQ]
     };
-    let may_omit_trailer = layout.wqe_size.is_some() && nic.config.offers(FEATURE_NO_TRAILER);
-    let length = nic.complete_region(request, SQ.region)?.length;
-    let trailer = if may_omit_trailer && length.is_power_of_two() {
+    let may_omit_trailer =
+        rc_options.fixed_wqe_size.is_some() && nic.config.offers(feature::NO_ROLLBACK_TRAILER);
+    let length = nic.find_complete_region(request, SQ.region_name)?.length;
+    let sq_trailer_size = if may_omit_trailer && length.is_power_of_two() {
         0
     } else {
-        ROLLBACK_TRAILER
+        ROLLBACK_TRAILER_SIZE
     };
     create_qp(
         nic,
         request,
         reply,
-        Plan {
-            trailer,
-            layout,
-            ..Plan::new(QpType::Rc, queues)
+        QpSpec {
+            sq_trailer_size,
+            rc_options,
+            ..QpSpec::new(QpType::Rc, queues)
         },
     )
 }
 
-fn create_qp(nic: &mut Nic, request: &Message, reply: &mut Message, plan: Plan) -> Outcome {
-    let Plan {
-        kind,
+fn create_qp(nic: &mut Nic, request: &Message, reply: &mut Message, spec: QpSpec) -> CommandResult {
+    let QpSpec {
+        qp_type,
         queues,
-        layout,
-        port,
+        rc_options,
+        gsi_port,
         ..
-    } = plan;
-    adapter(nic, request)?;
-    let pd = resolve(request, "pd", |handle| nic.objects.pds.get(&handle))?.id;
+    } = spec;
+    find_adapter(nic, request)?;
+    let pd = lookup(request, "pd", |handle| nic.objects.pds.get(&handle))?.id;
     let cq = |name| {
-        resolve(request, name, |handle| {
+        lookup(request, name, |handle| {
             nic.objects.cq_handles.get(&handle).copied()
         })
     };
     let (send_cq, recv_cq, page) = (
         cq("send_cq")?,
         cq("recv_cq")?,
-        find_doorbell(nic, request, Device::Rdma)?,
+        find_doorbell(nic, request, GdmaDevice::Rdma)?,
     );
     let regions: BTreeSet<u64> = queues
         .iter()
-        .map(|queue| request.u64(queue.region))
+        .map(|queue| request.u64(queue.region_name))
         .collect();
     require(
         regions.len() == queues.len(),
         "two queues are in one region",
     )?;
 
-    let ring_size = |queue: &Queue| {
-        let trailer = if queue.id == SQ.id { plan.trailer } else { 0 };
+    let ring_size = |queue: &QueueSpec| {
+        let trailer_size = if queue.id_name == SQ.id_name {
+            spec.sq_trailer_size
+        } else {
+            0
+        };
         nic.ring_size(
             request,
-            queue.region,
-            trailer,
-            nic.config.max_ring_size(queue.side),
+            queue.region_name,
+            trailer_size,
+            nic.config.max_ring_size(queue.wq_type),
         )
     };
     let sizes = queues
         .iter()
         .map(ring_size)
-        .collect::<Outcome<Vec<u32>>>()?;
-    // The firmware's limits are in bytes, so more than `max_qp_wr` small WQEs fit.
-    for (name, side) in [("max_send_wr", Side::Send), ("max_recv_wr", Side::Recv)] {
-        allow(request.u32(name) <= nic.config.max_ring_size(side) / BASIC_UNIT)?;
+        .collect::<CommandResult<Vec<u32>>>()?;
+    // The firmware limits the size of a ring in bytes, so more than `max_qp_wr` small WQEs fit.
+    for (name, wq_type) in [("max_send_wr", WqType::Send), ("max_recv_wr", WqType::Recv)] {
+        refuse_unless(request.u32(name) <= nic.config.max_ring_size(wq_type) / WQE_BU_SIZE)?;
     }
-    allow(
+    refuse_unless(
         request.u32("max_send_sge") <= MAX_SEND_SGES
             && request.u32("max_recv_sge") <= MAX_RECV_SGES,
     )?;
-    allow(nic.objects.qps.len() < MAX_QPS as usize)?;
+    refuse_unless(nic.objects.qps.len() < MAX_QPS as usize)?;
 
-    let send_id = nic.objects.new_wq_id(Side::Send);
-    let number = if kind == QpType::Gsi && port.is_none() {
-        GSI_QP
+    let sq_id = nic.objects.new_wq_id(WqType::Send);
+    let qpn = if qp_type == QpType::Gsi && gsi_port.is_none() {
+        MANA_GSI_QPN
     } else {
-        nic.objects.new_wq_id(Side::Recv)
+        nic.objects.new_wq_id(WqType::Recv)
     };
     for (queue, size) in queues.iter().zip(sizes) {
-        let id = if queue.side == Side::Send {
-            send_id
+        let id = if queue.wq_type == WqType::Send {
+            sq_id
         } else {
-            number
+            qpn
         } + queue.subtype;
-        let region = nic.take_region(request, queue.region)?;
+        let region = nic.take_region(request, queue.region_name)?;
         nic.objects.wqs.insert(
-            (queue.side, id),
-            WorkQueue::new(queue.side, Owner::Qp(number), region, size, page),
+            (queue.wq_type, id),
+            WorkQueue::new(queue.wq_type, WqOwner::Qp(qpn), region, size, page),
         );
-        reply.set(queue.id, id);
+        reply.set(queue.id_name, id);
     }
     let handle = nic.new_handle(HandleKind::Qp);
-    let (send, recv) = (Half::new(send_id, send_cq), Half::new(number, recv_cq));
-    let state = if port.is_some() {
-        State::Init
+    let (send, recv) = (
+        QueueState::new(sq_id, send_cq),
+        QueueState::new(qpn, recv_cq),
+    );
+    let state = if gsi_port.is_some() {
+        QpState::Init
     } else {
-        State::Reset
+        QpState::Reset
     };
     let qp = Qp {
         serial: nic.objects.new_serial(),
         state,
-        layout,
-        port,
-        ..Qp::new(handle, kind, pd, send, recv)
+        rc_options,
+        gsi_port,
+        ..Qp::new(handle, qp_type, pd, send, recv)
     };
-    nic.objects.qps.insert(number, qp);
+    nic.objects.qps.insert(qpn, qp);
     reply.set("qp", handle);
     Ok(())
 }
 
-pub fn find_qp(nic: &mut Nic, request: &Message) -> Outcome<u32> {
-    adapter(nic, request)?;
-    resolve(request, "qp", |handle| {
+/// Returns the QPN of the QP whose handle is in a request.
+pub fn find_qp(nic: &mut Nic, request: &Message) -> CommandResult<u32> {
+    find_adapter(nic, request)?;
+    lookup(request, "qp", |handle| {
         nic.objects
             .qps
             .values()
             .find(|qp| qp.handle == handle)
-            .map(Qp::number)
+            .map(Qp::qpn)
     })
 }
 
-fn destroy_qp(nic: &mut Nic, request: &Message, datagram: bool) -> Outcome {
-    let number = find_qp(nic, request)?;
+fn destroy_qp(nic: &mut Nic, request: &Message, is_ud_command: bool) -> CommandResult {
+    let qpn = find_qp(nic, request)?;
     require(
-        nic.qp(number).kind.is_datagram() == datagram,
+        nic.qp(qpn).qp_type.is_datagram() == is_ud_command,
         "the command is for another type of QP",
     )?;
-    nic.objects.qps.remove(&number);
-    nic.objects.remove_wqs(Owner::Qp(number));
+    nic.objects.qps.remove(&qpn);
+    nic.objects.remove_wqs(WqOwner::Qp(qpn));
     Ok(())
 }

@@ -1,20 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Commands that read counters. A reply's field has the value of the counter of its name.
+//! The commands that read counters. Each reply field gets the value of the counter with its name.
 
-use super::eth::ETH;
+use super::adapter::{find_adapter, ADAPTER, RNIC_DEFAULTS};
 use super::message::{plain, reserved, Message};
-use super::rnic::{adapter, ADAPTER, RNIC};
-use super::{require, Command, Outcome};
-use crate::config::FEATURE_DEVICE_COUNTERS;
+use super::vport::ETH_DEFAULTS;
+use super::{opcode, require, Command, CommandResult};
+use crate::feature;
 use crate::nic::Nic;
-
-/// The opcode that mana.ko sends on a timer.
-pub const PERIODIC: u32 = 0x2_0002;
 
 pub const COMMANDS: &[Command] = &[
     Command {
-        opcode: PERIODIC,
+        // `struct mana_query_gf_stat_req`, `struct mana_query_gf_stat_resp`.
+        opcode: opcode::MANA_QUERY_GF_STAT,
         name: "query_stats",
         versions: &[(1, 2)],
         request: &[plain("wanted", 8)],
@@ -42,19 +40,21 @@ pub const COMMANDS: &[Command] = &[
             plain("tx_gdma_errors", 8),
         ],
         run: query_eth,
-        ..ETH
+        ..ETH_DEFAULTS
     },
     Command {
-        opcode: 0x2_000c,
+        // `struct mana_query_phy_stat_req`, `struct mana_query_phy_stat_resp`.
+        opcode: opcode::MANA_QUERY_PHY_STAT,
         name: "query_phy_stats",
         request: &[plain("wanted", 8)],
-        // The model has no physical port, so these 50 stay zero.
+        // The model has no physical port, so all 50 counters are zero.
         reply: &[plain("reported", 8), reserved(400)],
         run: query_eth,
-        ..ETH
+        ..ETH_DEFAULTS
     },
     Command {
-        opcode: 0x3_0022,
+        // `struct mana_rnic_query_vf_cntrs_req`, `struct mana_rnic_query_vf_cntrs_resp`.
+        opcode: opcode::MANA_IB_QUERY_VF_COUNTERS,
         name: "query_port_counters",
         versions: &[(1, 2)],
         request: &[ADAPTER],
@@ -95,10 +95,11 @@ pub const COMMANDS: &[Command] = &[
             plain("rx_packets", 8),
         ],
         run: query_rnic,
-        ..RNIC
+        ..RNIC_DEFAULTS
     },
     Command {
-        opcode: 0x3_0023,
+        // `struct mana_rnic_query_device_cntrs_req`, `struct mana_rnic_query_device_cntrs_resp`.
+        opcode: opcode::MANA_IB_QUERY_DEVICE_COUNTERS,
         name: "query_device_counters",
         request: &[ADAPTER],
         reply: &[
@@ -113,16 +114,16 @@ pub const COMMANDS: &[Command] = &[
         ],
         run: |nic, request, reply| {
             require(
-                nic.config.feature_flags & FEATURE_DEVICE_COUNTERS != 0,
+                nic.config.offers(feature::DEV_COUNTERS),
                 "the feature is not offered",
             )?;
             query_rnic(nic, request, reply)
         },
-        ..RNIC
+        ..RNIC_DEFAULTS
     },
 ];
 
-fn fill(nic: &Nic, reply: &mut Message) {
+fn fill_counters(nic: &Nic, reply: &mut Message) {
     for (name, &value) in &nic.counters.0 {
         if reply.has(name) {
             reply.set(name, value);
@@ -130,14 +131,14 @@ fn fill(nic: &Nic, reply: &mut Message) {
     }
 }
 
-fn query_eth(nic: &mut Nic, request: &Message, reply: &mut Message) -> Outcome {
+fn query_eth(nic: &mut Nic, request: &Message, reply: &mut Message) -> CommandResult {
     reply.set("reported", request.u64("wanted"));
-    fill(nic, reply);
+    fill_counters(nic, reply);
     Ok(())
 }
 
-fn query_rnic(nic: &mut Nic, request: &Message, reply: &mut Message) -> Outcome {
-    adapter(nic, request)?;
-    fill(nic, reply);
+fn query_rnic(nic: &mut Nic, request: &Message, reply: &mut Message) -> CommandResult {
+    find_adapter(nic, request)?;
+    fill_counters(nic, reply);
     Ok(())
 }

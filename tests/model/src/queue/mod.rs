@@ -1,42 +1,47 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The three kinds of ring: work, completion and event queues.
+//! The three kinds of queue: work queues, CQs and EQs.
 
-mod completion;
-mod event;
-mod work;
+pub mod cq;
+pub mod eq;
+mod notify;
+pub mod wq;
+pub mod wqe;
 
-pub use completion::{CompletionQueue, CqOwner, Cqe, CQE_SIZE};
-pub use event::{Event, EventQueue};
-pub use work::{Owner, Sge, Side, WorkQueue, Wqe, BASIC_UNIT};
+use crate::doorbell::DoorbellWrite;
 
-/// Owner bits count laps modulo this. The first lap is number 1.
-const OWNER_LAPS: u64 = 8;
-const OWNER_SHIFT: u32 = 29;
+/// The owner bits of a CQE or EQE are the number of the pass through the ring, modulo this. The
+/// first pass is number 1.
+const OWNER_PASSES: u64 = 8;
 
-/// A queue's doorbell: the one page that may ring it, and what that page has written.
-pub struct Bell {
-    pub page: u32,
-    pub count: u64,
-    pub last: Option<u64>,
+/// The owner bits of the entry with this free-running index, in a ring of `entries` entries.
+fn owner_bits(index: u64, entries: u64) -> u32 {
+    (index / entries % OWNER_PASSES) as u32
 }
 
-impl Bell {
+/// The doorbell page of a queue, and a record of the queue's doorbells for tests to inspect.
+pub struct DoorbellState {
+    pub page: u32,
+    pub count: u64,
+    pub last_value: Option<u64>,
+}
+
+impl DoorbellState {
     fn new(page: u32) -> Self {
         Self {
             page,
             count: 0,
-            last: None,
+            last_value: None,
         }
     }
 
-    /// Records a write from `page`.
-    pub fn ring(&mut self, page: u32, value: u64) -> Result<(), String> {
-        if page != self.page {
+    /// Records a doorbell, unless it comes from the wrong page.
+    pub fn record(&mut self, write: DoorbellWrite) -> Result<(), String> {
+        if write.page != self.page {
             return Err(format!("the queue belongs to doorbell page {}", self.page));
         }
         self.count += 1;
-        self.last = Some(value);
+        self.last_value = Some(write.value);
         Ok(())
     }
 }

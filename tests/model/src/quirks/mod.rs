@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Quirks: ways in which a healthy device may differ from the model, in places that the C driver
-//! and rdma-core's provider do not look at. `docs/model.md` says what each one does.
+//! Quirks: ways in which a working device may differ from the model, in fields that the C driver
+//! and rdma-core's provider ignore. `docs/model.md` describes each quirk.
 
 mod cqes;
-mod events;
+mod eqes;
 mod replies;
 
 use std::collections::BTreeMap;
@@ -13,12 +13,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::nic::Nic;
 
-/// What a quirk writes where the model otherwise writes zero.
+/// The value that a quirk writes where the model otherwise writes zero.
 pub const JUNK: u32 = u32::MAX;
 
 macro_rules! quirks {
     ($($name:ident,)*) => {
-        /// One quirk, by its name in the configuration.
+/// A quirk. Its name in the configuration is the variant's name in snake case.
         #[derive(Clone, Copy, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
         #[serde(rename_all = "snake_case")]
         pub enum Quirk {
@@ -63,7 +63,7 @@ quirks! {
     UnknownEqeTypes,
 }
 
-/// How often each quirk has acted, so that a test can tell that its workload met it.
+/// How often each quirk has been applied, so that a test can check that its workload exercised it.
 pub struct QuirkCounts(pub BTreeMap<Quirk, u64>);
 
 impl Default for QuirkCounts {
@@ -73,7 +73,8 @@ impl Default for QuirkCounts {
 }
 
 impl Nic {
-    /// Whether `quirk` is on. Call it only where the quirk then acts, since this counts.
+    /// Returns whether `quirk` is on, and if so counts it as applied. Call it only where the quirk
+    /// will then take effect.
     pub fn use_quirk(&mut self, quirk: Quirk) -> bool {
         let is_on = self.config.quirks.contains(&quirk);
         if is_on {
@@ -82,7 +83,7 @@ impl Nic {
         is_on
     }
 
-    /// The next of `values` in turn, for a quirk that has just been used.
+    /// Cycles through `values`, one step each time that `quirk` is applied.
     fn rotate<T: Copy>(&self, quirk: Quirk, values: &[T]) -> T {
         values[self.quirk_counts.0[&quirk] as usize % values.len()]
     }

@@ -3,17 +3,29 @@
 //! The quirks of the firmware's replies.
 
 use super::{Quirk, JUNK};
-use crate::config::KNOWN_FEATURES;
+use crate::feature;
 use crate::firmware::message::{fixed_size, Message, REPLY_HEADER};
-use crate::firmware::{Command, STATUS_MORE_ENTRIES};
+use crate::firmware::mr::MW_TYPES;
+use crate::firmware::{opcode, Command, GDMA_STATUS_MORE_ENTRIES};
 use crate::nic::Nic;
-use crate::objects::Device;
+use crate::objects::GdmaDevice;
 
-const MR_TYPE_WINDOWS: [u32; 2] = [6, 7];
-/// Doorbell pages, PDs, MRs and device memory: the commands outside the RNIC's range that the C
-/// driver sends itself, and whose status it leaves to `mana_gd_send_request`.
-const UNCHECKED_STATUS: [u32; 8] = [0x16, 0x18, 0x1d, 0x1e, 0x1f, 0x20, 0x60, 0x61];
+/// The GDMA commands that the C driver sends itself, leaving the check of their status to
+/// `mana_gd_send_request`. It does the same for every RNIC command.
+const UNCHECKED_STATUS: &[u32] = &[
+    opcode::GDMA_ALLOCATE_RESOURCE_RANGE,
+    opcode::GDMA_DESTROY_RESOURCE_RANGE,
+    opcode::GDMA_CREATE_PD,
+    opcode::GDMA_DESTROY_PD,
+    opcode::GDMA_CREATE_MR,
+    opcode::GDMA_DESTROY_MR,
+    opcode::GDMA_ALLOC_DM,
+    opcode::GDMA_DESTROY_DM,
+];
+
 const FIRST_RNIC_OPCODE: u32 = 0x3_0000;
+/// Fills the body of a refusal. All ones would not do, since that is `INVALID_MANA_HANDLE`.
+const REFUSAL_JUNK: u8 = 0x5a;
 
 /// The fields of a successful reply that neither the C driver nor the provider uses.
 fn unused_fields(command: &Command, request: &Message) -> &'static [&'static str] {
@@ -30,12 +42,12 @@ fn unused_fields(command: &Command, request: &Message) -> &'static [&'static str
         ],
         "query_max_resources" => &["max_doorbells"],
         "create_rc_qp" if request.u64("mmq_region") == 0 => &["mmq_id"],
-        "create_mr" if MR_TYPE_WINDOWS.contains(&request.u32("type")) => &["lkey"],
+        "create_mr" if MW_TYPES.contains(&request.u32("type")) => &["lkey"],
         _ => &[],
     }
 }
 
-/// The first field that the oldest version of a reply lacks.
+/// The first field that version 1 of a reply lacks.
 fn first_newer_field(command: &Command) -> Option<&'static str> {
     match command.name {
         "query_adapter_caps" => Some("feature_flags"),
@@ -45,21 +57,22 @@ fn first_newer_field(command: &Command) -> Option<&'static str> {
 }
 
 impl Nic {
-    /// Changes a complete reply as the quirks that are on demand.
+    /// Applies the quirks that are on to a finished reply.
     pub fn apply_reply_quirks(
         &mut self,
         command: &Command,
         request: &Message,
         reply: &mut Message,
     ) {
-        // mana.ko checks the headers of these, and reads fields that the model calls reserved.
-        if command.devices == [Device::Eth] {
+        // mana.ko checks the headers of the Ethernet device's replies, and reads some fields that
+        // the model treats as reserved.
+        if command.devices == [GdmaDevice::Eth] {
             return;
         }
         if self.use_quirk(Quirk::ReplyReservedJunk) {
             reply.fill_reserved(JUNK as u8);
         }
-        if matches!(reply.u32("status"), 0 | STATUS_MORE_ENTRIES) {
+        if matches!(reply.u32("status"), 0 | GDMA_STATUS_MORE_ENTRIES) {
             self.alter_success(command, request, reply);
         } else {
             self.alter_refusal(reply);
@@ -84,12 +97,12 @@ impl Nic {
         if (command.opcode >= FIRST_RNIC_OPCODE || UNCHECKED_STATUS.contains(&command.opcode))
             && self.use_quirk(Quirk::SuccessAsMoreEntries)
         {
-            reply.set("status", STATUS_MORE_ENTRIES);
+            reply.set("status", GDMA_STATUS_MORE_ENTRIES);
         }
         if let Some(name) = first_newer_field(command) {
             if self.use_quirk(Quirk::OldReplyVersions) {
                 reply.set("version", 1u32);
-                reply.cut_before(name);
+                reply.truncate_before(name);
             }
         }
         let padding = reply.trailing_reserved();
@@ -102,7 +115,7 @@ impl Nic {
         if self.use_quirk(Quirk::UnknownFeatureBits) {
             reply.set(
                 "feature_flags",
-                reply.u64("feature_flags") | !KNOWN_FEATURES,
+                reply.u64("feature_flags") | !feature::ALL_KNOWN,
             );
         }
         if self.use_quirk(Quirk::UnderstatedLimits) {
@@ -124,8 +137,7 @@ impl Nic {
     fn alter_refusal(&mut self, reply: &mut Message) {
         let header_size = fixed_size(REPLY_HEADER);
         if self.use_quirk(Quirk::RefusalsWithJunk) {
-            // Not all ones, which is the handle that stands for none.
-            reply.bytes[header_size..].fill(0x5a);
+            reply.bytes[header_size..].fill(REFUSAL_JUNK);
         }
         if self.use_quirk(Quirk::RefusalsWithoutBody) {
             reply.bytes.truncate(header_size);

@@ -1,219 +1,162 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The memory-management queue of an RC QP. It runs beside the send queue, and only fences order
-//! the two.
+//! The memory-management queue (MMQ) of an RC QP, which carries REG_MR and LOCAL_INV requests.
+//!
+//! The MMQ runs independently of the send queue, and only fences order the two. A send with the OOB
+//! fence waits for earlier MMQ requests. An MMQ request with the header fence waits for earlier
+//! sends.
 
-use std::collections::VecDeque;
-
-use super::completion::{code, kind};
-use super::wqe::{
-    flag, fsn, has_flag, has_oob_fence, is_signalled, opcode, psn, require, ssn, Failure,
-    EXTENDED_OOB, LOCAL_INV, REG_MR,
-};
-use super::{kernel_format, Psn, Role, State};
-use crate::config::{FEATURE_EXTENDED_WQES, FEATURE_REG_MR_AS_OOB};
-use crate::keys::Registration;
+use super::cqe::{cqe_type, rdma_cqe};
+use super::qp::{QpQueue, QpState};
+use super::wqe_format::{require_wqe, send_oob, wqe_type, WqeError};
+use super::{kernel_checks, vendor_error};
+use crate::feature;
+use crate::mr::fast::Registration;
 use crate::nic::Nic;
-use crate::queue::{Cqe, Side, Wqe};
-
-/// The last MMQ request that was posted before some request of the send queue.
-#[derive(Clone, Copy)]
-pub struct Predecessor {
-    pub fsn: Psn,
-    pub next_psn: Psn,
-    next_ssn: Psn,
-}
-
-/// How far the MMQ has run, and how far ahead the model has read it.
-#[derive(Default)]
-pub struct MmqState {
-    /// All FSNs before this one are done.
-    pub next_fsn: Psn,
-    /// The FSN after the newest that a doorbell has announced.
-    unused_fsn: Psn,
-    /// How many of the ring's pending bytes have been checked.
-    surveyed: u32,
-    /// For the requests that the send queue has yet to start, oldest first.
-    predecessors: VecDeque<Predecessor>,
-}
-
-impl MmqState {
-    pub(super) fn start() -> Self {
-        Self {
-            next_fsn: Psn::new(1),
-            unused_fsn: Psn::new(1),
-            ..Self::default()
-        }
-    }
-
-    /// The MMQ request that was posted just before `send`, if one was.
-    pub(super) fn take_predecessor(&mut self, send: &Wqe) -> Option<Predecessor> {
-        self.predecessors
-            .front()
-            .filter(|first| first.next_ssn == ssn(send))?;
-        self.predecessors.pop_front()
-    }
-
-    /// Notes a new WQE. The send queue has started on all SSNs before `unstarted_ssn`.
-    fn announce(&mut self, wqe: &Wqe, unstarted_ssn: Psn) -> Result<(), Failure> {
-        let new = Predecessor {
-            fsn: psn(wqe),
-            next_psn: fsn(wqe),
-            next_ssn: ssn(wqe),
-        };
-        require(new.fsn == self.unused_fsn, "the FSN is out of sequence")?;
-        let last = self.predecessors.back().copied();
-        require(
-            !new.next_ssn
-                .is_before(last.map_or(unstarted_ssn, |last| last.next_ssn)),
-            "its next SSN has been used already",
-        )?;
-        if let Some(last) = last.filter(|last| last.next_ssn == new.next_ssn) {
-            require(
-                last.next_psn == new.next_psn,
-                "its next PSN has moved without the SSN",
-            )?;
-            self.predecessors.pop_back();
-        }
-        self.predecessors.push_back(new);
-        self.unused_fsn = new.fsn.plus(1);
-        self.surveyed += wqe.size;
-        Ok(())
-    }
-}
+use crate::queue::wq::WqType;
+use crate::queue::wqe::{wqe_header, Wqe, INLINE_OOB_EXTENDED_SIZE};
 
 impl Nic {
-    /// Runs as many of a QP's MMQ requests as may run now.
-    pub fn run_mmq(&mut self, number: u32) {
-        let qp = self.objects.qps.get(&number);
-        if self.rdma_stopped || !qp.is_some_and(|qp| qp.layout.has_mmq && qp.state == State::Rts) {
+    /// Runs a QP's MMQ requests until the MMQ is empty or must wait.
+    pub fn run_mmq(&mut self, qpn: u32) {
+        let qp = self.objects.qps.get(&qpn);
+        if self.rdma_stopped
+            || !qp.is_some_and(|qp| qp.rc_options.has_mmq && qp.state == QpState::Rts)
+        {
             return;
         }
-        let code = match self.try_mmq(number) {
+        let vendor_error = match self.try_run_mmq(qpn) {
             Ok(()) => return,
-            Err(Failure::Error(code)) => code,
-            Err(Failure::Malformed(why)) => {
+            Err(WqeError::Vendor(vendor_error)) => vendor_error,
+            Err(WqeError::Malformed(why)) => {
                 self.violations
-                    .report(format_args!("MMQ WQE of QP {number}: {why}"));
-                code::BAD_SEND_WQE
+                    .report(format_args!("MMQ WQE of QP {qpn}: {why}"));
+                vendor_error::TX_BAD_WQE
             }
         };
-        self.stop_qp(number, Some((Role::Mmq, code)));
+        self.move_qp_to_err(qpn, Some((QpQueue::Mmq, vendor_error)));
     }
 
-    fn try_mmq(&mut self, number: u32) -> Result<(), Failure> {
-        self.survey_mmq(number)?;
-        while let Some(wqe) = self.next_mmq_request(number) {
-            self.run_mmq_request(number, &wqe)?;
+    fn try_run_mmq(&mut self, qpn: u32) -> Result<(), WqeError> {
+        self.check_new_mmq_wqes(qpn)?;
+        while let Some(wqe) = self.next_mmq_request(qpn) {
+            self.run_mmq_request(qpn, &wqe)?;
         }
         Ok(())
     }
 
-    /// Whether the oldest WQE of the send queue is fenced on an MMQ request that has yet to run.
-    pub(super) fn send_waits_for_mmq(&self, number: u32) -> bool {
-        let qp = &self.objects.qps[&number];
+    /// Whether the oldest pending send is fenced on an MMQ request that has not run yet.
+    pub(super) fn send_waits_for_mmq(&self, qpn: u32) -> bool {
+        let qp = &self.objects.qps[&qpn];
         let mmq = &qp.requester.mmq;
         let waits = |wqe: Wqe| {
-            // A fence on an FSN that nobody has announced is reported when the WQE runs.
-            wqe.oob_size() == EXTENDED_OOB
-                && has_oob_fence(&wqe)
-                && mmq.next_fsn.is_before(fsn(&wqe))
-                && !mmq.unused_fsn.is_before(fsn(&wqe))
+            // Do not wait for an FSN that has not been posted. That is a violation, which is
+            // reported when the send runs.
+            wqe.oob_size == INLINE_OOB_EXTENDED_SIZE
+                && wqe.has_oob_fence()
+                && mmq.next_fsn.is_before(wqe.fence_fsn())
+                && !mmq.next_posted_fsn.is_before(wqe.fence_fsn())
         };
-        mmq.next_fsn != mmq.unused_fsn
-            && self.objects.wqs[&(Side::Send, qp.send.wq)]
+        mmq.next_fsn != mmq.next_posted_fsn
+            && self.objects.wqs[&(WqType::Send, qp.send.wq_id)]
                 .peek(&self.memory)
                 .is_some_and(waits)
     }
 
-    /// Checks the new WQEs, even of a held queue: they say which sends must be fenced.
-    fn survey_mmq(&mut self, number: u32) -> Result<(), Failure> {
-        let qp = self.objects.qps.get_mut(&number).expect("the QP exists");
+    /// Checks and records the newly posted WQEs. This happens even while the MMQ is held, because
+    /// they determine which sends must be fenced.
+    fn check_new_mmq_wqes(&mut self, qpn: u32) -> Result<(), WqeError> {
+        let qp = self.objects.qps.get_mut(&qpn).expect("the QP exists");
         let (wq, requester) = (
-            &self.objects.wqs[&(Side::Send, qp.mmq.wq)],
+            &self.objects.wqs[&(WqType::Send, qp.mmq.wq_id)],
             &mut qp.requester,
         );
-        let unstarted_ssn = requester
+        let first_unstarted_ssn = requester
             .next_ssn
-            .plus(requester.busy_with.is_some().into());
+            .plus(requester.current_wqe_type.is_some().into());
         loop {
-            let position = wq.consumer.wrapping_add(requester.mmq.surveyed);
+            let position = wq.consumer.wrapping_add(requester.mmq.checked_bytes);
             if position == wq.producer {
                 return Ok(());
             }
             let wqe = wq
                 .read(&self.memory, position)
-                .map_err(Failure::Malformed)?;
-            require(
-                self.config.offers(FEATURE_EXTENDED_WQES),
+                .map_err(WqeError::Malformed)?;
+            require_wqe(
+                self.config.offers(feature::EXTENDED_WQES),
                 "MMQ requests are not offered",
             )?;
-            require(
-                matches!(opcode(&wqe), REG_MR | LOCAL_INV),
+            require_wqe(
+                matches!(wqe.wqe_type(), wqe_type::REG_MR | wqe_type::LOCAL_INV),
                 "the opcode is not for the MMQ",
             )?;
-            kernel_format::check_mmq(&wqe, self.config.offers(FEATURE_REG_MR_AS_OOB))?;
-            requester.mmq.announce(&wqe, unstarted_ssn)?;
+            kernel_checks::check_mmq(&wqe, self.config.offers(feature::REG_MR_AS_OOB))?;
+            requester.mmq.record_posted(&wqe, first_unstarted_ssn)?;
         }
     }
 
-    /// Takes the oldest WQE from the ring, unless a test or its fence holds it.
-    fn next_mmq_request(&mut self, number: u32) -> Option<Wqe> {
+    /// Consumes the oldest WQE, unless its fence or a test makes it wait.
+    fn next_mmq_request(&mut self, qpn: u32) -> Option<Wqe> {
         let qp = self
             .objects
             .qps
-            .get_mut(&number)
+            .get_mut(&qpn)
             .filter(|qp| qp.mmq.may_start())?;
-        let wq = self.objects.wqs.get_mut(&(Side::Send, qp.mmq.wq))?;
+        let wq = self.objects.wqs.get_mut(&(WqType::Send, qp.mmq.wq_id))?;
         let wqe = wq.peek(&self.memory)?;
-        if has_flag(&wqe, flag::FENCE) && qp.requester.next_ssn.is_before(ssn(&wqe)) {
+        if wqe_header::FENCE.is_set(wqe.header())
+            && qp.requester.next_ssn.is_before(wqe.mmq_next_ssn())
+        {
             return None;
         }
-        // A driver that rewrites a pending WQE can make it longer than it was.
-        qp.requester.mmq.surveyed = qp.requester.mmq.surveyed.saturating_sub(wqe.size);
+        // Saturate, because a faulty driver can lengthen a WQE after it was checked.
+        qp.requester.mmq.checked_bytes = qp.requester.mmq.checked_bytes.saturating_sub(wqe.size);
         wq.pop(&self.memory).ok()?
     }
 
-    fn run_mmq_request(&mut self, number: u32, wqe: &Wqe) -> Result<(), Failure> {
-        let qp = self.qp(number);
-        let (pd, id, requester) = (qp.pd, qp.mmq.wq, &qp.requester);
-        require(
-            wqe.oob_size() == EXTENDED_OOB && psn(wqe) == requester.mmq.next_fsn,
+    fn run_mmq_request(&mut self, qpn: u32, wqe: &Wqe) -> Result<(), WqeError> {
+        let qp = self.qp(qpn);
+        let (pd, requester) = (qp.pd, &qp.requester);
+        require_wqe(
+            wqe.oob_size == INLINE_OOB_EXTENDED_SIZE && wqe.mmq_fsn() == requester.mmq.next_fsn,
             "it was changed after its doorbell",
         )?;
-        require(
-            ssn(wqe) != requester.next_ssn || fsn(wqe) == requester.next_psn,
+        require_wqe(
+            wqe.mmq_next_ssn() != requester.next_ssn || wqe.mmq_next_psn() == requester.next_psn,
             "its next PSN is not the send queue's",
         )?;
         qp.mmq
             .start_wqe()
-            .map_err(|failure| Failure::Error(failure.code))?;
+            .map_err(|failure| WqeError::Vendor(failure.vendor_error))?;
 
-        let key = wqe.oob(2);
-        let done = if opcode(wqe) == REG_MR {
-            let registration = self.read_registration(number, wqe)?;
-            self.objects.keys.register(pd, key, registration)
+        let key = send_oob::MMQ_KEY.get(wqe.oob());
+        let result = if wqe.wqe_type() == wqe_type::REG_MR {
+            let registration = self.read_registration(qpn, wqe)?;
+            self.objects.mr_table.register(pd, key, registration)
         } else {
-            self.objects.keys.invalidate(pd, key)
+            self.objects.mr_table.invalidate(pd, key)
         };
-        done.map_err(Failure::Error)?;
+        result.map_err(WqeError::Vendor)?;
 
-        self.qp(number).requester.mmq.next_fsn = psn(wqe).plus(1);
-        if is_signalled(wqe) || self.config.unsignalled_mmq_cqes {
-            let words = [kind::MMQ_DONE, fsn(wqe).previous().0, psn(wqe).0];
-            self.complete_qp(number, Role::Mmq, Cqe::new(Side::Send, id, &words));
+        self.qp(qpn).requester.mmq.next_fsn = wqe.mmq_fsn().plus(1);
+        if wqe.is_signaled() || self.config.unsignalled_mmq_cqes {
+            let fields = [
+                (rdma_cqe::MMQ_PSN, wqe.mmq_next_psn().minus(1).value()),
+                (rdma_cqe::MMQ_FSN, wqe.mmq_fsn().value()),
+            ];
+            self.post_qp_cqe(qpn, QpQueue::Mmq, cqe_type::MMQ_DONE, &fields);
         }
         Ok(())
     }
 
-    fn read_registration(&mut self, number: u32, wqe: &Wqe) -> Result<Registration, Failure> {
-        require(
-            Registration::fits(wqe.length() as usize),
+    fn read_registration(&mut self, qpn: u32, wqe: &Wqe) -> Result<Registration, WqeError> {
+        require_wqe(
+            Registration::is_valid_size(wqe.sgl_size() as usize),
             "the buffer does not end with a descriptor, within 4 KiB",
         )?;
         let buffer = self
-            .read_buffers(number, &wqe.sges)
-            .map_err(|_| Failure::Malformed("the key of the REG_MR's buffer is bad".into()))?;
-        Registration::parse(&buffer).map_err(|why| Failure::Malformed(why.into()))
+            .read_buffers(qpn, &wqe.sges)
+            .map_err(|_| WqeError::Malformed("the key of the REG_MR's buffer is bad".into()))?;
+        Registration::parse(&buffer).map_err(|why| WqeError::Malformed(why.into()))
     }
 }

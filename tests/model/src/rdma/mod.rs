@@ -1,117 +1,81 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The RNIC. A send WQE becomes one [`Request`], which the fabric hands to the responder; its
-//! [`Response`] ends the WQE.
+//! The RNIC, which is the RDMA engine of the NIC.
+//!
+//! A send takes this path:
+//!
+//! 1. `doorbells` notes the new WQEs, and queues a task for the fabric.
+//! 2. `requester` consumes a WQE, and `decode` turns it into a request for the whole message.
+//! 3. The fabric passes the request to `responder` on the destination NIC, which places the data,
+//!    completes a receive, and returns a response.
+//! 4. `requester` completes the send, or blocks it for a retry. On an RC QP, `acks` writes the CQE.
+//!    If a step fails, `error` moves the QP to ERR.
 
 mod acks;
-mod completion;
-mod describe;
+pub mod cqe;
+mod decode;
 mod doorbells;
-mod kernel_format;
+mod error;
+mod kernel_checks;
 mod mmq;
-mod path;
-mod qp;
+mod mmq_state;
+pub mod path;
+pub mod qp;
+pub mod qp_type;
+pub mod queue_state;
+pub mod request;
 mod requester;
+mod requester_state;
 mod responder;
-mod wqe;
+pub mod seq_num;
+pub mod vendor_error;
+mod wqe_format;
+pub mod wqe_trace;
 
 use std::collections::BTreeSet;
 use std::net::Ipv6Addr;
 
-pub use completion::kind as cqe_kind;
-pub use describe::describe;
-pub use path::{Path, ROCE_PORT};
-pub use qp::{CqeGate, Half, Injected, Layout, Port, Qp, QpType, Role, State};
-
-use crate::bits::bit;
 use crate::eth::Mac;
-use crate::queue::Sge;
+use crate::nic::Nic;
+use path::Path;
 
-/// The number by which peers know a GSI QP, and its receive queue's id unless each port has one.
-pub const GSI_QP: u32 = 1;
-/// The subtype of the requester's receive queue, which has the buffers of READs.
-pub const READ_QUEUE: u32 = 1;
-/// The subtype of the responder's send queue, which no driver posts to.
-pub const RESPONDER_QUEUE: u32 = 1;
-/// The subtype of the memory-management queue.
-pub const MMQ: u32 = 2;
-const MAX_MESSAGE_SIZE: u64 = 16 << 20;
+/// The QPN to which peers address a GSI QP. It is also the id of the QP's receive queue, unless
+/// each port has its own GSI QP.
+pub const MANA_GSI_QPN: u32 = 1;
 
-/// The RDMA side of a NIC, once the driver has created it.
+// A work queue's subtype is the low two bits of its id.
+/// The requester's send queue, or the responder's receive queue.
+pub const SUBTYPE_MAIN: u32 = 0;
+/// The requester's receive queue, which holds the destination buffers of READs.
+pub const SUBTYPE_REQUESTER_RQ: u32 = 1;
+/// The responder's send queue, which no driver posts to.
+pub const SUBTYPE_RESPONDER_SQ: u32 = 1;
+/// The memory-management queue (MMQ), which Linux 7.3 calls `MANA_RC_SEND_QUEUE_FMR`.
+pub const SUBTYPE_MMQ: u32 = 2;
+
+/// The RDMA adapter, which the driver creates when it probes.
 #[derive(Default)]
 pub struct Adapter {
     pub handle: u64,
     /// The EQ for QP-fatal events.
-    pub eq: u32,
-    pub error_cqes: bool,
+    pub notify_eq_id: u32,
+    /// The driver has asked for errors to be reported as CQEs.
+    pub reports_error_cqes: bool,
     pub macs: Vec<Mac>,
     pub addresses: Vec<Ipv6Addr>,
-    /// Every address that it has had: a request may race with the removal of its source address.
+    /// Every address that has ever been configured. A send may race with the removal of its source
+    /// address, so using a removed address is no violation.
     pub past_addresses: BTreeSet<Ipv6Addr>,
-    /// The QPs that have a request waiting for a responder.
-    pub waiters: BTreeSet<u32>,
+    /// The QPNs of the QPs whose request is blocked.
+    pub blocked_qps: BTreeSet<u32>,
 }
 
-/// A 24-bit sequence number.
-#[derive(Clone, Copy, Default, PartialEq, serde::Serialize)]
-pub struct Psn(u32);
-
-impl Psn {
-    pub fn new(value: u32) -> Self {
-        Self(value & 0xff_ffff)
+impl Nic {
+    /// Whether this NIC's adapter has the destination MAC and IP address of `path`.
+    pub fn is_destination_of(&self, path: &Path) -> bool {
+        let adapter = self.objects.adapter.as_ref();
+        adapter.is_some_and(|adapter| {
+            adapter.macs.contains(&path.dmac) && adapter.addresses.contains(&path.dgid)
+        })
     }
-
-    fn plus(self, count: u32) -> Self {
-        Self::new(self.0.wrapping_add(count))
-    }
-
-    fn previous(self) -> Self {
-        self.plus(u32::MAX)
-    }
-
-    fn is_before(self, other: Self) -> bool {
-        bit(self.0.wrapping_sub(other.0), 23)
-    }
-}
-
-/// What a request asks of the responder.
-pub enum Operation {
-    Datagram { source_qp: u32, qkey: u32 },
-    Send { invalidate: Option<u32> },
-    Write { remote: Sge },
-    Read { remote: Sge, local: Vec<Sge> },
-}
-
-/// One message on the fabric, and what its sender must remember of it.
-pub struct Request {
-    pub path: Path,
-    kind: QpType,
-    dest_qp: u32,
-    operation: Operation,
-    payload: Vec<u8>,
-    immediate: Option<u32>,
-    psn: Psn,
-    /// How many packets, and so PSNs, it would take on a wire.
-    packets: u32,
-    /// Where its WQE starts.
-    position: u32,
-    signalled: bool,
-}
-
-/// The responder's answer. Only RC listens to it.
-pub enum Response {
-    /// With the data of a READ.
-    Ack(Vec<u8>),
-    /// No receive is posted. It has the code of the time to wait.
-    NotReady(u32),
-    Nak(Nak),
-    Silence,
-}
-
-/// Why a responder refuses, by the code on the wire.
-#[derive(Clone, Copy)]
-pub enum Nak {
-    InvalidRequest = 1,
-    Access = 2,
-    Operation = 3,
 }

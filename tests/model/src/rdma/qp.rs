@@ -1,39 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A QP's state, and the commands that change it.
-
-use std::collections::VecDeque;
+//! Queue pairs, and their state transitions.
 
 use serde::{Deserialize, Serialize};
 
-use super::requester::Requester;
-use super::{Path, Psn, GSI_QP, MMQ, READ_QUEUE};
+use super::path::Path;
+use super::qp_type::QpType;
+use super::queue_state::QueueState;
+use super::requester_state::Requester;
+use super::seq_num::SeqNum;
+use super::{MANA_GSI_QPN, SUBTYPE_MMQ, SUBTYPE_REQUESTER_RQ};
 use crate::config::ResetPositions;
 use crate::eth::Mac;
-use crate::fabric::Work;
 use crate::nic::Nic;
 use crate::objects::FIRST_USER_DOORBELL;
-use crate::queue::{Cqe, Owner, Side, Wqe};
+use crate::queue::wq::{WqOwner, WqType};
+use crate::queue::wqe::Wqe;
+use crate::task::Task;
 
+// `enum ib_qp_state`.
+const IB_QPS_RESET: u32 = 0;
+const IB_QPS_INIT: u32 = 1;
+const IB_QPS_RTR: u32 = 2;
+const IB_QPS_RTS: u32 = 3;
+const IB_QPS_SQD: u32 = 4;
+const IB_QPS_ERR: u32 = 6;
+
+/// There is no SQE state: every error moves the QP to ERR.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum QpType {
-    Gsi,
-    Ud,
-    Rc,
-    Uc,
-}
-
-impl QpType {
-    pub fn is_datagram(self) -> bool {
-        matches!(self, Self::Gsi | Self::Ud)
-    }
-}
-
-/// There is no SQE state: an error stops the whole QP.
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
+pub enum QpState {
     Reset,
     Init,
     Rtr,
@@ -42,22 +38,21 @@ pub enum State {
     Err,
 }
 
-impl State {
-    /// From `enum ib_qp_state`.
-    pub fn from_verbs(state: u32) -> Option<Self> {
+impl QpState {
+    pub fn from_ib_qp_state(state: u32) -> Option<Self> {
         match state {
-            0 => Some(Self::Reset),
-            1 => Some(Self::Init),
-            2 => Some(Self::Rtr),
-            3 => Some(Self::Rts),
-            4 => Some(Self::Sqd),
-            6 => Some(Self::Err),
+            IB_QPS_RESET => Some(Self::Reset),
+            IB_QPS_INIT => Some(Self::Init),
+            IB_QPS_RTR => Some(Self::Rtr),
+            IB_QPS_RTS => Some(Self::Rts),
+            IB_QPS_SQD => Some(Self::Sqd),
+            IB_QPS_ERR => Some(Self::Err),
             _ => None,
         }
     }
 
-    pub fn may_become(self, next: Self) -> bool {
-        use State::{Err, Init, Reset, Rtr, Rts, Sqd};
+    pub fn can_move_to(self, next: Self) -> bool {
+        use QpState::{Err, Init, Reset, Rtr, Rts, Sqd};
         matches!(
             (self, next),
             (_, Reset | Err)
@@ -68,235 +63,171 @@ impl State {
         )
     }
 
-    pub(super) fn receives(self) -> bool {
+    pub(super) fn can_receive(self) -> bool {
         matches!(self, Self::Rtr | Self::Rts | Self::Sqd)
     }
 }
 
-/// What a modify command sets, in the encoding of the verbs.
+/// The attributes that `modify_qp` sets, named and encoded as in `struct ib_qp_attr`.
 #[derive(Clone, Copy, Default)]
-pub struct Attributes {
+pub struct QpAttr {
     pub path: Option<Path>,
-    /// In bytes.
-    pub mtu: u32,
-    pub access: u32,
+    /// In bytes, and not as an `enum ib_mtu`.
+    pub path_mtu: u32,
+    pub qp_access_flags: u32,
     pub qkey: u32,
-    pub dest_qp: u32,
+    pub dest_qpn: u32,
     pub timeout: u32,
-    pub retries: u32,
-    pub rnr_retries: u32,
-    pub rnr_timer: u32,
+    pub retry_cnt: u32,
+    pub rnr_retry: u32,
+    pub min_rnr_timer: u32,
 }
 
-/// The work queues of a QP that a driver posts to. Only RC has the middle two.
+/// The work queues of a QP that a driver posts to.
 #[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Role {
+pub enum QpQueue {
     Send,
+    /// The memory-management queue of an RC QP.
     Mmq,
-    /// The buffers of READs.
+    /// The requester's receive queue of an RC QP, which holds the destination buffers of READs.
     Read,
     Recv,
 }
 
-/// What the command that creates an RC QP chooses about its queues.
+/// The options with which an RC QP was created. Other types of QP have the defaults.
 #[derive(Clone, Copy, Default)]
-pub struct Layout {
+pub struct RcOptions {
     pub has_mmq: bool,
-    /// The size of every WQE of the send queue, if it is fixed.
-    pub wqe_size: Option<u32>,
-    /// The QP is the kernel's, so every bit of its WQEs is known.
+    /// The size of every WQE of the send queue, if that size is fixed.
+    pub fixed_wqe_size: Option<u32>,
+    /// The kernel posts to this QP, so every bit of its WQEs is known and is checked.
     pub is_kernel: bool,
 }
 
-/// The vport of a GSI QP, where each has its own.
+/// The vport of a GSI QP, if each port has its own GSI QP.
 #[derive(Clone, Copy)]
-pub struct Port {
+pub struct GsiPort {
     pub index: usize,
     pub mac: Mac,
 }
 
-/// A failure that a test has asked for.
-#[derive(Clone, Copy)]
-pub struct Injected {
-    /// The value of [`Half::executed`] at which to fail.
-    pub at: u64,
-    pub code: u32,
-    /// How many packets of the request get through first.
-    pub packets: u32,
-}
-
-/// What becomes of the CQEs of one side.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum CqeGate {
-    #[default]
-    Open,
-    Stall,
-    Swallow,
-}
-
-/// The send side, the MMQ or the receive side of a QP.
-#[derive(Default)]
-pub struct Half {
-    /// The id of its main work queue.
-    pub wq: u32,
-    pub cq: u32,
-    /// How many WQEs it has started on.
-    pub executed: u64,
-    pub failure: Option<Injected>,
-    /// While it is held: how many WQEs may still run.
-    pub allowance: Option<u64>,
-    /// It waits for a timer before it looks at its ring.
-    pub is_delayed: bool,
-    pub gate: CqeGate,
-    pub stalled: VecDeque<Cqe>,
-}
-
-impl Half {
-    pub fn new(wq: u32, cq: u32) -> Self {
-        Self {
-            wq,
-            cq,
-            ..Self::default()
-        }
-    }
-
-    pub(super) fn may_start(&self) -> bool {
-        self.allowance != Some(0) && !self.is_delayed
-    }
-
-    /// Counts a WQE, and fails if a test wants this one to.
-    pub(super) fn start_wqe(&mut self) -> Result<(), Injected> {
-        self.executed += 1;
-        self.allowance = self.allowance.map(|left| left - 1);
-        self.failure
-            .take_if(|failure| failure.at == self.executed)
-            .map_or(Ok(()), Err)
-    }
-}
-
-/// A queue pair.
 pub struct Qp {
     pub handle: u64,
-    /// Orders QPs by age.
+    /// A newer QP has a greater serial number.
     pub serial: u32,
-    pub kind: QpType,
+    pub qp_type: QpType,
     pub pd: u32,
-    pub state: State,
-    pub attributes: Attributes,
-    pub layout: Layout,
-    pub port: Option<Port>,
-    pub send: Half,
-    pub mmq: Half,
-    pub recv: Half,
+    pub state: QpState,
+    pub attr: QpAttr,
+    pub rc_options: RcOptions,
+    pub gsi_port: Option<GsiPort>,
+    pub send: QueueState,
+    pub mmq: QueueState,
+    pub recv: QueueState,
     pub requester: Requester,
-    /// The PSN that the responder takes next.
-    pub expected_psn: Psn,
-    /// The length for the next receive CQE, in place of the true one.
+    /// The PSN that the responder expects next.
+    pub expected_psn: SeqNum,
+    /// A test wants the next receive CQE to report this length.
     pub false_length: Option<u32>,
-    /// The newest send of a UD QP.
-    pub last_datagram: Option<Wqe>,
+    /// The newest send WQE of a UD or GSI QP, for tests to inspect.
+    pub last_ud_send: Option<Wqe>,
 }
 
 impl Qp {
-    pub fn new(handle: u64, kind: QpType, pd: u32, send: Half, recv: Half) -> Self {
+    pub fn new(handle: u64, qp_type: QpType, pd: u32, send: QueueState, recv: QueueState) -> Self {
         Self {
             handle,
             serial: 0,
-            kind,
+            qp_type,
             pd,
-            state: State::Reset,
-            attributes: Attributes::default(),
-            layout: Layout::default(),
-            port: None,
-            mmq: Half::new(send.wq + MMQ, send.cq),
+            state: QpState::Reset,
+            attr: QpAttr::default(),
+            rc_options: RcOptions::default(),
+            gsi_port: None,
+            mmq: QueueState::new(send.wq_id + SUBTYPE_MMQ, send.cq_id),
             send,
             recv,
             requester: Requester::default(),
-            expected_psn: Psn::default(),
+            expected_psn: SeqNum::default(),
             false_length: None,
-            last_datagram: None,
+            last_ud_send: None,
         }
     }
 
-    /// Its receive queue's id, by which the model knows it.
-    pub fn number(&self) -> u32 {
-        self.recv.wq
+    /// The id of the QP's receive queue, by which the model identifies the QP.
+    pub fn qpn(&self) -> u32 {
+        self.recv.wq_id
     }
 
-    /// The number by which its peers know it.
-    pub(super) fn public_number(&self) -> u32 {
-        if self.kind == QpType::Gsi {
-            GSI_QP
+    /// The QPN that peers see. It differs from [`Self::qpn`] only for the GSI QP of a port.
+    pub(super) fn wire_qpn(&self) -> u32 {
+        if self.qp_type == QpType::Gsi {
+            MANA_GSI_QPN
         } else {
-            self.number()
+            self.qpn()
         }
     }
 
-    pub fn half(&mut self, role: Role) -> &mut Half {
-        match role {
-            Role::Send | Role::Read => &mut self.send,
-            Role::Mmq => &mut self.mmq,
-            Role::Recv => &mut self.recv,
+    /// The buffers of READs share the state of the send queue.
+    pub fn queue_state(&mut self, queue: QpQueue) -> &mut QueueState {
+        match queue {
+            QpQueue::Send | QpQueue::Read => &mut self.send,
+            QpQueue::Mmq => &mut self.mmq,
+            QpQueue::Recv => &mut self.recv,
         }
     }
 
-    /// The side and id of a work queue, if the QP has it.
-    pub fn queue(&self, role: Role) -> Option<(Side, u32)> {
-        match role {
-            Role::Send => Some((Side::Send, self.send.wq)),
-            Role::Mmq => self.layout.has_mmq.then_some((Side::Send, self.mmq.wq)),
-            Role::Read => {
-                (self.kind == QpType::Rc).then_some((Side::Recv, self.recv.wq + READ_QUEUE))
-            }
-            Role::Recv => Some((Side::Recv, self.recv.wq)),
+    /// The type and id of a queue's work queue, if the QP has that queue.
+    pub fn wq(&self, queue: QpQueue) -> Option<(WqType, u32)> {
+        match queue {
+            QpQueue::Send => Some((WqType::Send, self.send.wq_id)),
+            QpQueue::Mmq => self
+                .rc_options
+                .has_mmq
+                .then_some((WqType::Send, self.mmq.wq_id)),
+            QpQueue::Read => (self.qp_type == QpType::Rc)
+                .then_some((WqType::Recv, self.recv.wq_id + SUBTYPE_REQUESTER_RQ)),
+            QpQueue::Recv => Some((WqType::Recv, self.recv.wq_id)),
         }
     }
 }
 
 impl Nic {
-    /// A QP that is known to exist.
-    pub fn qp(&mut self, number: u32) -> &mut Qp {
-        self.objects.qps.get_mut(&number).expect("the QP exists")
+    /// Looks up a QP that is known to exist.
+    pub fn qp(&mut self, qpn: u32) -> &mut Qp {
+        self.objects.qps.get_mut(&qpn).expect("the QP exists")
     }
 
-    /// Whether `path` ends at this NIC.
-    pub fn is_end_of(&self, path: &Path) -> bool {
-        let adapter = self.objects.adapter.as_ref();
-        adapter.is_some_and(|adapter| {
-            adapter.macs.contains(&path.dest_mac) && adapter.addresses.contains(&path.dest)
-        })
-    }
-
-    /// Changes a QP's state.
-    pub fn move_qp(&mut self, number: u32, state: State) {
+    pub fn set_qp_state(&mut self, qpn: u32, state: QpState) {
         match state {
-            State::Reset => self.reset_qp(number),
-            State::Err => self.stop_qp(number, None),
+            QpState::Reset => self.reset_qp(qpn),
+            QpState::Err => self.move_qp_to_err(qpn, None),
             _ => {
-                self.qp(number).state = state;
-                self.work.extend([Work::Run(number), Work::WakeWaiters]);
+                self.qp(qpn).state = state;
+                self.tasks
+                    .extend([Task::RunQp(qpn), Task::RetryBlockedRequests]);
             }
         }
     }
 
-    fn reset_qp(&mut self, number: u32) {
-        let qp = self.qp(number);
-        qp.state = State::Reset;
-        qp.attributes = Attributes::default();
+    fn reset_qp(&mut self, qpn: u32) {
+        let qp = self.qp(qpn);
+        qp.state = QpState::Reset;
+        qp.attr = QpAttr::default();
         qp.requester = Requester::default();
-        qp.send.stalled.clear();
-        qp.mmq.stalled.clear();
-        qp.recv.stalled.clear();
+        qp.send.stalled_cqes.clear();
+        qp.mmq.stalled_cqes.clear();
+        qp.recv.stalled_cqes.clear();
         for wq in self
             .objects
             .wqs
             .values_mut()
-            .filter(|wq| wq.owner == Owner::Qp(number))
+            .filter(|wq| wq.owner == WqOwner::Qp(qpn))
         {
             match self.config.reset_positions {
-                // rdma-core always starts again from 0.
-                _ if wq.bell.page >= FIRST_USER_DOORBELL => wq.skip_to(0),
+                // For a user QP, rdma-core always restarts at 0.
+                _ if wq.doorbell.page >= FIRST_USER_DOORBELL => wq.skip_to(0),
                 ResetPositions::Rewind => wq.skip_to(0),
                 ResetPositions::Keep => wq.skip_to(wq.producer),
                 ResetPositions::Either => wq.reset(),

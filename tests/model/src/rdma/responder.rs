@@ -1,74 +1,82 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The responder: it places a request's data and completes receives.
+//! The responder, which places a request's data and completes receives.
 
-use super::completion::{code, kind};
-use super::{Nak, Operation, Qp, QpType, Request, Response, Role, GSI_QP};
-use crate::keys::{LOCAL_WRITE, REMOTE_KEY, REMOTE_READ, REMOTE_WRITE};
+use super::cqe::{cqe_type, rdma_cqe};
+use super::qp::{Qp, QpQueue};
+use super::qp_type::QpType;
+use super::request::{NakCode, Operation, RdmaRequest, RdmaResponse};
+use super::{vendor_error, MANA_GSI_QPN};
+use crate::bits::BitField;
+use crate::mr::{access, RKEY_BIT};
 use crate::nic::Nic;
-use crate::queue::{Cqe, Sge, Side};
+use crate::queue::wq::WqType;
+use crate::queue::wqe::Sge;
 
-// From `enum ib_access_flags`.
-const QP_REMOTE_WRITE: u32 = 1 << 1;
-const QP_REMOTE_READ: u32 = 1 << 2;
+// `enum ib_access_flags`.
+const IB_ACCESS_REMOTE_WRITE: u32 = 1 << 1;
+const IB_ACCESS_REMOTE_READ: u32 = 1 << 2;
 
-/// Why a request that was meant for a QP fails there.
-enum Failure {
-    /// The receive that it took ends with this vendor code.
+/// Why a request fails after it has reached its QP.
+enum ResponderError {
+    /// The receive that the request consumed fails with this vendor error code.
     Receive(u32),
-    /// It may not touch the memory that it names.
+    /// The request may not access the memory that it names.
     Access,
 }
 
 impl Qp {
-    fn listens_to(&self, request: &Request) -> bool {
+    fn accepts(&self, request: &RdmaRequest) -> bool {
         let from_peer = self
-            .attributes
+            .attr
             .path
-            .is_some_and(|path| path.dest == request.path.source);
-        self.state.receives()
+            .is_some_and(|path| path.dgid == request.path.sgid);
+        self.state.can_receive()
             && match request.operation {
-                Operation::Datagram { qkey, .. } => {
-                    self.kind.is_datagram() && qkey == self.attributes.qkey
+                Operation::UdSend { qkey, .. } => {
+                    self.qp_type.is_datagram() && qkey == self.attr.qkey
                 }
-                _ => self.kind == request.kind && from_peer,
+                _ => self.qp_type == request.qp_type && from_peer,
             }
     }
 }
 
 impl Nic {
-    fn addressee(&self, request: &Request) -> Option<&Qp> {
+    fn destination_qp(&self, request: &RdmaRequest) -> Option<&Qp> {
         let qps = &self.objects.qps;
-        if request.dest_qp != GSI_QP {
+        if request.dest_qpn != MANA_GSI_QPN {
             return qps
-                .get(&request.dest_qp)
-                .filter(|qp| qp.kind != QpType::Gsi);
+                .get(&request.dest_qpn)
+                .filter(|qp| qp.qp_type != QpType::Gsi);
         }
-        qps.get(&GSI_QP).or_else(|| {
+        qps.get(&MANA_GSI_QPN).or_else(|| {
             qps.values().find(|qp| {
-                qp.port
-                    .is_some_and(|port| port.mac == request.path.dest_mac)
+                qp.gsi_port
+                    .is_some_and(|port| port.mac == request.path.dmac)
             })
         })
     }
 
-    /// Takes a request from the fabric.
-    pub fn respond(&mut self, request: &Request) -> Response {
-        let Some(qp) = self.addressee(request).filter(|qp| qp.listens_to(request)) else {
-            return Response::Silence;
+    /// Executes a request from the fabric, and returns the response.
+    pub fn respond(&mut self, request: &RdmaRequest) -> RdmaResponse {
+        let Some(qp) = self
+            .destination_qp(request)
+            .filter(|qp| qp.accepts(request))
+        else {
+            return RdmaResponse::NoResponse;
         };
-        let (number, rnr_timer) = (qp.number(), qp.attributes.rnr_timer);
-        let is_reliable = qp.kind == QpType::Rc;
+        let (qpn, min_rnr_timer) = (qp.qpn(), qp.attr.min_rnr_timer);
+        let is_reliable = qp.qp_type == QpType::Rc;
         if is_reliable && request.psn != qp.expected_psn {
             self.counters.add("responder_oos", 1);
-            return Response::Silence;
+            return RdmaResponse::NoResponse;
         }
-        let takes_receive = request.immediate.is_some()
+        let consumes_receive = request.imm_data.is_some()
             || matches!(
                 request.operation,
-                Operation::Datagram { .. } | Operation::Send { .. }
+                Operation::UdSend { .. } | Operation::Send { .. }
             );
-        if takes_receive && self.objects.wqs[&(Side::Recv, number)].is_empty() {
+        if consumes_receive && self.objects.wqs[&(WqType::Recv, qpn)].is_empty() {
             self.counters.add(
                 if is_reliable {
                     "responder_rnr_nak"
@@ -77,17 +85,17 @@ impl Nic {
                 },
                 1,
             );
-            return Response::NotReady(rnr_timer);
+            return RdmaResponse::RnrNak { min_rnr_timer };
         }
 
-        match self.serve(number, request) {
+        match self.execute_request(qpn, request) {
             Ok(data) => {
-                self.qp(number).expected_psn = request.psn.plus(request.packets);
+                self.qp(qpn).expected_psn = request.psn.plus(request.packets);
                 self.count_request(request, data.len());
-                Response::Ack(data)
+                RdmaResponse::Ack(data)
             }
-            Err(Failure::Receive(code)) => {
-                let too_long = code == code::MESSAGE_TOO_LONG;
+            Err(ResponderError::Receive(vendor_error)) => {
+                let too_long = vendor_error == vendor_error::RX_MESSAGE_TOO_LONG;
                 self.counters.add(
                     if too_long {
                         "responder_local_len_error"
@@ -96,151 +104,159 @@ impl Nic {
                     },
                     1,
                 );
-                self.stop_qp(number, Some((Role::Recv, code)));
-                Response::Nak(if too_long {
-                    Nak::InvalidRequest
+                self.move_qp_to_err(qpn, Some((QpQueue::Recv, vendor_error)));
+                RdmaResponse::Nak(if too_long {
+                    NakCode::InvalidRequest
                 } else {
-                    Nak::Operation
+                    NakCode::RemoteOperationalError
                 })
             }
-            Err(Failure::Access) => {
+            Err(ResponderError::Access) => {
                 self.counters.add("responder_rem_access_error", 1);
-                // UC drops the message and carries on.
+                // A UC QP drops the message and stays in its state.
                 if is_reliable {
-                    self.stop_qp(number, None);
-                    self.send_fatal_event(number);
+                    self.move_qp_to_err(qpn, None);
+                    self.send_fatal_event(qpn);
                 }
-                Response::Nak(Nak::Access)
+                RdmaResponse::Nak(NakCode::RemoteAccessError)
             }
         }
     }
 
-    /// Does what a request asks, and returns the data of a READ.
-    fn serve(&mut self, number: u32, request: &Request) -> Result<Vec<u8>, Failure> {
-        let Request {
-            payload,
-            immediate,
-            psn,
-            ..
-        } = request;
-        let pick = |plain, with_immediate| {
-            if immediate.is_some() {
-                with_immediate
-            } else {
-                plain
-            }
-        };
+    /// Moves the request's data, and returns the data of a READ.
+    fn execute_request(
+        &mut self,
+        qpn: u32,
+        request: &RdmaRequest,
+    ) -> Result<Vec<u8>, ResponderError> {
+        let (payload, has_imm) = (&request.payload, request.imm_data.is_some());
+        let psn = (rdma_cqe::PSN, request.psn.value());
+        let imm_data = (rdma_cqe::IMM_DATA, request.imm_data.unwrap_or(0));
         match request.operation {
-            Operation::Datagram { source_qp, .. } => {
+            Operation::UdSend { src_qpn, .. } => {
                 let data = [&request.path.grh(payload.len()), payload.as_slice()].concat();
-                let words = [
-                    pick(kind::DATAGRAM, kind::DATAGRAM_IMMEDIATE),
-                    data.len() as u32,
-                    source_qp,
-                    immediate.unwrap_or(0),
-                ];
-                self.complete_receive(number, &data, words)?;
+                let cqe_type = if has_imm {
+                    cqe_type::UD_IMM
+                } else {
+                    cqe_type::UD
+                };
+                let fields = [(rdma_cqe::SRC_QPN, src_qpn), imm_data];
+                self.complete_receive(qpn, &data, data.len() as u32, cqe_type, &fields)?;
             }
             Operation::Send {
-                invalidate: Some(key),
+                invalidate_rkey: Some(rkey),
             } => {
-                let pd = self.qp(number).pd;
-                if key & REMOTE_KEY == 0 || self.objects.keys.invalidate(pd, key).is_err() {
-                    return Err(Failure::Access);
+                let pd = self.qp(qpn).pd;
+                if rkey & RKEY_BIT == 0 || self.objects.mr_table.invalidate(pd, rkey).is_err() {
+                    return Err(ResponderError::Access);
                 }
-                let words = [kind::SEND_INVALIDATE, payload.len() as u32, psn.0, key];
-                self.complete_receive(number, payload, words)?;
-            }
-            Operation::Send { invalidate: None } => {
-                let words = [
-                    pick(kind::SEND, kind::SEND_IMMEDIATE),
+                let fields = [psn, (rdma_cqe::IMM_DATA, rkey)];
+                self.complete_receive(
+                    qpn,
+                    payload,
                     payload.len() as u32,
-                    psn.0,
-                    immediate.unwrap_or(0),
-                ];
-                self.complete_receive(number, payload, words)?;
+                    cqe_type::SEND_INV,
+                    &fields,
+                )?;
+            }
+            Operation::Send {
+                invalidate_rkey: None,
+            } => {
+                let cqe_type = if has_imm {
+                    cqe_type::SEND_IMM
+                } else {
+                    cqe_type::SEND
+                };
+                self.complete_receive(
+                    qpn,
+                    payload,
+                    payload.len() as u32,
+                    cqe_type,
+                    &[psn, imm_data],
+                )?;
             }
             Operation::Write { remote } => {
-                let pd = self.domain_for(number, QP_REMOTE_WRITE)?;
+                let pd = self.check_qp_access(qpn, IB_ACCESS_REMOTE_WRITE)?;
                 self.objects
-                    .keys
-                    .scatter(&self.memory, pd, &[remote], REMOTE_WRITE, payload)
-                    .map_err(|_| Failure::Access)?;
-                if let Some(immediate) = *immediate {
+                    .mr_table
+                    .scatter(&self.memory, pd, &[remote], access::REMOTE_WRITE, payload)
+                    .map_err(|_| ResponderError::Access)?;
+                if has_imm {
                     self.complete_receive(
-                        number,
+                        qpn,
                         &[],
-                        [kind::WRITE_IMMEDIATE, remote.length, psn.0, immediate],
+                        remote.size,
+                        cqe_type::WRITE_IMM,
+                        &[psn, imm_data],
                     )?;
                 }
             }
-            Operation::Read { remote, .. } => return self.read_for_peer(number, remote),
+            Operation::Read { remote, .. } => return self.read_remote(qpn, remote),
         }
         Ok(Vec::new())
     }
 
-    /// The QP's PD, if the QP allows this kind of remote access.
-    fn domain_for(&mut self, number: u32, access: u32) -> Result<u32, Failure> {
-        let qp = self.qp(number);
-        (qp.attributes.access & access != 0)
+    /// Checks that the QP allows this kind of remote access, and returns the QP's PD.
+    fn check_qp_access(&mut self, qpn: u32, access: u32) -> Result<u32, ResponderError> {
+        let qp = self.qp(qpn);
+        (qp.attr.qp_access_flags & access != 0)
             .then_some(qp.pd)
-            .ok_or(Failure::Access)
+            .ok_or(ResponderError::Access)
     }
 
-    fn read_for_peer(&mut self, number: u32, remote: Sge) -> Result<Vec<u8>, Failure> {
-        let pd = self.domain_for(number, QP_REMOTE_READ)?;
+    fn read_remote(&mut self, qpn: u32, remote: Sge) -> Result<Vec<u8>, ResponderError> {
+        let pd = self.check_qp_access(qpn, IB_ACCESS_REMOTE_READ)?;
         self.objects
-            .keys
-            .gather(&self.memory, pd, &[remote], REMOTE_READ)
-            .map_err(|_| Failure::Access)
+            .mr_table
+            .gather(&self.memory, pd, &[remote], access::REMOTE_READ)
+            .map_err(|_| ResponderError::Access)
     }
 
-    /// Fills the oldest receive with `data`, and writes a CQE that starts with the given words.
+    /// Consumes the oldest receive, writes `data` to its buffers, and writes its CQE.
     fn complete_receive(
         &mut self,
-        number: u32,
+        qpn: u32,
         data: &[u8],
-        [kind, length, origin, immediate]: [u32; 4],
-    ) -> Result<(), Failure> {
+        msg_len: u32,
+        cqe_type: u32,
+        fields: &[(BitField, u32)],
+    ) -> Result<(), ResponderError> {
         let wqe = self
             .objects
-            .wq(Side::Recv, number)
+            .wq(WqType::Recv, qpn)
             .pop(&self.memory)
             .map_err(|why| {
                 self.violations
-                    .report(format_args!("receive WQE of QP {number}: {why}"));
+                    .report(format_args!("receive WQE of QP {qpn}: {why}"));
                 self.counters.add("responder_malformed_wqe", 1);
-                Failure::Receive(code::BAD_RECEIVE_WQE)
+                ResponderError::Receive(vendor_error::RX_BAD_WQE)
             })?;
         let wqe = wqe.expect("the caller has seen a receive");
-        let qp = self.qp(number);
+        let qp = self.qp(qpn);
         qp.recv
             .start_wqe()
-            .map_err(|failure| Failure::Receive(failure.code))?;
-        if wqe.length() < data.len() as u64 {
-            return Err(Failure::Receive(code::MESSAGE_TOO_LONG));
+            .map_err(|injected| ResponderError::Receive(injected.vendor_error))?;
+        if wqe.sgl_size() < data.len() as u64 {
+            return Err(ResponderError::Receive(vendor_error::RX_MESSAGE_TOO_LONG));
         }
-        let (pd, length) = (qp.pd, qp.false_length.take().unwrap_or(length));
-        let written = self
-            .objects
-            .keys
-            .scatter(&self.memory, pd, &wqe.sges, LOCAL_WRITE, data);
-        written.map_err(|denied| Failure::Receive(code::receive_buffer(denied)))?;
-        self.complete_qp(
-            number,
-            Role::Recv,
-            Cqe::new(
-                Side::Recv,
-                number,
-                &[kind, length, origin, immediate, wqe.position],
-            ),
-        );
+        let (pd, msg_len) = (qp.pd, qp.false_length.take().unwrap_or(msg_len));
+        let written =
+            self.objects
+                .mr_table
+                .scatter(&self.memory, pd, &wqe.sges, access::LOCAL_WRITE, data);
+        written
+            .map_err(|error| ResponderError::Receive(vendor_error::for_receive_buffer(error)))?;
+        let common = [
+            (rdma_cqe::MSG_LEN, msg_len),
+            (rdma_cqe::RX_WQE_OFFSET, wqe.position),
+        ];
+        self.post_qp_cqe(qpn, QpQueue::Recv, cqe_type, &[&common, fields].concat());
         Ok(())
     }
 
-    fn count_request(&mut self, request: &Request, bytes_read: usize) {
+    fn count_request(&mut self, request: &RdmaRequest, bytes_read: usize) {
         let (counter, packets_in, packets_out) = match request.operation {
-            Operation::Datagram { .. } | Operation::Send { .. } => {
+            Operation::UdSend { .. } | Operation::Send { .. } => {
                 ("rx_send_requests", request.packets, 0)
             }
             Operation::Write { .. } => ("rx_write_requests", request.packets, 0),

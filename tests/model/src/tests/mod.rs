@@ -1,23 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The model's own tests. They show that its checks fire and its faults work.
+//! The model's own tests. They show that its checks report violations and that its faults work.
 //!
-//! That it speaks the real protocol is shown elsewhere, by the C driver in a guest.
+//! They do not show that the model speaks the real protocol. The suites that run the C driver in a
+//! guest do that.
 
-mod channel;
 mod commands;
-mod connected;
-mod datagrams;
+mod control_ops;
+mod corrupt_input;
 mod ethernet;
 mod fast_mrs;
-mod faults;
 mod gsi;
-mod guest;
-mod kernel_driver;
-mod kernel_errors;
+mod hwc;
 mod kernel_rc;
-mod noise;
+mod kernel_rc_errors;
 mod offloads;
+mod queues;
 mod quirks;
-mod rings;
-mod verbs;
+mod support;
+mod ud;
+mod user_rc;

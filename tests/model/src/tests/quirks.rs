@@ -1,14 +1,50 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Each quirk changes what it says, and nothing else.
+//! Each quirk changes the fields that it documents, and no others.
 
 use serde_json::json;
 
-use super::guest::{guests, request, Guest};
-use super::verbs::{datagram, rnics, QKEY, SIGNALLED};
-use crate::bits::word;
+use super::support::guest::{build_request, guests, Guest};
+use super::support::hw::{
+    ALL_FEATURES, CQE_INFO, CQE_TYPE_MASK, CQE_UD, DEFAULT_FEATURES, EQE_COMPLETION, EQE_QP_FATAL,
+    MASK_24_BITS, OOB_SIGNALED, STATUS_MORE_ENTRIES,
+};
+use super::support::rnic::{rnics, ud_send_wqe, QKEY};
+use crate::bits::le_word;
 
-const ALL: u32 = u32::MAX;
+const ALL_ONES: u32 = u32::MAX;
+
+// Word indices in a reply.
+const REPLY_OPCODE: usize = 1;
+const REPLY_VERSION: usize = 2;
+const REPLY_SIZE: usize = 3;
+const REPLY_DEVICE: usize = 4;
+const REPLY_ACTIVITY: usize = 5;
+const REPLY_STATUS: usize = 6;
+const REPLY_BODY: usize = 8;
+/// In the reply to `query_max_resources`.
+const MAX_DOORBELLS: usize = 13;
+/// In the reply to `query_adapter_caps`.
+const FEATURE_FLAGS: usize = 26;
+
+// Word indices in the two CQEs of `loopback`, concatenated.
+const RECV_TYPE: usize = 0;
+const RECV_MSG_LEN: usize = 1;
+const RECV_IMM_DATA: usize = 3;
+const RECV_INFO: usize = CQE_INFO;
+const SEND_TYPE: usize = 16;
+const SEND_OFFSETS: usize = 17;
+const SEND_INFO: usize = 16 + CQE_INFO;
+
+const SGE_OFFSET_MASK: u32 = 0x1f;
+const SUBTYPE_MASK: u32 = 3;
+
+// The reserved bits in words of CQEs and EQEs.
+const RECV_TYPE_RESERVED: u32 = !CQE_TYPE_MASK;
+const SEND_TYPE_RESERVED: u32 = ALL_ONES << 17;
+const ID_RESERVED: u32 = !MASK_24_BITS;
+const CQE_INFO_RESERVED: u32 = 0xf << 25;
+const EQE_INFO_RESERVED: u32 = 0x1fff_ff00;
 
 fn turn_on(guest: &Guest, quirk: Option<&str>) {
     guest.op("configure", json!({"quirks": Vec::from_iter(quirk)}));
@@ -18,18 +54,18 @@ fn reply_words(quirk: Option<&str>, name: &str) -> Vec<u32> {
     let [mut guest] = guests();
     turn_on(&guest, quirk);
     let reply = guest
-        .exchange(&request(name, &[("activity", 77)], &[]).bytes)
+        .send_raw_request(&build_request(name, &[("activity", 77)], &[]).bytes)
         .unwrap();
     if let Some(quirk) = quirk {
         assert_ne!(guest.op("quirks", json!({}))[quirk], 0, "{quirk}");
     }
     (0..reply.len() / 4)
-        .map(|index| word(&reply, index))
+        .map(|index| le_word(&reply, index))
         .collect()
 }
 
 /// The index and new value of each word that differs.
-fn changes(usual: &[u32], found: &[u32]) -> Vec<(usize, u32)> {
+fn changed_words(usual: &[u32], found: &[u32]) -> Vec<(usize, u32)> {
     let pairs = usual.iter().zip(found).enumerate();
     pairs
         .filter(|(_, (old, new))| old != new)
@@ -38,45 +74,78 @@ fn changes(usual: &[u32], found: &[u32]) -> Vec<(usize, u32)> {
 }
 
 #[test]
-fn a_quirk_changes_these_words_of_a_reply() {
+fn reply_quirks_change_only_the_expected_words() {
     let (pd, caps, refused) = ("create_pd", "query_adapter_caps", "create_dm");
     let junk = 0x5a5a_5a5a;
     for (quirk, command, length, expected) in [
-        ("opcode_not_echoed", pd, 12, &[(1, 0)][..]),
-        ("version_not_echoed", pd, 12, &[(2, 0)]),
-        ("device_not_echoed", pd, 12, &[(4, ALL)]),
-        ("activity_not_echoed", pd, 12, &[(5, 0)]),
-        ("own_activity_ids", pd, 12, &[(5, 1)]),
-        ("reply_size_unset", pd, 12, &[(3, 0)]),
-        ("reply_size_padded", pd, 12, &[(3, 64)]),
+        ("opcode_not_echoed", pd, 12, &[(REPLY_OPCODE, 0)][..]),
+        ("version_not_echoed", pd, 12, &[(REPLY_VERSION, 0)]),
+        ("device_not_echoed", pd, 12, &[(REPLY_DEVICE, ALL_ONES)]),
+        ("activity_not_echoed", pd, 12, &[(REPLY_ACTIVITY, 0)]),
+        ("own_activity_ids", pd, 12, &[(REPLY_ACTIVITY, 1)]),
+        ("reply_size_unset", pd, 12, &[(REPLY_SIZE, 0)]),
+        ("reply_size_padded", pd, 12, &[(REPLY_SIZE, 64)]),
         (
             "reply_reserved_junk",
             pd,
             12,
-            &[(0, ALL), (7, ALL), (11, ALL)],
+            &[(0, ALL_ONES), (7, ALL_ONES), (11, ALL_ONES)],
         ),
-        ("reply_unused_junk", "query_max_resources", 18, &[(13, ALL)]),
-        ("reply_unused_zero", "query_max_resources", 18, &[(13, 0)]),
-        ("replies_without_padding", pd, 11, &[(3, 44)]),
-        ("old_reply_versions", caps, 26, &[(2, 1), (3, 104)]),
-        ("longer_replies", pd, 14, &[(3, 56)]),
-        ("success_as_more_entries", pd, 12, &[(6, 0x105)]),
-        ("refusals_with_junk", refused, 10, &[(8, junk), (9, junk)]),
-        ("refusals_without_body", refused, 8, &[(3, 32)]),
+        (
+            "reply_unused_junk",
+            "query_max_resources",
+            18,
+            &[(MAX_DOORBELLS, ALL_ONES)],
+        ),
+        (
+            "reply_unused_zero",
+            "query_max_resources",
+            18,
+            &[(MAX_DOORBELLS, 0)],
+        ),
+        ("replies_without_padding", pd, 11, &[(REPLY_SIZE, 44)]),
+        (
+            "old_reply_versions",
+            caps,
+            26,
+            &[(REPLY_VERSION, 1), (REPLY_SIZE, 104)],
+        ),
+        ("longer_replies", pd, 14, &[(REPLY_SIZE, 56)]),
+        (
+            "success_as_more_entries",
+            pd,
+            12,
+            &[(REPLY_STATUS, STATUS_MORE_ENTRIES)],
+        ),
+        (
+            "refusals_with_junk",
+            refused,
+            10,
+            &[(REPLY_BODY, junk), (REPLY_BODY + 1, junk)],
+        ),
+        ("refusals_without_body", refused, 8, &[(REPLY_SIZE, 32)]),
         (
             "unknown_feature_bits",
             caps,
             28,
-            &[(26, !0xc380), (27, ALL)],
+            &[
+                (FEATURE_FLAGS, !(ALL_FEATURES & !DEFAULT_FEATURES) as u32),
+                (FEATURE_FLAGS + 1, ALL_ONES),
+            ],
         ),
-        ("handles_from_zero", pd, 12, &[(8, 0), (9, 0)]),
+        (
+            "handles_from_zero",
+            pd,
+            12,
+            &[(REPLY_BODY, 0), (REPLY_BODY + 1, 0)],
+        ),
     ] {
         let (usual, found) = (
             reply_words(None, command),
             reply_words(Some(quirk), command),
         );
         assert_eq!(
-            (found.len(), &changes(&usual, &found)[..]),
+            (found.len(), &changed_words(&usual, &found)[..]),
             (length, expected),
             "{quirk}"
         );
@@ -95,51 +164,68 @@ fn understated_limits_are_not_enforced() {
     guest.command("create_pd", &[]);
 }
 
-/// The CQEs of a datagram of one byte that a QP sends to itself. The receive's comes first.
+/// Sends a datagram of one byte from a QP to itself, and returns the CQEs. The receive's CQE comes
+/// first.
 fn loopback(quirk: Option<&str>, flags: u32) -> Vec<[u32; 16]> {
     let [mut rnic] = rnics();
     let mut qp = rnic.ud_qp();
     let (buffer, sges) = (rnic.buffer(&[0; 41]), [rnic.av(0, 0), rnic.buffer(b"x")]);
     turn_on(&rnic.guest, quirk);
     rnic.post_recv(&mut qp, &[buffer]);
-    let send = datagram(flags, qp.rq.id, QKEY, &sges);
+    let send = ud_send_wqe(flags, qp.rq.id, QKEY, &sges);
     rnic.post_send(&mut qp, &send);
     rnic.cqes()
 }
 
 #[test]
-fn a_quirk_changes_these_words_of_a_datagrams_cqes() {
-    let usual = loopback(None, SIGNALLED).concat();
+fn cqe_quirks_change_only_the_expected_words() {
+    let usual = loopback(None, OOB_SIGNALED).concat();
     for (quirk, expected) in [
-        ("cqe_unused_junk", &[(3, ALL), (17, 0x1f)][..]),
+        (
+            "cqe_unused_junk",
+            &[(RECV_IMM_DATA, ALL_ONES), (SEND_OFFSETS, SGE_OFFSET_MASK)][..],
+        ),
         (
             "cqe_subtype_bits",
-            &[(15, usual[15] | 3), (31, usual[31] | 3)],
+            &[
+                (RECV_INFO, usual[RECV_INFO] | SUBTYPE_MASK),
+                (SEND_INFO, usual[SEND_INFO] | SUBTYPE_MASK),
+            ],
         ),
-        ("padded_receive_lengths", &[(1, 44)]),
-        ("receive_lengths_with_crc", &[(1, 45)]),
-        ("unknown_cqe_types", &[(0, 20), (16, 63)]),
+        ("padded_receive_lengths", &[(RECV_MSG_LEN, 44)]),
+        ("receive_lengths_with_crc", &[(RECV_MSG_LEN, 45)]),
+        ("unknown_cqe_types", &[(RECV_TYPE, 20), (SEND_TYPE, 63)]),
     ] {
-        let found = loopback(Some(quirk), SIGNALLED).concat();
-        assert_eq!(changes(&usual, &found), expected, "{quirk}");
+        let found = loopback(Some(quirk), OOB_SIGNALED).concat();
+        assert_eq!(changed_words(&usual, &found), expected, "{quirk}");
     }
-    let [receive, send] = loopback(Some("cqe_reserved_junk"), SIGNALLED)[..] else {
+    let [receive, send] = loopback(Some("cqe_reserved_junk"), OOB_SIGNALED)[..] else {
         panic!("not two CQEs")
     };
-    assert_eq!(receive[..6], [!0xfe, 41, usual[2] | 0xff << 24, 0, 0, ALL]);
-    assert_eq!(send[..3], [ALL << 17 | 1, 0, ALL]);
-    assert_eq!(send[15], usual[31] | 0xf << 25);
+    assert_eq!(
+        receive[..6],
+        [
+            RECV_TYPE_RESERVED | CQE_UD,
+            41,
+            usual[2] | ID_RESERVED,
+            0,
+            0,
+            ALL_ONES
+        ]
+    );
+    assert_eq!(send[..3], [SEND_TYPE_RESERVED | CQE_UD, 0, ALL_ONES]);
+    assert_eq!(send[CQE_INFO], usual[SEND_INFO] | CQE_INFO_RESERVED);
 }
 
 #[test]
-fn a_quirk_adds_cqes() {
+fn some_quirks_add_cqes() {
     let types_and_queues = |quirk, flags| -> Vec<_> {
         let cqes = loopback(quirk, flags);
         cqes.iter()
-            .map(|cqe| (cqe[0], cqe[15] & 0xff_ffff))
+            .map(|cqe| (cqe[0], cqe[CQE_INFO] & MASK_24_BITS))
             .collect()
     };
-    let [receive, send] = types_and_queues(None, SIGNALLED)[..] else {
+    let [receive, send] = types_and_queues(None, OOB_SIGNALED)[..] else {
         panic!("not two CQEs")
     };
     for (quirk, expected) in [
@@ -156,7 +242,7 @@ fn a_quirk_adds_cqes() {
 }
 
 #[test]
-fn a_quirk_changes_or_adds_events() {
+fn eqe_quirks_change_or_add_events() {
     let events = |quirk| {
         let [mut rnic] = rnics();
         rnic.ud_qp();
@@ -168,22 +254,27 @@ fn a_quirk_changes_or_adds_events() {
     let [fatal, completion] = events(None)[..] else {
         panic!("not two events")
     };
-    let reserved = 0x1fff_ff00;
     assert_eq!(
         events(Some("eqe_reserved_junk")),
         [
-            [fatal[0], ALL, ALL, fatal[3] | reserved],
+            [fatal[0], ALL_ONES, ALL_ONES, fatal[3] | EQE_INFO_RESERVED],
             [
-                completion[0] | 0xff << 24,
-                ALL,
-                ALL,
-                completion[3] | reserved
+                completion[0] | ID_RESERVED,
+                ALL_ONES,
+                ALL_ONES,
+                completion[3] | EQE_INFO_RESERVED
             ]
         ]
     );
-    assert_eq!(events(Some("fatal_event_subtype_bits"))[0][0], fatal[0] | 3);
+    assert_eq!(
+        events(Some("fatal_event_subtype_bits"))[0][0],
+        fatal[0] | SUBTYPE_MASK
+    );
     let types = events(Some("unknown_eqe_types"))
         .into_iter()
         .map(|eqe| eqe[3] as u8);
-    assert_eq!(types.collect::<Vec<_>>(), [2, 176, 63, 3]);
+    assert_eq!(
+        types.collect::<Vec<_>>(),
+        [2, EQE_QP_FATAL, 63, EQE_COMPLETION]
+    );
 }
