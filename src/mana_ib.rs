@@ -18,6 +18,7 @@
 
 mod bindings;
 mod driver;
+mod kernel_ext;
 #[cfg(kunit)]
 mod kunit;
 mod mana;

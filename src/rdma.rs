@@ -16,30 +16,28 @@
 
 pub(crate) mod ah;
 pub(crate) mod atomics;
-pub(crate) mod context;
-pub(crate) mod counters;
+pub(crate) mod ucontext;
+pub(crate) use ucontext as context;
+pub(crate) mod hw_stats;
+pub(crate) use hw_stats as counters;
 pub(crate) mod cq;
-pub(crate) mod deferred;
-pub(crate) mod details;
+pub(crate) mod nldev;
+pub(crate) use nldev as details;
 mod device;
 pub(crate) mod fast_mr;
 pub(crate) mod gid;
-pub(crate) mod lock;
 pub(crate) mod mr;
-pub(crate) mod netdev;
 mod object;
 pub(crate) mod pd;
 mod port_monitor;
 pub(crate) mod qp;
 pub(crate) mod qp_attr;
 pub(crate) mod query;
-pub(crate) mod rc_wr;
-mod refusal;
-pub(crate) mod timer;
+pub(crate) mod send_wr;
+pub(crate) use send_wr as rc_wr;
 pub(crate) mod udata;
 pub(crate) mod umem;
 pub(crate) mod umem_reader;
-pub(crate) mod upcall;
 pub(crate) mod wc;
 pub(crate) mod wq;
 pub(crate) mod wr;
@@ -47,7 +45,7 @@ pub(crate) mod wr;
 use kernel::prelude::*;
 
 pub(crate) use device::{Identity, Registration};
-pub(crate) use refusal::refuse;
+pub(crate) use crate::kernel_ext::{lock, netdev, refuse, revocable as upcall, timer, work as deferred};
 
 /// An RDMA device. Ports are numbered from 1. Every method may sleep.
 pub(crate) trait Provider: Sized + Send + Sync + 'static {

@@ -68,7 +68,7 @@ impl<H> Drop for Grant<H> {
 }
 
 /// The data of an object with handlers. They stop before the data is dropped.
-pub(super) struct WithUpcall<H, T> {
-    pub(super) grant: Grant<H>,
-    pub(super) data: T,
+pub(crate) struct WithUpcall<H, T> {
+    pub(crate) grant: Grant<H>,
+    pub(crate) data: T,
 }

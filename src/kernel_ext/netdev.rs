@@ -109,7 +109,7 @@ impl NetDevice {
     /// Whether this is `lower`, or passes its frames down to `lower` with no further header.
     ///
     /// The kernel stacks at most 8 netdevs, which bounds the recursion.
-    pub(super) fn sends_plain_frames_on(&self, lower: &Self, rcu: &rcu::Guard) -> bool {
+    pub(crate) fn sends_plain_frames_on(&self, lower: &Self, rcu: &rcu::Guard) -> bool {
         !ENCAPSULATING.contains(&self.kind())
             && (self == lower
                 || self
@@ -129,7 +129,7 @@ impl NetDevice {
         })
     }
 
-    pub(super) fn as_raw(&self) -> *mut bindings::net_device {
+    pub(crate) fn as_raw(&self) -> *mut bindings::net_device {
         self.0.get()
     }
 }
