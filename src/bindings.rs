@@ -25,3 +25,21 @@ pub(crate) use kernel::bindings::*;
 use kernel::ffi;
 
 include!(env!("MANA_IB_BINDINGS"));
+
+/// bindgen cannot derive `Zeroable` for a struct that has a union with `ManuallyDrop` members.
+macro_rules! impl_zeroable {
+    ($($name:ident),*) => {$(
+        // SAFETY: The struct holds only integers, raw pointers and nullable function pointers.
+        unsafe impl pin_init::Zeroable for $name {}
+    )*};
+}
+
+impl_zeroable!(ib_block_iter, ib_device_ops, ib_wc);
+#[cfg(kunit)]
+impl_zeroable!(
+    ib_qp_attr,
+    ib_qp_init_attr,
+    ib_recv_wr,
+    ib_ud_wr,
+    rdma_ah_attr
+);

@@ -44,7 +44,7 @@ impl mana::Driver for ManaIb {
 
     fn probe(mdev: Arc<GdmaDev>, function: Function) -> Result<Self::Data> {
         let (device, identity) = Device::new(&mdev, function)?;
-        let (ports, vectors) = (identity.ports, identity.vectors);
+        let (ports, vectors) = (identity.phys_port_cnt, identity.num_comp_vectors);
         let registration = Registration::new(mdev.device(), identity, device)?;
         dev_info!(
             registration.device(),

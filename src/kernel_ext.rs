@@ -6,6 +6,7 @@
 
 pub(crate) mod lock;
 mod log;
+pub(crate) mod mm;
 pub(crate) mod netdev;
 pub(crate) mod revocable;
 pub(crate) mod timer;

@@ -24,10 +24,10 @@ use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use kernel::{
     prelude::*,
     sync::Arc,
-    time::{delay::fsleep, Delta},
+    time::{delay::fsleep, Delta, Msecs},
 };
 
-use crate::rdma::deferred::{new_deferred, Deferred, Job, Next};
+use crate::kernel_ext::work::{new_owned_work, OwnedWork, WorkFunc};
 
 /// Waits until `condition` holds, or fails after about a minute.
 fn wait_until(mut condition: impl FnMut() -> Result<bool>) -> Result {
@@ -64,16 +64,16 @@ impl Counter {
 
 struct Closure<F>(F);
 
-impl<F: Fn() + Send + Sync> Job for Closure<F> {
-    fn run(&self) -> Next {
+impl<F: Fn() + Send + Sync> WorkFunc for Closure<F> {
+    fn run(&self) -> Option<Msecs> {
         (self.0)();
-        Next::Done
+        None
     }
 }
 
 /// Starts `job` in a work item. Dropping the result waits for it, if it has begun.
-fn spawn(job: impl Fn() + Send + Sync + 'static) -> Result<Deferred> {
-    let deferred = new_deferred!(System, Arc::new(Closure(job), GFP_KERNEL)?)?;
-    deferred.trigger().fire();
+fn spawn(job: impl Fn() + Send + Sync + 'static) -> Result<OwnedWork> {
+    let deferred = new_owned_work!(System, Arc::new(Closure(job), GFP_KERNEL)?)?;
+    deferred.handle().schedule();
     Ok(deferred)
 }

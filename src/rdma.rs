@@ -1,40 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A safe API over the RDMA core, for providers whose ports are Ethernet.
+//! A safe API over the RDMA core, for devices whose ports carry RoCE v2 or raw Ethernet.
 //!
-//! A driver implements [`Provider`] and a trait for each kind of object, and keeps a
-//! [`Registration`]. Objects are plain Rust values: a create verb returns one, and a destroy verb
-//! drops it, so destroying cannot fail. An object gets its parents only for the length of the
-//! call that creates it, and shares with them what it needs for longer.
+//! A driver implements [`Provider`] and one trait for each kind of verbs object, and keeps a
+//! [`Registration`]. Fields and operations have the names that `ib_verbs.h` gives them.
 //!
-//! What a provider reports in a completion is on the same footing as what it tells its device to
-//! DMA: consumers trust it, and no type here can check it.
+//! Verbs objects are plain Rust values: a create verb returns the value and a destroy verb drops
+//! it, so destroying cannot fail. A create verb only borrows the parent objects, such as the PD.
+//! The new object must hold its own reference to any part of a parent that it needs later.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 #![expect(unsafe_code, reason = "this is the boundary to the RDMA core")]
 
 pub(crate) mod ah;
-pub(crate) mod atomics;
-pub(crate) mod ucontext;
-pub(crate) use ucontext as context;
-pub(crate) mod hw_stats;
-pub(crate) use hw_stats as counters;
 pub(crate) mod cq;
-pub(crate) mod nldev;
-pub(crate) use nldev as details;
 mod device;
-pub(crate) mod fast_mr;
 pub(crate) mod gid;
+pub(crate) mod hw_stats;
 pub(crate) mod mr;
+pub(crate) mod nldev;
 mod object;
 pub(crate) mod pd;
 mod port_monitor;
 pub(crate) mod qp;
 pub(crate) mod qp_attr;
 pub(crate) mod query;
+mod registration;
 pub(crate) mod send_wr;
-pub(crate) use send_wr as rc_wr;
+pub(crate) mod ucontext;
 pub(crate) mod udata;
 pub(crate) mod umem;
 pub(crate) mod umem_reader;
@@ -44,56 +38,54 @@ pub(crate) mod wr;
 
 use kernel::prelude::*;
 
-pub(crate) use device::{Identity, Registration};
-pub(crate) use crate::kernel_ext::{lock, netdev, refuse, revocable as upcall, timer, work as deferred};
+use crate::kernel_ext::netdev::{NetDevice, NetDeviceRef};
+pub(crate) use registration::{DeviceInfo, Registration};
 
-/// An RDMA device. Ports are numbered from 1. Every method may sleep.
+/// The driver of an RDMA device. Ports are numbered from 1, and every method may sleep.
 pub(crate) trait Provider: Sized + Send + Sync + 'static {
-    /// The value of `enum rdma_driver_id`, by which rdma-core picks its provider.
+    /// The `enum rdma_driver_id`, by which rdma-core selects its provider library.
     const DRIVER_ID: u32;
-    /// The version of the driver's uverbs ABI.
-    const ABI_VERSION: u32;
+    const UVERBS_ABI_VER: u32;
 
-    /// An address handle.
     type Ah: ah::Ah<Self>;
-    /// A process's opening of the device.
-    type Context: context::Context<Self>;
-    /// A completion queue.
     type Cq: cq::Cq<Self>;
-    /// Memory on the device.
     type Dm: mr::Dm<Self>;
-    /// A memory region or window.
     type Mr: mr::Mr<Self>;
-    /// A protection domain.
     type Pd: pd::Pd<Self>;
-    /// A queue pair.
     type Qp: qp::Qp<Self>;
-    /// A receive queue for an indirection table.
+    type Ucontext: ucontext::Ucontext<Self>;
     type Wq: wq::Wq<Self>;
 
-    /// Describes the device.
-    fn attributes(&self) -> query::DeviceAttributes;
+    fn query_device(&self) -> query::DeviceAttr;
 
-    /// Describes a port. This may be called under the RTNL lock.
-    fn port_attributes(&self, port: u32) -> Result<query::PortAttributes>;
+    /// This may be called with the RTNL lock held.
+    fn query_port(&self, port_num: u32) -> Result<query::PortAttr>;
 
-    /// The speed of a port in Mb/s, if it is known.
-    fn port_speed(&self, port: u32) -> Option<u32>;
+    /// The link speed in Mb/s, if it is known. Unlike [`Self::query_port`], this may take RTNL.
+    fn port_speed(&self, port_num: u32) -> Option<u32>;
 
-    /// The netdev whose addresses are the GIDs of `port`, if it has any.
+    /// The entry at `index` of a port's P_Key table.
+    fn query_pkey(&self, index: u16) -> Result<u16>;
+
+    /// The netdev whose IP addresses are the GIDs of the port, if there is one.
     ///
-    /// This is asked again, under the RTNL lock, whenever a netdev changes its state or its master.
-    fn netdev(&self, port: u32) -> Option<netdev::NetDeviceRef>;
+    /// This is called again, with RTNL held, whenever a netdev changes its state or its master.
+    fn get_netdev(&self, port_num: u32) -> Option<NetDeviceRef>;
 
-    /// Starts using a local address. Several GIDs can have the same one.
-    fn add_gid(&self, gid: gid::Gid) -> Result;
+    /// Whether the IP addresses of `ndev` can be GIDs of the port.
+    ///
+    /// When a port gets another netdev, the GIDs of netdevs that fail this test are deleted.
+    fn supports_gids_of(&self, port_num: u32, ndev: &NetDevice) -> bool;
+
+    /// Adds an IP address of `ndev` as a GID. Several GID table entries can have the same address.
+    fn add_gid(&self, port_num: u32, ndev: &NetDevice, gid: gid::Gid) -> Result;
 
     /// Undoes one call of [`Self::add_gid`].
-    fn remove_gid(&self, gid: gid::Gid) -> Result;
+    fn del_gid(&self, gid: gid::Gid) -> Result;
 
-    /// The hardware counters in `scope`. The answer must not change.
-    fn counters(&self, scope: counters::Scope) -> &'static [counters::Counter];
+    /// The hardware counters of the device or of a port. The answer must not change.
+    fn hw_stats_descs(&self, scope: hw_stats::StatsScope) -> &'static [hw_stats::StatDesc];
 
-    /// Reads the counters in `scope`, in the order of [`Self::counters`].
-    fn read_counters(&self, scope: counters::Scope, values: &mut [u64]) -> Result;
+    /// Reads the counters, in the order of [`Self::hw_stats_descs`].
+    fn get_hw_stats(&self, scope: hw_stats::StatsScope, values: &mut [u64]) -> Result;
 }

@@ -351,11 +351,6 @@ void rs_device_unlock(struct device *device)
 	device_unlock(device);
 }
 
-u32 rs_current_uid(void)
-{
-	return __kuid_val(current_uid());
-}
-
 bool rs_may_lock_memory(u64 bytes)
 {
 	return bytes <= rlimit(RLIMIT_MEMLOCK) || capable(CAP_IPC_LOCK);

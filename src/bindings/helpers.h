@@ -98,7 +98,6 @@ void rs_memalloc_noio_restore(unsigned int flags);
 bool rs_device_is_registered(struct device *device);
 bool rs_device_trylock(struct device *device);
 void rs_device_unlock(struct device *device);
-u32 rs_current_uid(void);
 bool rs_may_lock_memory(u64 bytes);
 
 #endif

@@ -14,8 +14,9 @@ use kernel::{
 
 use super::{ah::ip_version, firmware::Firmware};
 use crate::{
+    kernel_ext::netdev::NetDeviceRef,
     mana::{GdmaDev, Port},
-    rdma::{gid::Gid, netdev::NetDeviceRef},
+    rdma::gid::Gid,
 };
 
 /// The kinds of master that leave the IP addresses on their slaves, or on unrelated netdevs.
@@ -71,12 +72,12 @@ impl Addresses {
         let add_mac = |mac| firmware.send(&ConfigureMac::new(adapter, AddressChange::Add, mac));
         for number in 1..=ports {
             let port = Port::new(&firmware.mdev, number.into())?;
-            let mac = addressed_netdev(&port).address();
+            let mac = addressed_netdev(&port).dev_addr();
             add_mac(mac)?;
-            if mac != port.netdev().address() {
+            if mac != port.netdev().dev_addr() {
                 // The port needs its own once it leaves its master. The C driver does without, so
                 // a refusal is only logged.
-                let _ = add_mac(port.netdev().address());
+                let _ = add_mac(port.netdev().dev_addr());
             }
         }
         let addresses = pin_init!(Self {
@@ -111,7 +112,7 @@ impl Addresses {
     }
 
     fn configure_ip(&self, change: AddressChange, gid: Gid) -> Result {
-        let command = ConfigureIp::new(self.adapter, change, ip_version(gid), gid.bytes);
+        let command = ConfigureIp::new(self.adapter, change, ip_version(gid), gid.raw);
         self.firmware.send(&command)
     }
 }

@@ -8,15 +8,15 @@ use kernel::prelude::*;
 use super::device::Device;
 use crate::{
     mana::DmaPoolBlock,
-    rdma::{self, ah::Route, gid::Gid},
+    rdma::{self, ah::AhAttr, gid::Gid},
 };
 
 /// An address handle.
 pub(crate) struct Ah(DmaPoolBlock<AddressVector>);
 
 impl rdma::ah::Ah<Device> for Ah {
-    fn create(device: &Device, route: &Route) -> Result<Self> {
-        let vector = AddressVector::from(&path(route, route.datagram_port()));
+    fn create_ah(device: &Device, route: &AhAttr) -> Result<Self> {
+        let vector = AddressVector::from(&path(route, route.flow_label_to_udp_sport()));
         Ok(Self(device.rnic()?.address_vectors.store(vector)?))
     }
 }
@@ -37,12 +37,12 @@ pub(super) fn ip_version(gid: Gid) -> IpVersion {
     }
 }
 
-pub(super) fn path(route: &Route, source_port: u16) -> Path {
+pub(super) fn path(route: &AhAttr, source_port: u16) -> Path {
     Path {
-        version: ip_version(route.source),
-        source: route.source.bytes,
-        destination: route.destination,
-        destination_mac: route.destination_mac,
+        version: ip_version(route.sgid),
+        source: route.sgid.raw,
+        destination: route.dgid,
+        destination_mac: route.dmac,
         source_port,
         flow_label: route.flow_label,
         hop_limit: route.hop_limit,

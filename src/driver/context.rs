@@ -8,7 +8,7 @@ use kernel::prelude::*;
 use super::{abi::ContextResponse, device::Device, firmware::Object};
 use crate::{
     mana::UserDoorbell,
-    rdma::{self, context::IoPage},
+    rdma::{self, ucontext::IoPage, udata::Udata},
 };
 
 /// A process's opening of the device.
@@ -19,10 +19,9 @@ pub(crate) struct Context {
     _object: Object,
 }
 
-impl rdma::context::Context<Device> for Context {
-    type Response = ContextResponse;
-
-    fn open(device: &Device) -> Result<(Self, ContextResponse)> {
+impl rdma::ucontext::Ucontext<Device> for Context {
+    fn alloc_ucontext(device: &Device, udata: Udata<'_, Device>) -> Result<Self> {
+        udata.request::<()>(0)?;
         let firmware = &device.firmware;
         let (doorbell, object) =
             firmware.create(&AllocateDoorbell::new(UserDoorbell::ALIGNMENT))?;
@@ -31,10 +30,14 @@ impl rdma::context::Context<Device> for Context {
             page: UserDoorbell::new(&firmware.mdev, doorbell)?,
             _object: object,
         };
-        Ok((context, ContextResponse::new(device.features())))
+        udata.respond(&ContextResponse::new(device.features()))?;
+        Ok(context)
     }
 
-    fn page(&self) -> IoPage<'_> {
-        self.page.page()
+    fn mmap(&self, pgoff: usize) -> Result<IoPage<'_>> {
+        if pgoff != 0 {
+            return Err(EINVAL);
+        }
+        Ok(self.page.page())
     }
 }

@@ -6,16 +6,16 @@ use gdma::command::rnic::{Features, QueryDeviceCounters, QueryPortCounters};
 use kernel::prelude::*;
 
 use super::rnic::Rnic;
-use crate::rdma::counters::{Counter, Scope};
+use crate::rdma::hw_stats::{StatDesc, StatsScope};
 
 macro_rules! counters {
     ($($name:literal,)*) => {
-        [$(Counter::new($name),)*]
+        [$(StatDesc::new($name),)*]
     };
 }
 
 /// In the order of the firmware's reply.
-static PORT: [Counter; 34] = counters![
+static PORT: [StatDesc; 34] = counters![
     c"requester_timeout",
     c"requester_oos_nak",
     c"requester_rnr_nak",
@@ -53,7 +53,7 @@ static PORT: [Counter; 34] = counters![
 ];
 
 /// In the order of the firmware's reply, less its reserved words.
-static DEVICE: [Counter; 6] = counters![
+static DEVICE: [StatDesc; 6] = counters![
     c"sent_cnps",
     c"received_ecns",
     c"received_cnp_count",
@@ -62,16 +62,16 @@ static DEVICE: [Counter; 6] = counters![
     c"rate_inc_events",
 ];
 
-pub(super) fn offered(rnic: &Rnic, scope: Scope) -> &'static [Counter] {
+pub(super) fn offered(rnic: &Rnic, scope: StatsScope) -> &'static [StatDesc] {
     match scope {
-        Scope::Port => &PORT,
-        Scope::Device if rnic.features.has(Features::DEVICE_COUNTERS) => &DEVICE,
-        Scope::Device => &[],
+        StatsScope::Port => &PORT,
+        StatsScope::Device if rnic.features.has(Features::DEVICE_COUNTERS) => &DEVICE,
+        StatsScope::Device => &[],
     }
 }
 
 /// The firmware counts for the adapter as a whole, so all ports show the same values.
-pub(super) fn read(rnic: &Rnic, scope: Scope, values: &mut [u64]) -> Result {
+pub(super) fn read(rnic: &Rnic, scope: StatsScope, values: &mut [u64]) -> Result {
     let mut store = |read: &[u64]| {
         values
             .iter_mut()
@@ -79,8 +79,8 @@ pub(super) fn read(rnic: &Rnic, scope: Scope, values: &mut [u64]) -> Result {
             .for_each(|(value, read)| *value = *read)
     };
     match scope {
-        Scope::Port => store(&rnic.firmware.send(&QueryPortCounters(rnic.adapter))?),
-        Scope::Device => {
+        StatsScope::Port => store(&rnic.firmware.send(&QueryPortCounters(rnic.adapter))?),
+        StatsScope::Device => {
             let [a, b, _, c, d, e, f, _] =
                 rnic.firmware.send(&QueryDeviceCounters(rnic.adapter))?;
             store(&[a, b, c, d, e, f].map(u64::from));

@@ -25,7 +25,10 @@ use super::{
     rnic::Rnic,
     vport::{EthernetCq, SharedQueue},
 };
-use crate::rdma::{self, cq::CqInit, deferred::Deferred, details::Details, udata::Udata};
+use crate::{
+    kernel_ext::work::OwnedWork,
+    rdma::{self, cq::CqInitAttr, nldev::ResEntry, udata::Udata},
+};
 pub(super) use polled::{Attachment, PolledCq};
 
 /// A completion queue.
@@ -35,7 +38,7 @@ enum Kind {
     /// On the RNIC, for the kernel.
     Kernel {
         _events: CqEntry,
-        _wake_ups: Deferred,
+        _wake_ups: OwnedWork,
         polled: PolledCq,
         hardware: Hardware,
     },
@@ -77,15 +80,15 @@ impl Hardware {
 }
 
 impl Cq {
-    fn for_kernel(device: &Device, init: CqInit) -> Result<(Self, u32)> {
+    fn for_kernel(device: &Device, init: CqInitAttr) -> Result<(Self, u32)> {
         let rnic = device.rnic()?;
         let mdev = &rnic.firmware.mdev;
-        let size = cq_ring_size(init.entries).ok_or(EINVAL)?;
+        let size = cq_ring_size(init.cqe).ok_or(EINVAL)?;
         let (queue, ring) = Queue::in_kernel(&rnic.firmware, size)?;
-        let hardware = Hardware::create(rnic, queue, init.vector, mdev.doorbell_page())?;
-        let (polled, wake_ups) = PolledCq::new(mdev, hardware.id, ring, init.handler)?;
+        let hardware = Hardware::create(rnic, queue, init.comp_vector, mdev.doorbell_page())?;
+        let (polled, wake_ups) = PolledCq::new(mdev, hardware.id, ring, init.comp_handler)?;
         let kind = Kind::Kernel {
-            _events: hardware.listen(rnic, init.vector, polled.listener())?,
+            _events: hardware.listen(rnic, init.comp_vector, polled.listener())?,
             _wake_ups: wake_ups,
             polled,
             hardware,
@@ -93,35 +96,40 @@ impl Cq {
         Ok((Self(kind), size / CQE_SIZE))
     }
 
-    fn for_user(device: &Device, init: CqInit, udata: Udata<'_, Device>) -> Result<(Self, u32)> {
+    fn for_user(
+        device: &Device,
+        init: CqInitAttr,
+        udata: Udata<'_, Device>,
+    ) -> Result<(Self, u32)> {
         let request = CqRequest::read(&udata)?;
         // rdma-core rounds the size up to a power of two before it asks.
-        let size = init.entries.checked_mul(CQE_SIZE).ok_or(EINVAL)?;
+        let size = init.cqe.checked_mul(CQE_SIZE).ok_or(EINVAL)?;
         // The firmware sees an Ethernet CQ only with its QP, too late to fail this verb.
-        if !device.is_rnic() && init.entries > device.attributes.entries_per_cq {
+        if !device.is_rnic() && init.cqe > device.attributes.max_cqe {
             return Err(EINVAL);
         }
         let queue = Queue::in_process(device, &udata, request.address, size)?;
-        let listener = user::listener(&queue, init.handler)?;
+        let listener = user::listener(&queue, init.comp_handler)?;
 
         let (kind, id) = if let Ok(rnic) = device.rnic() {
-            let hardware = Hardware::create(rnic, queue, init.vector, udata.context()?.doorbell)?;
+            let hardware =
+                Hardware::create(rnic, queue, init.comp_vector, udata.ucontext()?.doorbell)?;
             let (_events, id) = (
-                hardware.listen(rnic, init.vector, listener)?,
+                hardware.listen(rnic, init.comp_vector, listener)?,
                 hardware.id.get(),
             );
             (Kind::User { _events, hardware }, id)
         } else {
             let cq = EthernetCq {
                 queue: SharedQueue::new(queue)?,
-                vector: init.vector,
+                vector: init.comp_vector,
                 listener,
             };
             // It has no id yet.
             (Kind::Ethernet(cq), u32::MAX)
         };
         udata.respond(&NumberResponse::new(id))?;
-        Ok((Self(kind), init.entries))
+        Ok((Self(kind), init.cqe))
     }
 
     /// The firmware's name for a CQ of the RNIC.
@@ -142,11 +150,11 @@ impl Cq {
 }
 
 impl rdma::cq::Cq<Device> for Cq {
-    type Polled = PolledCq;
+    type KernelCq = PolledCq;
 
-    fn create(
+    fn create_cq(
         device: &Device,
-        init: CqInit,
+        init: CqInitAttr,
         udata: Option<Udata<'_, Device>>,
     ) -> Result<(Self, u32)> {
         match udata {
@@ -156,17 +164,17 @@ impl rdma::cq::Cq<Device> for Cq {
     }
 
     #[inline]
-    fn polled(&self) -> Result<&PolledCq> {
+    fn kernel_cq(&self) -> Result<&PolledCq> {
         match &self.0 {
             Kind::Kernel { polled, .. } => Ok(polled),
             _ => Err(EINVAL),
         }
     }
 
-    fn describe(&self, details: &mut Details) -> Result {
+    fn fill_res_cq_entry(&self, details: &mut ResEntry) -> Result {
         match &self.0 {
             Kind::Kernel { polled, .. } => polled.describe(details),
-            Kind::User { hardware, .. } => details.put(c"cq_id", hardware.id.get()),
+            Kind::User { hardware, .. } => details.put_driver_u64(c"cq_id", hardware.id.get()),
             Kind::Ethernet(_) => Ok(()),
         }
     }

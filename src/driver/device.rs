@@ -6,7 +6,10 @@ use gdma::command::{
     ethernet::QueryResources,
     rnic::{Features, QueryCapabilities},
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    prelude::*,
+    sync::{rcu, Arc},
+};
 
 use super::{
     abi, addresses,
@@ -23,13 +26,16 @@ use super::{
     wq::Wq,
 };
 use crate::{
+    kernel_ext::{
+        netdev::{NetDevice, NetDeviceRef},
+        refuse,
+    },
     mana::{Function, GdmaDev, Port},
     rdma::{
-        counters::{Counter, Scope},
         gid::Gid,
-        netdev::NetDeviceRef,
-        query::{DeviceAttributes, LinkState, PortAttributes, Protocol},
-        Identity, Provider,
+        hw_stats::{StatDesc, StatsScope},
+        query::{DeviceAttr, PortAttr, PortPhysState, PortProtocol, IB_DEFAULT_PKEY_FULL},
+        DeviceInfo, Provider,
     },
 };
 
@@ -41,13 +47,13 @@ pub(crate) struct Device {
     /// The Ethernet function has none.
     rnic: Option<Arc<Rnic>>,
     pub(super) firmware: Arc<Firmware>,
-    pub(super) attributes: DeviceAttributes,
+    pub(super) attributes: DeviceAttr,
 }
 
 impl Device {
-    pub(super) fn new(mdev: &Arc<GdmaDev>, function: Function) -> Result<(Self, Identity)> {
+    pub(super) fn new(mdev: &Arc<GdmaDev>, function: Function) -> Result<(Self, DeviceInfo)> {
         let firmware = Firmware::new(mdev.clone())?;
-        let (name, attributes, ports, rnic) = match function {
+        let (name, mut attributes, ports, rnic) = match function {
             Function::Rdma => {
                 let offered = firmware.send(&QueryCapabilities)?;
                 let ports = if offered.features.has(Features::ALL_PORTS) {
@@ -73,13 +79,14 @@ impl Device {
                 )
             }
         };
-        let identity = Identity {
+        let identity = DeviceInfo {
             name,
-            guid: guid(Port::new(mdev, 1)?.netdev().address(), function),
-            ports: ports.into(),
-            vectors: mdev.num_comp_vectors(),
-            device_memory: rnic.is_some(),
+            node_guid: guid(Port::new(mdev, 1)?.netdev().dev_addr(), function),
+            phys_port_cnt: ports.into(),
+            num_comp_vectors: mdev.num_comp_vectors(),
+            has_dm: rnic.is_some(),
         };
+        attributes.sys_image_guid = identity.node_guid;
         Ok((
             Self {
                 rnic,
@@ -101,7 +108,7 @@ impl Device {
 
     /// Whether the kernel gets RC QPs and fast registration.
     pub(super) fn has_kernel_rc(&self) -> bool {
-        self.attributes.fast_pages != 0
+        self.attributes.max_fast_reg_page_list_len != 0
     }
 
     /// The optional abilities of the RNIC. The Ethernet function has none.
@@ -122,10 +129,10 @@ fn guid([a, b, c, d, e, f]: [u8; 6], function: Function) -> [u8; 8] {
 
 impl Provider for Device {
     const DRIVER_ID: u32 = abi::DRIVER_ID;
-    const ABI_VERSION: u32 = abi::VERSION;
+    const UVERBS_ABI_VER: u32 = abi::VERSION;
 
     type Ah = Ah;
-    type Context = Context;
+    type Ucontext = Context;
     type Cq = Cq;
     type Dm = DeviceMemory;
     type Mr = Mr;
@@ -133,39 +140,40 @@ impl Provider for Device {
     type Qp = Qp;
     type Wq = Wq;
 
-    fn attributes(&self) -> DeviceAttributes {
+    fn query_device(&self) -> DeviceAttr {
         self.attributes
     }
 
-    fn port_attributes(&self, number: u32) -> Result<PortAttributes> {
+    fn query_port(&self, number: u32) -> Result<PortAttr> {
         let port = Port::new(&self.firmware.mdev, number)?;
         let netdev = port.netdev();
         let (protocol, max_message) = if let Some(rnic) = &self.rnic {
-            let roce = Protocol::Roce {
-                gids: limits::GIDS_PER_PORT,
-                managed: number == 1 || rnic.features.has(Features::GSI_ON_EACH_PORT),
+            let roce = PortProtocol::RoceV2 {
+                gid_tbl_len: limits::GIDS_PER_PORT,
+                has_gsi: number == 1 || rnic.features.has(Features::GSI_ON_EACH_PORT),
             };
             (roce, gdma::wire::rc::MAX_MESSAGE)
         } else {
             (
-                Protocol::RawPacket,
+                PortProtocol::RawPacket,
                 netdev.max_mtu().saturating_add(FRAME_HEADER),
             )
         };
         // Raw packet QPs use a port while its netdev is down, and mana.ko still tracks the link.
         let link = if self.is_rnic() && !netdev.is_running() {
-            LinkState::Disabled
+            PortPhysState::Disabled
         } else if netdev.has_carrier() {
-            LinkState::Up
+            PortPhysState::LinkUp
         } else {
-            LinkState::NoCarrier
+            PortPhysState::Polling
         };
-        Ok(PortAttributes {
+        Ok(PortAttr {
             protocol,
-            link,
-            link_mtu: netdev.mtu(),
-            max_link_mtu: netdev.max_mtu(),
-            max_message,
+            phys_state: link,
+            pkey_tbl_len: limits::PKEYS_PER_PORT,
+            netdev_mtu: netdev.mtu(),
+            netdev_max_mtu: netdev.max_mtu(),
+            max_msg_sz: max_message,
         })
     }
 
@@ -173,25 +181,42 @@ impl Provider for Device {
         Port::new(&self.firmware.mdev, port).ok()?.netdev().speed()
     }
 
-    fn netdev(&self, port: u32) -> Option<NetDeviceRef> {
+    fn query_pkey(&self, index: u16) -> Result<u16> {
+        (index == 0).then_some(IB_DEFAULT_PKEY_FULL).ok_or(EINVAL)
+    }
+
+    fn get_netdev(&self, port: u32) -> Option<NetDeviceRef> {
         addresses::gid_netdev(&self.firmware.mdev, &self.rnic.as_ref()?.port(port).ok()?)
     }
 
-    fn add_gid(&self, gid: Gid) -> Result {
+    /// The core offers the addresses of every netdev above the port's. But the device adds no VLAN
+    /// tag or tunnel header, so a packet from such an address would leave on the wrong network.
+    fn supports_gids_of(&self, port: u32, ndev: &NetDevice) -> bool {
+        self.get_netdev(port)
+            .is_some_and(|own| ndev.sends_plain_frames_on(&own, &rcu::read_lock()))
+    }
+
+    fn add_gid(&self, port: u32, ndev: &NetDevice, gid: Gid) -> Result {
+        if !self.supports_gids_of(port, ndev) {
+            return Err(refuse(
+                EOPNOTSUPP,
+                c"GID is on a VLAN, a tunnel or another port",
+            ));
+        }
         self.rnic()?.addresses.add_gid(gid)
     }
 
-    fn remove_gid(&self, gid: Gid) -> Result {
+    fn del_gid(&self, gid: Gid) -> Result {
         self.rnic()?.addresses.remove_gid(gid)
     }
 
-    fn counters(&self, scope: Scope) -> &'static [Counter] {
+    fn hw_stats_descs(&self, scope: StatsScope) -> &'static [StatDesc] {
         self.rnic
             .as_ref()
             .map_or(&[], |rnic| counters::offered(rnic, scope))
     }
 
-    fn read_counters(&self, scope: Scope, values: &mut [u64]) -> Result {
+    fn get_hw_stats(&self, scope: StatsScope, values: &mut [u64]) -> Result {
         counters::read(self.rnic()?, scope, values)
     }
 }

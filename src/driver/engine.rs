@@ -3,7 +3,6 @@
 //! Fits the engine of the `gdma` crate to the kernel and to the verbs.
 
 use gdma::{
-    shadow::Slot,
     wire::{rc::Extra, status::Failure, wqe, Side},
     Operation, OutOfMemory, Outcome, Platform, PostError, Sink,
 };
@@ -13,9 +12,8 @@ use super::qp::Alarm;
 use crate::{
     mana::{Doorbell, Ring},
     rdma::{
-        atomics,
-        qp::QpHandle,
-        wc::{Completion, Completions, Opcode, Status},
+        send_wr::{SendFlag, SendFlags},
+        wc::{IbWcOpcode, QpPointer, Wc, WcArray},
         wr,
     },
 };
@@ -44,10 +42,6 @@ impl Platform for Kernel {
         }
         Ok(array)
     }
-
-    fn shadow_slots(len: usize) -> Result<KVVec<Slot>, OutOfMemory> {
-        atomics::zeroed(len).map_err(|_| OutOfMemory)
-    }
 }
 
 /// For `map_err`, as neither error type is ours to convert.
@@ -66,21 +60,21 @@ pub(super) fn errno(error: PostError) -> Error {
 
 /// The device's flags for a request with `flags`.
 #[inline(always)]
-pub(super) fn send_flags(flags: wr::SendFlags) -> Result<wqe::SendFlags> {
-    if flags.inline {
+pub(super) fn send_flags(flags: SendFlags) -> Result<wqe::SendFlags> {
+    if flags.contains(SendFlag::Inline) {
         return Err(EINVAL);
     }
     Ok(wqe::SendFlags::new(
-        flags.fence,
-        flags.signalled,
-        flags.solicited,
+        flags.contains(SendFlag::Fence),
+        flags.contains(SendFlag::Signaled),
+        flags.contains(SendFlag::Solicited),
     ))
 }
 
 /// The QP of a work queue, as its CQ knows it.
 #[derive(Clone)]
 pub(super) struct Owner {
-    pub(super) handle: QpHandle,
+    pub(super) handle: QpPointer,
     pub(super) alarm: Arc<Alarm>,
 }
 
@@ -88,9 +82,9 @@ impl From<wr::Sge> for wqe::Sge {
     #[inline]
     fn from(
         wr::Sge {
-            address,
+            addr: address,
             length,
-            key,
+            lkey: key,
         }: wr::Sge,
     ) -> Self {
         Self {
@@ -101,46 +95,46 @@ impl From<wr::Sge> for wqe::Sge {
     }
 }
 
-impl Sink<Owner> for Completions<'_> {
+impl Sink<Owner> for WcArray<'_> {
     #[inline]
     fn has_room(&self) -> bool {
-        Completions::has_room(self)
+        WcArray::has_room(self)
     }
 
     #[inline(always)]
     fn complete(&mut self, owner: &Owner, id: u64, outcome: Outcome) {
-        let of = |opcode| Completion::new(owner.handle, id, opcode);
+        let of = |opcode| Wc::new(owner.handle, wr::WrId::from_u64(id), opcode);
         self.push(match outcome {
-            Outcome::Sent => of(Opcode::Send),
+            Outcome::Sent => of(IbWcOpcode::Send),
             Outcome::Received {
                 length,
                 source_qp,
                 immediate,
-            } => of(Opcode::Receive)
-                .with_length(length)
-                .with_datagram(source_qp)
-                .with_immediate(immediate),
-            Outcome::Done { operation, length } => of(opcode(operation)).with_length(length),
+            } => of(IbWcOpcode::Recv)
+                .with_byte_len(length)
+                .with_src_qp(source_qp)
+                .with_imm_data(immediate),
+            Outcome::Done { operation, length } => of(opcode(operation)).with_byte_len(length),
             Outcome::Message { length, extra } => {
-                let completion = of(Opcode::Receive).with_length(length);
+                let completion = of(IbWcOpcode::Recv).with_byte_len(length);
                 match extra {
                     Extra::Nothing => completion,
-                    Extra::Immediate(data) => completion.with_immediate(Some(data)),
-                    Extra::Invalidate(key) => completion.with_invalidated(key),
+                    Extra::Immediate(data) => completion.with_imm_data(Some(data)),
+                    Extra::Invalidate(key) => completion.with_invalidate_rkey(key),
                 }
             }
-            Outcome::Written { length, immediate } => of(Opcode::ReceiveOfWrite)
-                .with_length(length)
-                .with_immediate(Some(immediate)),
+            Outcome::Written { length, immediate } => of(IbWcOpcode::RecvRdmaWithImm)
+                .with_byte_len(length)
+                .with_imm_data(Some(immediate)),
             Outcome::Failed {
                 side,
                 failure,
                 vendor_code,
             } => of(match side {
-                Side::Send => Opcode::Send,
-                Side::Receive => Opcode::Receive,
+                Side::Send => IbWcOpcode::Send,
+                Side::Receive => IbWcOpcode::Recv,
             })
-            .failed(status(failure), vendor_code),
+            .with_error(status(failure), vendor_code),
         });
     }
 
@@ -151,35 +145,36 @@ impl Sink<Owner> for Completions<'_> {
 
     #[inline(always)]
     fn lend(&mut self, work: impl FnOnce(&mut Self)) {
-        Completions::lend(self, work);
+        WcArray::with_copy(self, work);
     }
 }
 
 #[inline]
-fn opcode(operation: Operation) -> Opcode {
+fn opcode(operation: Operation) -> IbWcOpcode {
     match operation {
-        Operation::Send => Opcode::Send,
-        Operation::Write => Opcode::Write,
-        Operation::Read => Opcode::Read,
-        Operation::Register => Opcode::Register,
-        Operation::Invalidate => Opcode::Invalidate,
+        Operation::Send => IbWcOpcode::Send,
+        Operation::Write => IbWcOpcode::RdmaWrite,
+        Operation::Read => IbWcOpcode::RdmaRead,
+        Operation::Register => IbWcOpcode::RegMr,
+        Operation::Invalidate => IbWcOpcode::LocalInv,
     }
 }
 
 #[inline]
-fn status(failure: Failure) -> Status {
+fn status(failure: Failure) -> u32 {
+    use crate::bindings::*;
     match failure {
-        Failure::LocalLength => Status::LocalLength,
-        Failure::LocalQpOperation => Status::LocalQpOperation,
-        Failure::LocalProtection => Status::LocalProtection,
-        Failure::LocalAccess => Status::LocalAccess,
-        Failure::RemoteInvalidRequest => Status::RemoteInvalidRequest,
-        Failure::RemoteAccess => Status::RemoteAccess,
-        Failure::RemoteOperation => Status::RemoteOperation,
-        Failure::RnrRetriesExceeded => Status::RnrRetriesExceeded,
-        Failure::RetriesExceeded => Status::RetriesExceeded,
-        Failure::Fatal => Status::Fatal,
-        Failure::Flushed => Status::Flushed,
-        Failure::General => Status::General,
+        Failure::LocalLength => IB_WC_LOC_LEN_ERR,
+        Failure::LocalQpOperation => IB_WC_LOC_QP_OP_ERR,
+        Failure::LocalProtection => IB_WC_LOC_PROT_ERR,
+        Failure::LocalAccess => IB_WC_LOC_ACCESS_ERR,
+        Failure::RemoteInvalidRequest => IB_WC_REM_INV_REQ_ERR,
+        Failure::RemoteAccess => IB_WC_REM_ACCESS_ERR,
+        Failure::RemoteOperation => IB_WC_REM_OP_ERR,
+        Failure::RnrRetriesExceeded => IB_WC_RNR_RETRY_EXC_ERR,
+        Failure::RetriesExceeded => IB_WC_RETRY_EXC_ERR,
+        Failure::Fatal => IB_WC_FATAL_ERR,
+        Failure::Flushed => IB_WC_WR_FLUSH_ERR,
+        Failure::General => IB_WC_GENERAL_ERR,
     }
 }

@@ -9,8 +9,8 @@ use gdma::command::{Command, Create};
 use kernel::{prelude::*, sync::Arc, time::Msecs};
 
 use crate::{
+    kernel_ext::work::{new_owned_work, OwnedWork, WorkFunc},
     mana::{CommandError, DestroyCommand, DmaMemory, GdmaDev},
-    rdma::deferred::{new_deferred, Deferred, Job, Next},
 };
 
 /// A destroy is repeated before later ones. This often, it gets a chance without one.
@@ -18,25 +18,25 @@ const REPEAT_PERIOD_MS: Msecs = 1000;
 
 struct RepeatDestroys(Arc<GdmaDev>);
 
-impl Job for RepeatDestroys {
-    fn run(&self) -> Next {
+impl WorkFunc for RepeatDestroys {
+    fn run(&self) -> Option<Msecs> {
         if self.0.repeat_destroys(false) {
-            Next::After(REPEAT_PERIOD_MS)
+            Some(REPEAT_PERIOD_MS)
         } else {
-            Next::Done
+            None
         }
     }
 }
 
 /// The firmware of a bound function.
 pub(super) struct Firmware {
-    repeats: Deferred,
+    repeats: OwnedWork,
     pub(super) mdev: Arc<GdmaDev>,
 }
 
 impl Firmware {
     pub(super) fn new(mdev: Arc<GdmaDev>) -> Result<Arc<Self>> {
-        let repeats = new_deferred!(System, Arc::new(RepeatDestroys(mdev.clone()), GFP_KERNEL)?)?;
+        let repeats = new_owned_work!(System, Arc::new(RepeatDestroys(mdev.clone()), GFP_KERNEL)?)?;
         Ok(Arc::new(Self { repeats, mdev }, GFP_KERNEL)?)
     }
 
@@ -103,7 +103,7 @@ impl<const N: usize> Drop for Object<N> {
             .destroy
             .is_some_and(|destroy| mdev.destroy(destroy, &self.memory))
         {
-            repeats.trigger().fire_after(REPEAT_PERIOD_MS);
+            repeats.handle().schedule_delayed(REPEAT_PERIOD_MS);
         }
     }
 }

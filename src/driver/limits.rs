@@ -20,12 +20,12 @@ use kernel::{
 
 use super::device::Device;
 use crate::{
+    kernel_ext::refuse,
     mana::GdmaDev,
     rdma::{
-        qp::QpInit,
-        qp_attr::{Capacities, QpType},
-        query::DeviceAttributes,
-        refuse,
+        qp::QpInitAttr,
+        qp_attr::{QpCap, QpType},
+        query::{DeviceAttr, DeviceCapFlag},
     },
 };
 
@@ -34,6 +34,9 @@ pub(super) const MAX_QUEUE_SIZE: u32 = SZ_128M as u32;
 
 /// The size of the GID table of an RNIC port.
 pub(super) const GIDS_PER_PORT: u16 = 16;
+
+/// A port has only the default P_Key.
+pub(super) const PKEYS_PER_PORT: u16 = 1;
 
 /// The most SGEs in a raw packet.
 const MAX_RAW_SEND_SGES: u32 = 30;
@@ -45,15 +48,18 @@ const MAX_RAW_SEND_SGES: u32 = 30;
 const KERNEL_RC_MAX_CQE: u32 = 16384;
 
 /// What both functions have in common, given the sizes of their largest work queues.
-fn common(mdev: &GdmaDev, send_size: u32, receive_size: u32) -> Result<DeviceAttributes> {
+fn common(mdev: &GdmaDev, send_size: u32, receive_size: u32) -> Result<DeviceAttr> {
     let requests = (send_size / MAX_SEND_SIZE).min(receive_size / MAX_RECEIVE_SIZE);
-    Ok(DeviceAttributes {
-        vendor: mdev.vendor_id()?.into(),
-        part: mdev.dev_type().into(),
-        page_sizes: BASIC_PAGE_SIZES,
-        requests_per_queue: requests,
-        entries_per_cq: requests,
-        ..DeviceAttributes::default()
+    Ok(DeviceAttr {
+        vendor_id: mdev.vendor_id()?.into(),
+        vendor_part_id: mdev.dev_type().into(),
+        page_size_cap: BASIC_PAGE_SIZES,
+        device_cap_flags: DeviceCapFlag::SysImageGuid.into(),
+        max_mr_size: u64::MAX,
+        max_pkeys: PKEYS_PER_PORT,
+        max_qp_wr: requests,
+        max_cqe: requests,
+        ..DeviceAttr::default()
     })
 }
 
@@ -81,7 +87,7 @@ fn max_fast_reg_pages(mdev: &GdmaDev) -> u32 {
     mappable.clamp(1, page_list::MAX_PAGES)
 }
 
-pub(super) fn of_rnic(mdev: &GdmaDev, offered: &Capabilities) -> Result<DeviceAttributes> {
+pub(super) fn of_rnic(mdev: &GdmaDev, offered: &Capabilities) -> Result<DeviceAttr> {
     let large_pages = if mdev.has_large_pages() {
         LARGE_PAGE_SIZES
     } else {
@@ -103,46 +109,59 @@ pub(super) fn of_rnic(mdev: &GdmaDev, offered: &Capabilities) -> Result<DeviceAt
         offered.requester_send_size,
         offered.requester_receive_size,
     )?;
-    Ok(DeviceAttributes {
-        page_sizes: BASIC_PAGE_SIZES | large_pages,
-        qps: offered.qps,
-        send_sges,
-        fast_pages,
-        receive_sges,
-        cqs: offered.cqs,
-        memory_regions: offered.memory_regions,
-        memory_windows: offered.memory_windows,
-        pds: offered.pds,
-        inbound_reads_per_qp: offered.inbound_reads,
-        outbound_reads_per_qp: offered.outbound_reads,
+    let mut device_cap_flags =
+        common.device_cap_flags | DeviceCapFlag::RcRnrNakGen | DeviceCapFlag::PortActiveEvent;
+    if fast_pages != 0 {
+        device_cap_flags |= DeviceCapFlag::MemMgtExtensions;
+    }
+    Ok(DeviceAttr {
+        page_size_cap: BASIC_PAGE_SIZES | large_pages,
+        max_qp: offered.qps,
+        max_send_sge: send_sges,
+        max_fast_reg_page_list_len: fast_pages,
+        max_recv_sge: receive_sges,
+        max_cq: offered.cqs,
+        max_mr: offered.memory_regions,
+        max_mw: offered.memory_windows,
+        max_pd: offered.pds,
+        max_qp_rd_atom: offered.inbound_reads,
+        max_res_rd_atom: offered.inbound_reads.saturating_mul(offered.qps),
+        max_qp_init_rd_atom: offered.outbound_reads,
         // A read has its SGEs in a receive WQE.
         max_sge_rd: receive_sges.min(send_sges),
         max_ah: u32::MAX,
         // About a quarter of a second.
-        ack_delay: 16,
-        rnr_naks: true,
-        port_events: true,
-        entries_per_cq: if fast_pages == 0 {
-            common.entries_per_cq
+        local_ca_ack_delay: 16,
+        device_cap_flags,
+        max_cqe: if fast_pages == 0 {
+            common.max_cqe
         } else {
-            common.entries_per_cq.max(KERNEL_RC_MAX_CQE)
+            common.max_cqe.max(KERNEL_RC_MAX_CQE)
         },
         ..common
     })
 }
 
 /// The firmware does not tell all limits of the Ethernet function. The others are fixed.
-pub(super) fn of_ethernet(mdev: &GdmaDev, offered: &Resources) -> Result<DeviceAttributes> {
-    Ok(DeviceAttributes {
-        qps: offered.send_queues.min(offered.receive_queues),
-        send_sges: MAX_RAW_SEND_SGES,
-        receive_sges: MAX_RECEIVE_SGES,
-        cqs: offered.cqs,
-        memory_regions: offered.memory_regions,
-        pds: 0x6000,
-        max_wq: offered.receive_queues,
-        max_rwq_indirection_table_size: INDIRECTION_ENTRIES as u32,
-        raw_checksums: true,
+pub(super) fn of_ethernet(mdev: &GdmaDev, offered: &Resources) -> Result<DeviceAttr> {
+    let has_rss = offered.receive_queues != 0;
+    Ok(DeviceAttr {
+        max_qp: offered.send_queues.min(offered.receive_queues),
+        max_send_sge: MAX_RAW_SEND_SGES,
+        max_recv_sge: MAX_RECEIVE_SGES,
+        max_cq: offered.cqs,
+        max_mr: offered.memory_regions,
+        max_pd: 0x6000,
+        max_wq_type_rq: offered.receive_queues,
+        supported_qpts: if has_rss { &[QpType::RawPacket] } else { &[] },
+        // A table takes nothing from the device but its WQs.
+        max_rwq_indirection_tables: offered.receive_queues,
+        max_rwq_indirection_table_size: if has_rss {
+            INDIRECTION_ENTRIES as u32
+        } else {
+            0
+        },
+        raw_packet_ip_csum: true,
         ..common(mdev, SZ_1M as u32, SZ_1M as u32)?
     })
 }
@@ -150,28 +169,28 @@ pub(super) fn of_ethernet(mdev: &GdmaDev, offered: &Resources) -> Result<DeviceA
 /// The capacities that a new QP gets. Its creator is told them.
 ///
 /// The firmware judges the sizes of the RNIC's QPs, and may accept more than it reports.
-pub(super) fn grant_qp(limits: &DeviceAttributes, init: &QpInit<'_, Device>) -> Result<Capacities> {
+pub(super) fn grant_qp(limits: &DeviceAttr, init: &QpInitAttr<'_, Device>) -> Result<QpCap> {
     // Neither this driver nor rdma-core's provider can post inline data. Programs such as rsockets
     // ask for some and then use what they get, so a refusal would stop them too.
-    let mut cap = Capacities {
-        inline_bytes: 0,
-        ..init.capacities
+    let mut cap = QpCap {
+        max_inline_data: 0,
+        ..init.cap
     };
     match init.qp_type {
         // The firmware never sees the capacities of a raw QP, so it cannot judge them.
         QpType::RawPacket => {
-            if cap.sends > limits.requests_per_queue || cap.send_sges > limits.send_sges {
+            if cap.max_send_wr > limits.max_qp_wr || cap.max_send_sge > limits.max_send_sge {
                 return Err(refuse(EINVAL, c"raw QP exceeds max_qp_wr or max_send_sge"));
             }
             // Packets arrive on the WQs of an RSS QP, which has no send queue.
-            (cap.receives, cap.receive_sges) = (0, 0);
-            if init.table.is_some() {
-                (cap.sends, cap.send_sges) = (0, 0);
+            (cap.max_recv_wr, cap.max_recv_sge) = (0, 0);
+            if init.rwq_ind_tbl.is_some() {
+                (cap.max_send_wr, cap.max_send_sge) = (0, 0);
             }
         }
         // A client may ask for the device's `max_send_sge`, which only RC and UC sends can have.
-        QpType::Ud | QpType::Gsi if cap.send_sges <= limits.send_sges => {
-            cap.send_sges = cap.send_sges.min(MAX_UD_SEND_SGES);
+        QpType::Ud | QpType::Gsi if cap.max_send_sge <= limits.max_send_sge => {
+            cap.max_send_sge = cap.max_send_sge.min(MAX_UD_SEND_SGES);
         }
         _ => {}
     }

@@ -13,11 +13,9 @@ use kernel::{prelude::*, sync::Arc};
 
 use super::firmware::{Firmware, Object};
 use crate::{
+    kernel_ext::{mm::may_pin, refuse},
     mana::{CommandError, DmaMemory, GdmaDev, Ring},
-    rdma::{
-        refuse,
-        umem::{may_pin, Umem},
-    },
+    rdma::umem::Umem,
 };
 
 /// Memory, and the DMA region that describes it until a queue or an MR takes that over.
@@ -64,7 +62,7 @@ impl Region {
         }
         self.region = Some(match &self.memory {
             DmaMemory::User(umem) => {
-                let (pages, span) = (umem.pages(), (umem.offset(), umem.length()));
+                let (pages, span) = (umem.dma_blocks(), (umem.dma_offset(), umem.length()));
                 let pages = Batches::new(&firmware.mdev, pages.len(), pages)?;
                 create_region(firmware, pages, umem.page_size(), span)?
             }

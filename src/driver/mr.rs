@@ -17,8 +17,8 @@ use super::{
 };
 use crate::rdma::{
     self,
-    mr::{Access, Keys, Subject},
-    umem::UserMemory,
+    mr::{AccessFlag, AccessFlags, DmMrAttr, MrKeys, MwType},
+    umem::UserRange,
 };
 
 /// A memory region or window.
@@ -45,68 +45,80 @@ impl Mr {
 }
 
 impl rdma::mr::Mr<Device> for Mr {
-    fn create(device: &Device, pd: &Pd, subject: Subject<'_, Device>) -> Result<(Self, Keys)> {
-        let mut page_list = None;
-        let command = match subject {
-            Subject::User {
-                memory,
-                address,
-                access,
-            } => return register(device, pd, memory, address, access),
-            Subject::AllMemory(access) if access.is_within(&[Access::LOCAL_WRITE]) => {
-                CreateKey::all_memory(pd.handle)
-            }
-            Subject::AllMemory(_) => return Err(EINVAL),
-            Subject::Device {
-                memory,
-                offset,
-                length,
-                access,
-            } => {
-                let rights = rights(access).ok_or(EOPNOTSUPP)?;
-                CreateKey::on_device(pd.handle, memory.handle, offset, length, rights)
-            }
-            Subject::Fast(pages) => {
-                page_list = Some(PageList::new(device, pages)?);
-                CreateKey::fast(pd.handle, pages)
-            }
-            Subject::WindowType1 => CreateKey::window_type_1(pd.handle),
-            Subject::WindowType2 => CreateKey::window_type_2(pd.handle),
-        };
-        let (created, object) = device.firmware.create(&command)?;
-        let mr = match page_list {
-            Some(pages) => Self::Fast(object, pages),
-            None => Self::Plain(object),
-        };
-        Ok((mr, keys(&created)))
+    fn get_dma_mr(device: &Device, pd: &Pd, access: AccessFlags) -> Result<(Self, MrKeys)> {
+        if !AccessFlags::from(AccessFlag::LocalWrite).contains_all(access) {
+            return Err(EINVAL);
+        }
+        create_plain(device, &CreateKey::all_memory(pd.handle))
     }
 
-    fn clear_pages(&self, page_size: u64) -> Result {
+    fn reg_user_mr(
+        device: &Device,
+        pd: &Pd,
+        range: UserRange<'_>,
+        iova: u64,
+        access: AccessFlags,
+    ) -> Result<(Self, MrKeys)> {
+        register(device, pd, range, iova, access)
+    }
+
+    fn reg_dm_mr(
+        device: &Device,
+        pd: &Pd,
+        dm: &DeviceMemory,
+        attr: DmMrAttr,
+    ) -> Result<(Self, MrKeys)> {
+        let rights = rights(attr.access_flags).ok_or(EOPNOTSUPP)?;
+        let command = CreateKey::on_device(pd.handle, dm.handle, attr.offset, attr.length, rights);
+        create_plain(device, &command)
+    }
+
+    fn alloc_mr(device: &Device, pd: &Pd, max_num_sg: u32) -> Result<(Self, MrKeys)> {
+        let pages = PageList::new(device, max_num_sg)?;
+        let command = CreateKey::fast(pd.handle, max_num_sg);
+        let (created, object) = device.firmware.create(&command)?;
+        Ok((Self::Fast(object, pages), keys(&created)))
+    }
+
+    fn alloc_mw(device: &Device, pd: &Pd, mw_type: MwType) -> Result<(Self, MrKeys)> {
+        let command = match mw_type {
+            MwType::Type1 => CreateKey::window_type_1(pd.handle),
+            MwType::Type2 => CreateKey::window_type_2(pd.handle),
+        };
+        create_plain(device, &command)
+    }
+
+    fn begin_map_mr_sg(&self, page_size: u64) -> Result {
         self.page_list()?.clear(page_size)
     }
 
     #[inline]
-    fn add_page(&self, address: u64) -> Result {
+    fn set_page(&self, address: u64) -> Result {
         self.page_list()?.add(address)
     }
+}
+
+fn create_plain(device: &Device, command: &CreateKey) -> Result<(Mr, MrKeys)> {
+    let (created, object) = device.firmware.create(command)?;
+    Ok((Mr::Plain(object), keys(&created)))
 }
 
 fn register(
     device: &Device,
     pd: &Pd,
-    memory: UserMemory<'_>,
+    memory: UserRange<'_>,
     address: u64,
-    access: Access,
-) -> Result<(Mr, Keys)> {
+    access: AccessFlags,
+) -> Result<(Mr, MrKeys)> {
     // The two verbs have always differed in this errno.
-    let rights = rights(access).ok_or(if memory.is_dma_buf() {
+    let rights = rights(access).ok_or(if memory.is_dmabuf() {
         EOPNOTSUPP
     } else {
         EINVAL
     })?;
-    let umem = memory.pin(device.attributes.page_sizes, address)?;
+    let umem = memory.pin(device.attributes.page_size_cap, address)?;
     let mut region = Region::of_umem(&device.firmware, umem)?;
-    let command = if access.has(Access::ZERO_BASED) {
+    let command = if access.contains(AccessFlag::ZeroBased) {
         CreateKey::zero_based(pd.handle, region.handle()?, rights)
     } else {
         CreateKey::at_address(pd.handle, region.handle()?, address, rights)
@@ -117,28 +129,22 @@ fn register(
 
 /// The rights for `access`, unless it asks for something that the device lacks.
 #[inline]
-pub(super) fn rights(access: Access) -> Option<Rights> {
-    let known = [
-        Access::LOCAL_WRITE,
-        Access::REMOTE_READ,
-        Access::REMOTE_WRITE,
-        Access::REMOTE_ATOMIC,
-        Access::BIND,
-        Access::ZERO_BASED,
-    ];
-    access.is_within(&known).then(|| Rights {
-        local_write: access.has(Access::LOCAL_WRITE),
-        remote_read: access.has(Access::REMOTE_READ),
-        remote_write: access.has(Access::REMOTE_WRITE),
-        remote_atomic: access.has(Access::REMOTE_ATOMIC),
-        bind: access.has(Access::BIND),
+pub(super) fn rights(access: AccessFlags) -> Option<Rights> {
+    use AccessFlag::*;
+    let known = LocalWrite | RemoteRead | RemoteWrite | RemoteAtomic | MwBind | ZeroBased;
+    known.contains_all(access).then(|| Rights {
+        local_write: access.contains(LocalWrite),
+        remote_read: access.contains(RemoteRead),
+        remote_write: access.contains(RemoteWrite),
+        remote_atomic: access.contains(RemoteAtomic),
+        bind: access.contains(MwBind),
     })
 }
 
-fn keys(created: &KeyCreated) -> Keys {
-    Keys {
-        local: created.local_key,
-        remote: created.remote_key,
+fn keys(created: &KeyCreated) -> MrKeys {
+    MrKeys {
+        lkey: created.local_key,
+        rkey: created.remote_key,
     }
 }
 
@@ -149,7 +155,7 @@ pub(crate) struct DeviceMemory {
 }
 
 impl rdma::mr::Dm<Device> for DeviceMemory {
-    fn allocate(device: &Device, length: u64, alignment: u32, flags: u32) -> Result<Self> {
+    fn alloc_dm(device: &Device, length: u64, alignment: u32, flags: u32) -> Result<Self> {
         let (handle, object) = device.firmware.create(&AllocateDeviceMemory {
             length,
             alignment,

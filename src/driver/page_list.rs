@@ -10,7 +10,7 @@ use kernel::{dma::Coherent, page::PAGE_SIZE, prelude::*};
 use super::{device::Device, mr::rights};
 use crate::{
     mana::write_word,
-    rdma::{mr::Access, rc_wr::Registration},
+    rdma::{mr::AccessFlag, send_wr::RegWr},
 };
 
 const WORDS: usize = PAGE_SIZE / size_of::<u64>();
@@ -29,14 +29,14 @@ impl PageList {
         if !device.has_kernel_rc() {
             return Err(EOPNOTSUPP);
         }
-        if !(1..=device.attributes.fast_pages).contains(&capacity) {
+        if !(1..=device.attributes.max_fast_reg_page_list_len).contains(&capacity) {
             return Err(EINVAL);
         }
         Ok(Self {
             buffer: Coherent::zeroed(device.firmware.mdev.device(), GFP_KERNEL)?,
             len: AtomicU32::new(0),
             capacity,
-            page_sizes: device.attributes.page_sizes,
+            page_sizes: device.attributes.page_size_cap,
         })
     }
 
@@ -59,11 +59,12 @@ impl PageList {
 
     /// Ends the list with the descriptor for `request`. Returns the buffer, as `dma_key` shows it.
     #[inline]
-    pub(super) fn seal(&self, request: &Registration<'_, Device>, dma_key: u32) -> Result<Sge> {
+    pub(super) fn seal(&self, request: &RegWr<'_, Device>, dma_key: u32) -> Result<Sge> {
         // The descriptor always has virtual addresses.
-        let rights = rights(request.access).filter(|_| !request.access.has(Access::ZERO_BASED));
+        let rights =
+            rights(request.access).filter(|_| !request.access.contains(AccessFlag::ZeroBased));
         let descriptor = page_list::descriptor(
-            request.address,
+            request.iova,
             request.length,
             request.page_size,
             rights.ok_or(EINVAL)?,

@@ -22,7 +22,7 @@ pub(crate) struct Pd {
 }
 
 impl rdma::pd::Pd<Device> for Pd {
-    fn create(device: &Device, udata: Option<Udata<'_, Device>>) -> Result<Self> {
+    fn alloc_pd(device: &Device, udata: Option<Udata<'_, Device>>) -> Result<Self> {
         let command = match &udata {
             None if device.has_kernel_rc() => CreatePd::KERNEL_FAST_KEYS,
             None => CreatePd::KERNEL,

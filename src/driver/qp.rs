@@ -17,11 +17,12 @@ use kernel::prelude::*;
 use super::{device::Device, limits};
 use crate::rdma::{
     self,
-    details::Details,
-    qp::QpInit,
-    qp_attr::{Attributes, Change, QpType},
+    nldev::ResEntry,
+    qp::QpInitAttr,
+    qp_attr::{QpAttr, QpAttrChange, QpType},
+    send_wr::SendWrList,
     udata::Udata,
-    wr::{Receives, Sends},
+    wr::RecvWrList,
 };
 use connected::ConnectedQp;
 pub(super) use in_kernel::Alarm;
@@ -53,12 +54,12 @@ impl Qp {
 }
 
 impl rdma::qp::Qp<Device> for Qp {
-    fn create(
+    fn create_qp(
         device: &Device,
-        mut init: QpInit<'_, Device>,
+        mut init: QpInitAttr<'_, Device>,
         udata: Option<Udata<'_, Device>>,
     ) -> Result<(Self, u32)> {
-        init.capacities = limits::grant_qp(&device.attributes, &init)?;
+        init.cap = limits::grant_qp(&device.attributes, &init)?;
         // None of these is inlined, or their stack frames would add up.
         let (kind, number) = match (init.qp_type, udata) {
             (QpType::Ud | QpType::Gsi | QpType::Rc, None) => {
@@ -77,7 +78,7 @@ impl rdma::qp::Qp<Device> for Qp {
         Ok((Self(kind), number))
     }
 
-    fn modify(&self, change: &Change) -> Result {
+    fn modify_qp(&self, change: &QpAttrChange) -> Result {
         match &self.0 {
             Kind::Kernel(qp) => qp.modify(change),
             Kind::Connected(qp) => qp.modify(change),
@@ -85,7 +86,7 @@ impl rdma::qp::Qp<Device> for Qp {
         }
     }
 
-    fn query(&self) -> Attributes {
+    fn query_qp(&self) -> QpAttr {
         match &self.0 {
             Kind::Kernel(qp) => qp.query(),
             Kind::Connected(qp) => qp.query(),
@@ -94,16 +95,16 @@ impl rdma::qp::Qp<Device> for Qp {
     }
 
     #[inline]
-    fn post_sends(&self, sends: &mut Sends<'_, Device>) -> Result {
+    fn post_send(&self, sends: &mut SendWrList<'_, Device>) -> Result {
         self.of_kernel()?.queues().post_sends(sends)
     }
 
     #[inline]
-    fn post_receives(&self, receives: &mut Receives<'_>) -> Result {
+    fn post_recv(&self, receives: &mut RecvWrList<'_>) -> Result {
         self.of_kernel()?.queues().post_receives(receives)
     }
 
-    fn describe(&self, details: &mut Details) -> Result {
+    fn fill_res_qp_entry(&self, details: &mut ResEntry) -> Result {
         self.of_kernel()
             .map_or(Ok(()), |qp| qp.queues().describe(details))
     }

@@ -6,10 +6,7 @@ use gdma::wire::QueueId;
 use kernel::{prelude::*, sync::Arc};
 
 use super::{device::Device, firmware::Firmware, limits::MAX_QUEUE_SIZE, memory::Region};
-use crate::{
-    mana::Ring,
-    rdma::{refuse, udata::Udata},
-};
+use crate::{kernel_ext::refuse, mana::Ring, rdma::udata::Udata};
 
 /// The memory of a queue.
 pub(super) struct Queue {
@@ -30,8 +27,8 @@ impl Queue {
         check_size(size)?;
         // A queue has to start at the start of a page.
         let umem = udata
-            .memory(address, size)
-            .pin(device.attributes.page_sizes, 0)?;
+            .user_range(address, size)
+            .pin(device.attributes.page_size_cap, 0)?;
         let region = Region::of_umem(&device.firmware, umem)?;
         Ok(Self { region, size })
     }

@@ -22,8 +22,8 @@ use super::{
     queue::{queue_id, Queue},
 };
 use crate::{
+    kernel_ext::refuse,
     mana::{Port, Vector, Vport},
-    rdma::refuse,
 };
 
 struct Tenancy {

@@ -21,7 +21,7 @@ pub(crate) struct Wq {
 }
 
 impl rdma::wq::Wq<Device> for Wq {
-    fn create(device: &Device, cq: &Cq, udata: Udata<'_, Device>) -> Result<Self> {
+    fn create_wq(device: &Device, cq: &Cq, udata: Udata<'_, Device>) -> Result<Self> {
         let request = WqRequest::read(&udata)?;
         let wq = Self {
             queue: SharedQueue::new(Queue::in_process(
@@ -34,5 +34,10 @@ impl rdma::wq::Wq<Device> for Wq {
         };
         udata.respond(&())?;
         Ok(wq)
+    }
+
+    /// A WQ is ready from its creation, and has no state to change.
+    fn modify_wq(&self) -> Result {
+        Err(EOPNOTSUPP)
     }
 }

@@ -14,27 +14,25 @@ use crate::bindings;
 /// The kinds of netdev that add a header to the frames that they pass down.
 const ENCAPSULATING: [&CStr; 6] = [c"vlan", c"vxlan", c"macsec", c"hsr", c"batadv", c"amt"];
 
-/// Runs `work` under the lock that all changes to netdevs take. This sleeps.
-pub(crate) fn with_rtnl<R>(work: impl FnOnce() -> R) -> R {
-    // SAFETY: The function has no requirements.
+/// Runs `f` with the RTNL lock held. This may sleep.
+pub(crate) fn with_rtnl<R>(f: impl FnOnce() -> R) -> R {
+    // SAFETY: The function has no preconditions.
     unsafe { bindings::rtnl_lock() };
-    let result = work();
+    let result = f();
     // SAFETY: This task took the lock above.
     unsafe { bindings::rtnl_unlock() };
     result
 }
 
-/// A network device.
+/// A `struct net_device`.
 ///
 /// # Invariants
 ///
-/// The `net_device` is valid.
+/// The wrapped `net_device` is valid.
 #[repr(transparent)]
 pub(crate) struct NetDevice(Opaque<bindings::net_device>);
 
 impl NetDevice {
-    /// Borrows a netdev.
-    ///
     /// # Safety
     ///
     /// `netdev` must be valid throughout `'a`.
@@ -44,25 +42,21 @@ impl NetDevice {
         unsafe { netdev.cast().as_ref() }
     }
 
-    /// The largest payload of a frame, as it is set now.
     #[inline]
     pub(crate) fn mtu(&self) -> u32 {
-        let field = self
-            .0
-            .get()
-            .wrapping_byte_add(bindings::RS_NETDEV_MTU_OFFSET as usize);
-        // SAFETY: The netdev is valid, and has a 32-bit MTU there, which C reads without a lock too.
-        unsafe { field.cast::<u32>().read_volatile() }
+        // The data path reads this, so the field is accessed without a call to a C helper.
+        let offset = bindings::RS_NETDEV_MTU_OFFSET as usize;
+        // SAFETY: The netdev is valid, and its `mtu` is a `u32` that C also reads with `READ_ONCE`.
+        unsafe { self.as_raw().byte_add(offset).cast::<u32>().read_volatile() }
     }
 
-    /// The largest MTU that can be set.
     pub(crate) fn max_mtu(&self) -> u32 {
         // SAFETY: The netdev is valid.
         unsafe { bindings::rs_netdev_max_mtu(self.0.get()) }
     }
 
     /// The Ethernet address.
-    pub(crate) fn address(&self) -> [u8; 6] {
+    pub(crate) fn dev_addr(&self) -> [u8; 6] {
         // SAFETY: `dev_addr` points at `MAX_ADDR_LEN` bytes for the life of the netdev.
         unsafe {
             bindings::rs_netdev_address(self.0.get())
@@ -71,13 +65,12 @@ impl NetDevice {
         }
     }
 
-    /// Whether the device has been set up, as by `ip link set up`.
+    /// Whether the netdev is administratively up.
     pub(crate) fn is_running(&self) -> bool {
         // SAFETY: The netdev is valid.
         unsafe { bindings::rs_netif_running(self.as_raw()) }
     }
 
-    /// Whether the device has a link.
     pub(crate) fn has_carrier(&self) -> bool {
         // SAFETY: The netdev is valid.
         unsafe { bindings::rs_netif_carrier_ok(self.as_raw()) }
@@ -90,14 +83,14 @@ impl NetDevice {
         (speed != 0).then_some(speed)
     }
 
-    /// The type that `ip link add` knows the device by. It is empty for a NIC and for netvsc.
+    /// The link type, as in `ip link add type KIND`. It is empty for a NIC and for netvsc.
     pub(crate) fn kind(&self) -> &CStr {
-        // SAFETY: The string is a constant of the module that implements the netdev. That cannot
-        // unload before the netdev is unregistered, which waits for every borrower.
+        // SAFETY: The string is a constant in the netdev's driver. The driver cannot be unloaded
+        // before the netdev is unregistered, and unregistering waits for all references.
         unsafe { CStr::from_char_ptr(bindings::rs_netdev_kind(self.as_raw())) }
     }
 
-    /// The slave that has all the traffic, if this is a bond that uses one at a time.
+    /// The active slave, if this is a bond in a mode that has one.
     pub(crate) fn active_slave<'a>(&'a self, _rcu: &'a rcu::Guard) -> Option<&'a Self> {
         // SAFETY: The netdev is valid, and RCU keeps its slave valid throughout `'a`.
         unsafe {
@@ -119,13 +112,10 @@ impl NetDevice {
 
     fn lower_devices<'a>(&'a self, _rcu: &'a rcu::Guard) -> impl Iterator<Item = &'a Self> {
         let mut cursor = ptr::null_mut();
-        // SAFETY: The netdev is valid. RCU keeps its list and the devices on it valid for `'a`.
+        // SAFETY: The netdev is valid. RCU keeps its lower devices and their list valid for `'a`.
         core::iter::from_fn(move || unsafe {
-            NonNull::new(bindings::rs_netdev_next_lower_rcu(
-                self.as_raw(),
-                &mut cursor,
-            ))
-            .map(|next| Self::from_raw(next))
+            let next = bindings::rs_netdev_next_lower_rcu(self.as_raw(), &mut cursor);
+            NonNull::new(next).map(|next| Self::from_raw(next))
         })
     }
 
@@ -140,19 +130,19 @@ impl PartialEq for NetDevice {
     }
 }
 
-/// A counted reference to a [`NetDevice`]. Unregistering the netdev waits for it.
+/// A counted reference to a [`NetDevice`]. Unregistering the netdev waits until it is dropped.
+///
+/// This is not an `ARef`, because each reference to a netdev has a tracker.
 ///
 /// # Invariants
 ///
-/// This owns the reference to `netdev` that `tracker` records.
+/// The struct owns a reference to `netdev`, which `tracker` records.
 pub(crate) struct NetDeviceRef {
     netdev: NonNull<bindings::net_device>,
     tracker: bindings::netdevice_tracker,
 }
 
 impl NetDeviceRef {
-    /// Takes over a reference.
-    ///
     /// # Safety
     ///
     /// The caller must own a reference from `netdev_hold(netdev, &tracker)`, and gives it up.
@@ -166,10 +156,9 @@ impl NetDeviceRef {
 
 impl From<&NetDevice> for NetDeviceRef {
     fn from(netdev: &NetDevice) -> Self {
-        // SAFETY: The netdev is valid, and zero is a valid start for a tracker. The reference
-        // that this takes goes to the result.
+        let mut tracker = pin_init::zeroed();
+        // SAFETY: The netdev is valid, and the result takes over the reference that is taken here.
         unsafe {
-            let mut tracker = core::mem::zeroed();
             bindings::rs_netdev_hold(netdev.as_raw(), &mut tracker);
             Self::from_raw(NonNull::from(netdev).cast(), tracker)
         }
@@ -180,14 +169,14 @@ impl Deref for NetDeviceRef {
     type Target = NetDevice;
 
     fn deref(&self) -> &NetDevice {
-        // SAFETY: Our reference keeps the netdev valid.
+        // SAFETY: By the type invariant, `self` holds a reference, which keeps the netdev valid.
         unsafe { NetDevice::from_raw(self.netdev) }
     }
 }
 
 impl Drop for NetDeviceRef {
     fn drop(&mut self) {
-        // SAFETY: By the invariant, the reference is ours to drop.
+        // SAFETY: By the type invariant, `self` owns the reference that this drops.
         unsafe { bindings::rs_netdev_put(self.netdev.as_ptr(), &mut self.tracker) };
     }
 }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Calls from the provider to the consumer of a CQ or a QP.
+//! A shared pointer to a C object, which the owner revokes before the object is freed.
+//!
+//! The `kernel` crate's `Revocable` waits for an RCU grace period, and lets its users overlap.
 
 use core::ptr::NonNull;
 
@@ -10,65 +12,57 @@ use kernel::{
     sync::{Arc, SpinLockIrq},
 };
 
-/// A way to reach the handlers in an object's header `H`, for as long as it has any.
-///
-/// Handlers run under the lock. So no two overlap, and revoking waits for the one that runs.
+/// A pointer that is used under a spinlock, so uses do not overlap and revoking waits for them.
 ///
 /// # Invariants
 ///
-/// While the pointer is there, it is valid.
+/// While `ptr` is `Some`, it points to a valid `T`.
 #[pin_data]
-pub(crate) struct Upcall<H> {
+pub(crate) struct RevocablePtr<T> {
     #[pin]
-    header: SpinLockIrq<Option<NonNull<H>>>,
+    ptr: SpinLockIrq<Option<NonNull<T>>>,
 }
 
-// SAFETY: The core lets handlers be called from any context.
-unsafe impl<H> Send for Upcall<H> {}
-// SAFETY: As above, and the pointer is only used under the lock.
-unsafe impl<H> Sync for Upcall<H> {}
+// SAFETY: This type never dereferences the pointer. Code that does must justify that itself.
+unsafe impl<T> Send for RevocablePtr<T> {}
+// SAFETY: As for `Send`, and the lock protects the pointer itself.
+unsafe impl<T> Sync for RevocablePtr<T> {}
 
-impl<H> Upcall<H> {
-    /// Runs `call` on the header, unless it was revoked. The header is valid until `call` returns.
-    pub(crate) fn with(&self, call: impl FnOnce(*mut H)) {
-        let header = self.header.lock();
-        if let Some(header) = *header {
-            call(header.as_ptr());
-        }
+impl<T> RevocablePtr<T> {
+    /// Runs `f` unless the pointer has been revoked. The pointer is valid until `f` returns.
+    pub(crate) fn with<R>(&self, f: impl FnOnce(*mut T) -> R) -> Option<R> {
+        let guard = self.ptr.lock();
+        guard.map(|ptr| f(ptr.as_ptr()))
     }
 }
 
-/// Revokes an [`Upcall`] when dropped.
-pub(crate) struct Grant<H>(Arc<Upcall<H>>);
+/// The owner of a [`RevocablePtr`]. Dropping it revokes the pointer.
+pub(crate) struct Revoker<T>(Arc<RevocablePtr<T>>);
 
-impl<H> Grant<H> {
+impl<T> Revoker<T> {
     /// # Safety
     ///
-    /// `header` must stay valid until the grant is revoked or dropped.
-    pub(crate) unsafe fn new(header: *mut H) -> Result<Self> {
-        // INVARIANT: The caller keeps the pointer valid until `revoke` removes it.
-        let upcall = pin_init!(Upcall { header <- new_spinlock_irq!(NonNull::new(header), "Upcall::header") });
-        Ok(Self(Arc::pin_init(upcall, GFP_KERNEL)?))
+    /// `ptr` must stay valid until [`Self::revoke`] is called or the result is dropped.
+    pub(crate) unsafe fn new(ptr: *mut T) -> Result<Self> {
+        // INVARIANT: The caller keeps `ptr` valid until `revoke` replaces it with `None`.
+        let init = pin_init!(RevocablePtr {
+            ptr <- new_spinlock_irq!(NonNull::new(ptr), "RevocablePtr::ptr"),
+        });
+        Ok(Self(Arc::pin_init(init, GFP_KERNEL)?))
     }
 
-    pub(crate) fn upcall(&self) -> Arc<Upcall<H>> {
+    pub(crate) fn share(&self) -> Arc<RevocablePtr<T>> {
         self.0.clone()
     }
 
-    /// Waits for a running handler, and lets no other start.
+    /// Waits for a running [`RevocablePtr::with`], and makes later calls do nothing.
     pub(crate) fn revoke(&self) {
-        *self.0.header.lock() = None;
+        *self.0.ptr.lock() = None;
     }
 }
 
-impl<H> Drop for Grant<H> {
+impl<T> Drop for Revoker<T> {
     fn drop(&mut self) {
         self.revoke();
     }
-}
-
-/// The data of an object with handlers. They stop before the data is dropped.
-pub(crate) struct WithUpcall<H, T> {
-    pub(crate) grant: Grant<H>,
-    pub(crate) data: T,
 }

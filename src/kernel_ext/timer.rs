@@ -2,8 +2,8 @@
 
 //! A timer that an interrupt handler can start.
 //!
-//! Starting the `kernel` crate's `HrTimer` gives a handle that waits for the callback when it is
-//! dropped, so it cannot be started again from an interrupt.
+//! Starting the `kernel` crate's `HrTimer` returns a handle whose destructor waits for the
+//! callback, so an interrupt handler cannot restart an `HrTimer`.
 
 use core::ops::Deref;
 
@@ -11,13 +11,15 @@ use kernel::{prelude::*, static_lock_class, time::Msecs, types::Opaque};
 
 use crate::bindings;
 
-/// What a [`Timer`] runs.
+/// The function of a [`Timer`].
 pub(crate) trait TimerCallback: Send + Sync {
     /// Runs in soft interrupt context. Returns the delay after which to run again, if any.
     fn expired(&self) -> Option<Msecs>;
 }
 
-/// A `T` with a timer. Dropping it waits for the callback, so not from there or from an interrupt.
+/// A `T` with a timer.
+///
+/// Dropping it waits for the callback, so do not drop it in the callback or in an interrupt.
 ///
 /// # Invariants
 ///
@@ -31,28 +33,28 @@ pub(crate) struct Timer<T: TimerCallback> {
     data: T,
 }
 
-// SAFETY: The timer API serialises all access to `timer`, from any thread, and `T` is `Send`.
+// SAFETY: `timer` is only passed to timer functions, which any thread may call. `T` is `Send`.
 unsafe impl<T: TimerCallback> Send for Timer<T> {}
-// SAFETY: As above, and `T` is `Sync`.
+// SAFETY: Those functions do their own locking, and `T` is `Sync`.
 unsafe impl<T: TimerCallback> Sync for Timer<T> {}
 
 impl<T: TimerCallback> Timer<T> {
-    /// Makes a timer that is not running.
+    /// Creates a timer that is not yet started.
     pub(crate) fn new(data: impl PinInit<T>) -> impl PinInit<Self> {
-        let class = static_lock_class!();
+        let (name, class) = (c"Timer".as_char_ptr(), static_lock_class!());
         // INVARIANT: The timer is initialised here, and `drop` shuts it down.
         pin_init!(Self {
-            // SAFETY: The slot is valid for writes, and the name and the class are static.
-            timer <- Opaque::ffi_init(|timer| unsafe {
-                bindings::timer_init_key(timer, Some(Self::run), 0, c"Timer".as_char_ptr(), class.as_ptr())
+            // SAFETY: `slot` is valid for writes, and `name` and `class` are static.
+            timer <- Opaque::ffi_init(|slot| unsafe {
+                bindings::timer_init_key(slot, Some(Self::run), 0, name, class.as_ptr())
             }),
             data <- data,
         })
     }
 
-    /// Has the callback run after `delay`, or sooner if it was due sooner. Works in any context.
+    /// Runs the callback after `delay`, unless it is already due earlier. Works in any context.
     pub(crate) fn start(&self, delay: Msecs) {
-        // SAFETY: By the invariant, the timer is initialised. This does nothing once it is shut down.
+        // SAFETY: By the type invariant, the timer is initialised. After shutdown this is a no-op.
         unsafe { bindings::rs_timer_reduce_ms(self.timer.get(), delay) };
     }
 
@@ -60,7 +62,7 @@ impl<T: TimerCallback> Timer<T> {
     ///
     /// Only the timer core may call this, on the `timer` of a `Timer<T>`.
     unsafe extern "C" fn run(timer: *mut bindings::timer_list) {
-        // SAFETY: `timer` is the first field. By the invariant, dropping waits for this call.
+        // SAFETY: `timer` is at offset 0 of a `Timer<T>`, whose destructor waits for this function.
         let this = unsafe { &*timer.cast::<Self>() };
         if let Some(delay) = this.data.expired() {
             this.start(delay);
@@ -79,7 +81,7 @@ impl<T: TimerCallback> Deref for Timer<T> {
 #[pinned_drop]
 impl<T: TimerCallback> PinnedDrop for Timer<T> {
     fn drop(self: Pin<&mut Self>) {
-        // SAFETY: By the invariant, the timer is initialised.
+        // SAFETY: By the type invariant, the timer is initialised.
         unsafe { bindings::timer_shutdown_sync(self.timer.get()) };
     }
 }

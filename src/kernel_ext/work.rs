@@ -1,18 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Work that a verb or an interrupt puts off.
+//! Work items that are cancelled when their owner is dropped.
 //!
-//! A verb may not call a consumer's handler, and the data path may not sleep, so both need work
-//! items. Unlike those of the `kernel` crate, these can be cancelled, which destroy verbs need.
+//! The `kernel` crate can neither cancel a work item nor allocate a workqueue.
 
-use core::{
-    ptr,
-    sync::atomic::{AtomicPtr, Ordering::Relaxed},
-};
+use core::ptr;
 
 use kernel::{
     prelude::*,
-    sync::{Arc, LockClassKey},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, LockClassKey,
+    },
     time::{msecs_to_jiffies, Msecs},
     types::Opaque,
 };
@@ -21,175 +20,156 @@ use crate::bindings;
 
 const ANY_CPU: c_int = bindings::wq_misc_consts_WORK_CPU_UNBOUND as c_int;
 
-/// The workqueue of [`ReclaimQueue`].
-static RECLAIM_QUEUE: AtomicPtr<bindings::workqueue_struct> = AtomicPtr::new(ptr::null_mut());
+static RECLAIM_WORKQUEUE: Atomic<*mut bindings::workqueue_struct> = Atomic::new(ptr::null_mut());
 
-/// Owns the workqueue behind [`Queue::Reclaim`].
-pub(crate) struct ReclaimQueue(());
+/// The owner of the workqueue that [`Workqueue::Reclaim`] selects.
+pub(crate) struct ReclaimWorkqueue(());
 
-impl ReclaimQueue {
+impl ReclaimWorkqueue {
     /// # Safety
     ///
-    /// The module must make exactly one, before its first [`Deferred`], and drop it after the last.
+    /// The module must call this exactly once, before it creates any [`OwnedWork`], and must drop
+    /// the result after the last [`OwnedWork`].
     pub(crate) unsafe fn new() -> Result<Self> {
-        // SAFETY: The function has no requirements.
-        let queue = unsafe { bindings::rs_alloc_reclaim_workqueue() };
-        if queue.is_null() {
+        // SAFETY: The function has no preconditions.
+        let workqueue = unsafe { bindings::rs_alloc_reclaim_workqueue() };
+        if workqueue.is_null() {
             return Err(ENOMEM);
         }
-        RECLAIM_QUEUE.store(queue, Relaxed);
+        RECLAIM_WORKQUEUE.store(workqueue, Relaxed);
         Ok(Self(()))
     }
 }
 
-impl Drop for ReclaimQueue {
+impl Drop for ReclaimWorkqueue {
     fn drop(&mut self) {
-        // SAFETY: `new` made the queue, and its caller has promised that nothing uses it now.
-        unsafe { bindings::destroy_workqueue(RECLAIM_QUEUE.load(Relaxed)) };
+        // SAFETY: `new` allocated the workqueue, and its caller guarantees that no work is left.
+        unsafe { bindings::destroy_workqueue(RECLAIM_WORKQUEUE.load(Relaxed)) };
     }
 }
 
-/// Where a job runs.
+/// The workqueue that a work item runs on.
 #[derive(Clone, Copy)]
-pub(crate) enum Queue {
-    /// On the system's workqueue, which needs free memory to start a worker.
+pub(crate) enum Workqueue {
+    /// `system_dfl_wq`, which needs free memory to start a worker.
     System,
-    /// On a workqueue with a rescuer, for jobs that storage clients wait for while they write
-    /// pages out. Such a job must not allocate.
+    /// A `WQ_MEM_RECLAIM` workqueue, for work that storage clients wait for while they write pages
+    /// out. Such work must not allocate.
     Reclaim,
 }
 
-/// Runs `work` so that its allocations wait for no I/O, which may itself be waiting for the caller.
-pub(crate) fn without_io<R>(work: impl FnOnce() -> R) -> R {
-    // SAFETY: The function only sets a flag of the current task.
-    let flags = unsafe { bindings::rs_memalloc_noio_save() };
-    let result = work();
-    // SAFETY: The flags are those that this task saved above.
-    unsafe { bindings::rs_memalloc_noio_restore(flags) };
-    result
-}
-
-/// Something to do later, in a context that may sleep.
-pub(crate) trait Job: Send + Sync {
-    /// Does it. Two runs for one [`Deferred`] never overlap.
-    fn run(&self) -> Next;
-}
-
-/// Whether a [`Job`] wants another run.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Next {
-    /// Only when it is triggered again.
-    Done,
-    /// After this many milliseconds at the latest.
-    After(Msecs),
+/// The function of a work item.
+pub(crate) trait WorkFunc: Send + Sync {
+    /// Runs in process context, and never concurrently for one [`OwnedWork`]. Returns the delay
+    /// after which to run again, or `None` to wait until the work is scheduled.
+    fn run(&self) -> Option<Msecs>;
 }
 
 /// # Invariants
 ///
-/// `work` is initialised with [`Self::run`]. It is pending or running only while the [`Deferred`]
-/// that shares this lives, and `queue` is valid for at least as long.
+/// `work` is initialised with [`Self::run`] as its function. Until `work` is disabled, an
+/// [`OwnedWork`] holds a reference to this struct and `workqueue` is valid.
 #[pin_data]
 #[repr(C)]
-struct Item {
+struct WorkInner {
     #[pin]
     work: Opaque<bindings::delayed_work>,
-    queue: *mut bindings::workqueue_struct,
-    job: Arc<dyn Job>,
+    workqueue: *mut bindings::workqueue_struct,
+    func: Arc<dyn WorkFunc>,
 }
 
-// SAFETY: The workqueue API serialises all access to `work` and `queue`, from any thread.
-unsafe impl Send for Item {}
-// SAFETY: As above, and the job is `Sync`.
-unsafe impl Sync for Item {}
+// SAFETY: `work` and `workqueue` are only passed to workqueue functions, which any thread may call.
+unsafe impl Send for WorkInner {}
+// SAFETY: Those functions do their own locking, and `func` is `Sync`.
+unsafe impl Sync for WorkInner {}
 
-impl Item {
+impl WorkInner {
     /// # Safety
     ///
-    /// Only the workqueue may call this, on the work of an `Item`.
+    /// Only the workqueue may call this, with the `work` of a `WorkInner`.
     unsafe extern "C" fn run(work: *mut bindings::work_struct) {
-        // SAFETY: `work` starts the item's first field. By the invariant, a `Deferred` holds the item.
-        let item = unsafe { &*work.cast::<Self>() };
-        if let Next::After(delay) = item.job.run() {
-            item.queue_after(delay);
+        // SAFETY: `work` is at offset 0 of a `WorkInner`. Its `OwnedWork` keeps that alive, because
+        // dropping the `OwnedWork` waits for this function.
+        let this = unsafe { &*work.cast::<Self>() };
+        if let Some(delay) = this.func.run() {
+            this.schedule_delayed(delay);
         }
     }
 
-    /// Work that is pending already stays as it is.
-    fn queue_after(&self, delay: Msecs) {
+    fn schedule_delayed(&self, delay: Msecs) {
         let delay = msecs_to_jiffies(delay);
-        // SAFETY: The work is initialised. The queue is valid unless the work is disabled.
-        // INVARIANT: Once the `Deferred` is dropped, the work is disabled and this does nothing.
-        unsafe { bindings::queue_delayed_work_on(ANY_CPU, self.queue, self.work.get(), delay) };
+        // SAFETY: By the type invariant, the work is initialised, and the workqueue is valid unless
+        // the work is disabled. For disabled work the function does not use the workqueue.
+        unsafe { bindings::queue_delayed_work_on(ANY_CPU, self.workqueue, self.work.get(), delay) };
     }
 }
 
-/// Owns a work item. Dropping it waits for the job, and keeps it from running again.
-pub(crate) struct Deferred(Arc<Item>);
+/// A work item. Dropping it waits for a running [`WorkFunc::run`], and prevents further runs.
+pub(crate) struct OwnedWork(Arc<WorkInner>);
 
-/// Makes a [`Deferred`] with a lockdep class of its own, since one job may wait for another.
-macro_rules! new_deferred {
-    ($queue:ident, $job:expr) => {
-        $crate::rdma::deferred::Deferred::new(
-            $crate::rdma::deferred::Queue::$queue,
-            $job,
+/// Creates an [`OwnedWork`] with a lockdep class of its own, so that it may wait for other work.
+macro_rules! new_owned_work {
+    ($workqueue:ident, $func:expr) => {
+        $crate::kernel_ext::work::OwnedWork::new(
+            $crate::kernel_ext::work::Workqueue::$workqueue,
+            $func,
             kernel::static_lock_class!(),
         )
     };
 }
-pub(crate) use new_deferred;
+pub(crate) use new_owned_work;
 
-impl Deferred {
-    /// Use [`new_deferred`].
+impl OwnedWork {
+    /// Use [`new_owned_work`] instead.
     pub(crate) fn new(
-        queue: Queue,
-        job: Arc<dyn Job>,
+        workqueue: Workqueue,
+        func: Arc<dyn WorkFunc>,
         class: Pin<&'static LockClassKey>,
     ) -> Result<Self> {
-        let queue = match queue {
-            // SAFETY: The system's queue is set up before any module, and never changes.
-            Queue::System => unsafe { bindings::system_dfl_wq },
-            Queue::Reclaim => RECLAIM_QUEUE.load(Relaxed),
+        let workqueue = match workqueue {
+            // SAFETY: The variable is set before any module is loaded, and never changes.
+            Workqueue::System => unsafe { bindings::system_dfl_wq },
+            Workqueue::Reclaim => RECLAIM_WORKQUEUE.load(Relaxed),
         };
-        // INVARIANT: The work is initialised here, and `drop` disables it. The module's
-        // `ReclaimQueue` outlives every `Deferred`.
-        let item = pin_init!(Item {
-            // SAFETY: The slot is valid for writes, and the class is static.
-            work <- Opaque::ffi_init(|work| unsafe {
-                bindings::rs_init_delayed_work(work, Some(Item::run), class.as_ptr())
+        // INVARIANT: The work is initialised here, and `drop` disables it. Both workqueues outlive
+        // every `OwnedWork`.
+        let inner = pin_init!(WorkInner {
+            // SAFETY: `slot` is valid for writes, and `class` is static.
+            work <- Opaque::ffi_init(|slot| unsafe {
+                bindings::rs_init_delayed_work(slot, Some(WorkInner::run), class.as_ptr())
             }),
-            queue,
-            job,
+            workqueue,
+            func,
         });
-        Ok(Self(Arc::pin_init(item, GFP_KERNEL)?))
+        Ok(Self(Arc::pin_init(inner, GFP_KERNEL)?))
     }
 
-    /// A way to start the job.
-    pub(crate) fn trigger(&self) -> Trigger {
-        Trigger(self.0.clone())
+    pub(crate) fn handle(&self) -> WorkHandle {
+        WorkHandle(self.0.clone())
     }
 }
 
-impl Drop for Deferred {
+impl Drop for OwnedWork {
     fn drop(&mut self) {
-        // SAFETY: By the invariant, the work is initialised.
+        // SAFETY: By the invariant of `WorkInner`, the work is initialised.
         unsafe { bindings::disable_delayed_work_sync(self.0.work.get()) };
     }
 }
 
-/// Starts the job of a [`Deferred`], from any context.
+/// Schedules an [`OwnedWork`] from any context. It does nothing once the `OwnedWork` is dropped.
 #[derive(Clone)]
-pub(crate) struct Trigger(Arc<Item>);
+pub(crate) struct WorkHandle(Arc<WorkInner>);
 
-impl Trigger {
-    /// Has the job run at least once from now on, unless its [`Deferred`] is dropped first.
-    pub(crate) fn fire(&self) {
-        // SAFETY: The work is initialised. The queue is valid unless the work is disabled.
-        // INVARIANT: Once the `Deferred` is dropped, the work is disabled and this does nothing.
-        unsafe { bindings::mod_delayed_work_on(ANY_CPU, self.0.queue, self.0.work.get(), 0) };
+impl WorkHandle {
+    /// Schedules the work at once, even if it is running or is pending with a delay.
+    pub(crate) fn schedule(&self) {
+        // SAFETY: By the invariant of `WorkInner`, the work is initialised, and the workqueue is
+        // valid unless the work is disabled. For disabled work the function does not use it.
+        unsafe { bindings::mod_delayed_work_on(ANY_CPU, self.0.workqueue, self.0.work.get(), 0) };
     }
 
-    /// As [`Self::fire`], but the job may wait for `delay` milliseconds.
-    pub(crate) fn fire_after(&self, delay: Msecs) {
-        self.0.queue_after(delay);
+    /// Schedules the work after `delay`, unless it is already pending.
+    pub(crate) fn schedule_delayed(&self, delay: Msecs) {
+        self.0.schedule_delayed(delay);
     }
 }

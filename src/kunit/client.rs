@@ -2,10 +2,7 @@
 
 //! A kernel client of the RDMA core, with one UD QP that sends to itself.
 
-use core::{
-    mem::{zeroed, ManuallyDrop},
-    ptr,
-};
+use core::{mem::ManuallyDrop, ptr};
 
 use kernel::{
     error::{from_err_ptr, to_result},
@@ -112,14 +109,14 @@ impl Client {
             let cq = bindings::__ib_create_cq(device, Some(handler), None, calls, &cq, name);
             client.cq = from_err_ptr(cq)?;
 
-            let mut ah: bindings::rdma_ah_attr = zeroed();
+            let mut ah: bindings::rdma_ah_attr = pin_init::zeroed();
             ah.type_ = bindings::RDMA_AH_ATTR_TYPE_ROCE;
             (ah.ah_flags, ah.port_num, ah.grh.hop_limit) = (bindings::IB_AH_GRH as u8, 1, 64);
             (*ah.__bindgen_anon_1.roce).dmac = Port::new(&nic.mdev, 1)?.mac_addr();
             to_result(rdma_query_gid(device, 1, 0, &mut ah.grh.dgid))?;
             client.ah = from_err_ptr(bindings::rdma_create_ah(client.pd, &mut ah, 0))?;
 
-            let mut qp: bindings::ib_qp_init_attr = zeroed();
+            let mut qp: bindings::ib_qp_init_attr = pin_init::zeroed();
             (qp.qp_type, qp.sq_sig_type) = (bindings::IB_QPT_UD, bindings::IB_SIGNAL_REQ_WR);
             (qp.send_cq, qp.recv_cq) = (client.cq, client.cq);
             (qp.cap.max_send_wr, qp.cap.max_recv_wr) = (depth, depth);
@@ -151,7 +148,7 @@ impl Client {
         };
         // SAFETY: By the invariant, the QP is valid. Zero is valid for all attributes.
         to_result(unsafe {
-            let mut attr: bindings::ib_qp_attr = zeroed();
+            let mut attr: bindings::ib_qp_attr = pin_init::zeroed();
             (attr.qp_state, attr.port_num, attr.qkey) = (state, 1, QKEY);
             bindings::ib_modify_qp(self.qp, &mut attr, (bindings::IB_QP_STATE | more) as c_int)
         })
@@ -162,7 +159,7 @@ impl Client {
         let post = self.ops().post_send.ok_or(ENOTSUPP)?;
         // SAFETY: By the invariant, the objects are valid. Zero is valid for a request.
         to_result(unsafe {
-            let mut send: bindings::ib_ud_wr = zeroed();
+            let mut send: bindings::ib_ud_wr = pin_init::zeroed();
             send.wr.__bindgen_anon_1.wr_id = ManuallyDrop::new(id);
             (send.wr.sg_list, send.wr.num_sge) = (&mut sge, 1);
             send.wr.opcode = bindings::IB_WR_SEND;
@@ -179,7 +176,7 @@ impl Client {
         let post = self.ops().post_recv.ok_or(ENOTSUPP)?;
         // SAFETY: By the invariant, the QP is valid. Zero is valid for a request.
         to_result(unsafe {
-            let mut receive: bindings::ib_recv_wr = zeroed();
+            let mut receive: bindings::ib_recv_wr = pin_init::zeroed();
             receive.__bindgen_anon_1.wr_id = ManuallyDrop::new(id);
             (receive.sg_list, receive.num_sge) = (&mut sge, 1);
             post(self.qp, &receive, &mut refused)
@@ -199,7 +196,7 @@ impl Client {
         let poll = self.ops().poll_cq.ok_or(ENOTSUPP)?;
         // SAFETY: By the invariant, the CQ is valid. Zero is valid for a completion.
         unsafe {
-            let mut wc: bindings::ib_wc = zeroed();
+            let mut wc: bindings::ib_wc = pin_init::zeroed();
             let count = poll(self.cq, 1, &mut wc);
             to_result(count)?;
             Ok((count == 1).then(|| Completion {

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     bindings::{IB_QPS_ERR, IB_QPS_RESET, IB_WC_LOC_LEN_ERR, IB_WC_SUCCESS, IB_WC_WR_FLUSH_ERR},
-    rdma::deferred::Deferred,
+    kernel_ext::work::OwnedWork,
 };
 
 /// What the device puts before a datagram.
@@ -49,7 +49,7 @@ const POSTERS: u64 = 3;
 const POSTS: u64 = 100;
 
 /// Starts work items that each post [`POSTS`] receives, numbered `POSTERS * n + poster`.
-fn start_posters(client: &Arc<Client>) -> Result<KVec<Deferred>> {
+fn start_posters(client: &Arc<Client>) -> Result<KVec<OwnedWork>> {
     let mut posters = KVec::new();
     for poster in 0..POSTERS {
         let client = client.clone();

@@ -13,11 +13,11 @@ use kernel::{
 use super::{spawn, Counter};
 use crate::{
     bindings,
+    kernel_ext::revocable::Revoker,
     rdma::{
-        qp_attr::{Change, QpType, State},
-        upcall::Grant,
-        wc::Completions,
-        wr::Receives,
+        qp_attr::{QpAttrChange, QpState, QpType},
+        wc::WcArray,
+        wr::RecvWrList,
     },
 };
 
@@ -33,14 +33,14 @@ fn receive(id: u64, sges: *mut bindings::ib_sge, count: c_int) -> bindings::ib_r
 }
 
 /// What the driver makes of the attributes that `set` fills in, with garbage in all others.
-fn change(mask: u32, set: impl FnOnce(&mut bindings::ib_qp_attr)) -> Result<Change> {
+fn change(mask: u32, set: impl FnOnce(&mut bindings::ib_qp_attr)) -> Result<QpAttrChange> {
     let mut attr = core::mem::MaybeUninit::<bindings::ib_qp_attr>::uninit();
     // SAFETY: The attributes are integers and raw pointers, for which any bits are valid. No mask
     // here that names the address leaves its pointer as garbage.
     unsafe {
         attr.as_mut_ptr().write_bytes(0xa5, 1);
         set(attr.assume_init_mut());
-        Change::from_raw(attr.as_ptr(), mask)
+        QpAttrChange::from_raw(attr.as_ptr(), mask)
     }
 }
 
@@ -57,7 +57,7 @@ mod tests {
             let _ = shared.1.wait_for(1);
         })?;
         begun.wait_for(1)?;
-        (0..5).for_each(|_| job.trigger().fire());
+        (0..5).for_each(|_| job.handle().schedule());
         assert_eq!(begun.get(), 1);
 
         released.add();
@@ -76,12 +76,12 @@ mod tests {
             fsleep(Delta::from_millis(50));
             shared.add();
         })?;
-        let trigger = job.trigger();
+        let trigger = job.handle();
         steps.wait_for(1)?;
         drop(job);
         assert_eq!(steps.get(), 2);
 
-        trigger.fire();
+        trigger.schedule();
         // A job that was fired later has come and gone.
         let later = Counter::new()?;
         let shared = later.clone();
@@ -95,8 +95,8 @@ mod tests {
     fn revoking_waits_for_the_handler_and_lets_no_other_start() -> Result {
         let steps = Counter::new()?;
         // SAFETY: The counter was declared first, so it outlives the grant.
-        let grant = unsafe { Grant::new(ptr::from_ref(&*steps).cast_mut()) }?;
-        let upcall = grant.upcall();
+        let grant = unsafe { Revoker::new(ptr::from_ref(&*steps).cast_mut()) }?;
+        let upcall = grant.share();
         let _caller = spawn(move || {
             upcall.with(|steps| {
                 // SAFETY: The upcall gives a valid header.
@@ -104,13 +104,13 @@ mod tests {
                 steps.add();
                 (0..50).for_each(|_| udelay(Delta::from_millis(1)));
                 steps.add();
-            })
+            });
         })?;
         steps.wait_for(1)?;
         grant.revoke();
         assert_eq!(steps.get(), 2);
 
-        grant.upcall().with(|_| steps.add());
+        grant.share().with(|_| steps.add());
         assert_eq!(steps.get(), 2);
         Ok(())
     }
@@ -119,8 +119,8 @@ mod tests {
     fn dropping_a_grant_revokes_it() -> Result {
         let (mut header, mut calls) = (0u32, 0);
         // SAFETY: The header was declared first, so it outlives the grant.
-        let grant = unsafe { Grant::new(&raw mut header) }?;
-        let upcall = grant.upcall();
+        let grant = unsafe { Revoker::new(&raw mut header) }?;
+        let upcall = grant.share();
         upcall.with(|_| calls += 1);
         drop(grant);
         upcall.with(|_| calls += 1);
@@ -132,7 +132,7 @@ mod tests {
     fn a_budget_below_one_leaves_no_room() {
         for budget in [0, -1, c_int::MIN] {
             // SAFETY: The budget is not positive, so any array will do.
-            let completions = unsafe { Completions::new(ptr::null_mut(), budget) };
+            let completions = unsafe { WcArray::new(ptr::null_mut(), budget) };
             assert!(!completions.has_room());
             assert_eq!(completions.count(), 0);
         }
@@ -145,16 +145,16 @@ mod tests {
         // SAFETY: All three are in `list`, which outlives `receives` and is not used meanwhile.
         let mut receives = unsafe {
             (0..2).for_each(|index| (*first.add(index)).next = first.add(index + 1));
-            Receives::new(first)
+            RecvWrList::new(first)
         };
 
         let mut seen = 0;
         let result = receives.post_each(|receive| {
-            seen = 10 * seen + receive.id();
-            (receive.id() != 2).then_some(()).ok_or(ENOMEM)
+            seen = 10 * seen + receive.wr_id().as_u64();
+            (receive.wr_id().as_u64() != 2).then_some(()).ok_or(ENOMEM)
         });
         assert_eq!((result, seen), (Err(ENOMEM), 12));
-        assert_eq!(receives.remaining(), first.wrapping_add(1).cast_const());
+        assert_eq!(receives.bad_wr(), first.wrapping_add(1).cast_const());
     }
 
     #[test]
@@ -173,9 +173,9 @@ mod tests {
         ] {
             let (request, mut first) = (receive(0, sges, count), Err(ENODATA));
             // SAFETY: The request is alone, and has a positive count only of SGEs that exist.
-            let _ = unsafe { Receives::new(&request) }.post_each(|receive| {
-                let sges = receive.sges();
-                first = sges.map(|it| it.first().map(|sge| (sge.address, sge.length, sge.key)));
+            let _ = unsafe { RecvWrList::new(&request) }.post_each(|receive| {
+                let sges = receive.sg_list();
+                first = sges.map(|it| it.first().map(|sge| (sge.addr, sge.length, sge.lkey)));
                 Ok(())
             });
             assert_eq!(first, expected);
@@ -186,7 +186,7 @@ mod tests {
     fn a_change_has_only_what_its_mask_names() -> Result {
         let change = change(bindings::IB_QP_QKEY, |attr| attr.qkey = 7)?;
         assert_eq!(change.qkey, Some(7));
-        assert!(change.state.is_none() && change.route.is_none() && change.port.is_none());
+        assert!(change.qp_state.is_none() && change.ah_attr.is_none() && change.port_num.is_none());
         Ok(())
     }
 
@@ -207,10 +207,10 @@ mod tests {
     fn a_change_is_judged_by_the_state_machine_of_the_core() -> Result {
         let mask = bindings::IB_QP_STATE | bindings::IB_QP_SQ_PSN;
         let to_rts = change(mask, |attr| attr.qp_state = bindings::IB_QPS_RTS)?;
-        assert!(to_rts.is_allowed(QpType::Ud, State::ReadyToReceive));
-        assert!(!to_rts.is_allowed(QpType::Ud, State::Reset));
-        assert!(!to_rts.is_allowed(QpType::Rc, State::ReadyToReceive));
-        assert!(Change::to(State::Error).is_allowed(QpType::Ud, State::ReadyToSend));
+        assert!(to_rts.modify_qp_is_ok(QpType::Ud, QpState::Rtr));
+        assert!(!to_rts.modify_qp_is_ok(QpType::Ud, QpState::Reset));
+        assert!(!to_rts.modify_qp_is_ok(QpType::Rc, QpState::Rtr));
+        assert!(QpAttrChange::to(QpState::Err).modify_qp_is_ok(QpType::Ud, QpState::Rts));
         Ok(())
     }
 }

@@ -18,7 +18,7 @@ use super::{
     removal::{DriverData, Removal},
     session_list::SessionList,
 };
-use crate::rdma::deferred::ReclaimQueue;
+use crate::kernel_ext::work::ReclaimWorkqueue;
 
 /// The functions of the NIC that can be bound.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -112,14 +112,14 @@ pub(crate) struct Module<T: Driver> {
     #[pin]
     _driver: driver::Registration<auxiliary::Adapter<Adapter<T>>>,
     _sessions: SessionList,
-    _queue: ReclaimQueue,
+    _queue: ReclaimWorkqueue,
 }
 
 impl<T: Driver> InPlaceModule for Module<T> {
     fn init(module: &'static ThisModule) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
             // SAFETY: There is one module, and this field is made first and dropped last.
-            _queue: unsafe { ReclaimQueue::new() }?,
+            _queue: unsafe { ReclaimWorkqueue::new() }?,
             // SAFETY: There is one module, and this field outlives the driver's registration.
             _sessions: unsafe { SessionList::new() }?,
             _driver <- driver::Registration::new(c"mana_ib", module),

@@ -3,7 +3,7 @@
 //! Sending firmware commands. Creates and destroys also keep the [`HeldObjects`] up to date.
 
 use gdma::command::{Command, Create, Kind, ReplyHeader, RequestHeader};
-use kernel::prelude::*;
+use kernel::{prelude::*, task::Kuid};
 use zerocopy::FromZeros;
 
 use super::{
@@ -11,7 +11,7 @@ use super::{
     device::GdmaDev,
     held::{DestroyCommand, DmaMemory, HeldObjects, ObjectState},
 };
-use crate::rdma::netdev::with_rtnl;
+use crate::kernel_ext::netdev::with_rtnl;
 
 /// How often a refused destroy is sent in a row, if it is not safe to repeat it later.
 const ATTEMPTS_IN_A_ROW: u32 = 3;
@@ -101,7 +101,7 @@ impl GdmaDev {
     }
 
     /// How many of the bytes that the user `uid` has pinned are held.
-    pub(crate) fn held_bytes(&self, uid: u32) -> u64 {
+    pub(crate) fn held_bytes(&self, uid: Kuid) -> u64 {
         (self.session.held.lock().as_ref()).map_or(0, |held| held.pinned_bytes(uid))
     }
 

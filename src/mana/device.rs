@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     bindings,
-    rdma::netdev::{NetDevice, NetDeviceRef},
+    kernel_ext::netdev::{NetDevice, NetDeviceRef},
 };
 
 /// How often [`GdmaDev::wait_until_stopped`] tries.

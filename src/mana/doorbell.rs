@@ -13,7 +13,7 @@ use kernel::{
 };
 
 use super::device::GdmaDev;
-use crate::{bindings, rdma::context::IoPage};
+use crate::{bindings, rdma::ucontext::IoPage};
 
 fn layout(mdev: &GdmaDev) -> DoorbellLayout {
     // SAFETY: By the invariant of `RawGdmaDev`, the context is valid.

@@ -18,10 +18,10 @@
 use core::mem;
 
 use gdma::command::{Destroy, Handle, Kind, ObjectType};
-use kernel::{prelude::*, sync::Arc};
+use kernel::{prelude::*, sync::Arc, task::Kuid};
 
 use super::{channel::CommandError, raw::RawGdmaDev, ring::Ring};
-use crate::rdma::{deferred::without_io, umem::Umem};
+use crate::{kernel_ext::mm::with_memalloc_noio, rdma::umem::Umem};
 
 /// The size of the longest body that a destroy command has.
 const MAX_DESTROY_SIZE: usize = 16;
@@ -117,7 +117,7 @@ impl HeldObjects {
     }
 
     /// How many bytes of the held memory the user `uid` has pinned.
-    pub(super) fn pinned_bytes(&self, uid: u32) -> u64 {
+    pub(super) fn pinned_bytes(&self, uid: Kuid) -> u64 {
         let memory = self.0.iter().flat_map(|object| object.memory.iter());
         memory.fold(0, |sum: u64, memory| match memory {
             DmaMemory::User(umem) if umem.uid() == uid => sum.saturating_add(umem.pinned_bytes()),
@@ -143,7 +143,7 @@ impl HeldObjects {
         if state == ObjectState::Destroyed || (state == ObjectState::Unknown && memory.is_empty()) {
             return false;
         }
-        let added = without_io(|| {
+        let added = with_memalloc_noio(|| {
             let mut object = HeldObject {
                 destroy,
                 state,
@@ -207,7 +207,7 @@ impl HeldObjects {
         let mut released = KVVec::new();
         self.0.retain(|object| {
             let is_taken = object.state == ObjectState::Destroyed
-                && without_io(|| released.reserve(1, GFP_KERNEL)).is_ok()
+                && with_memalloc_noio(|| released.reserve(1, GFP_KERNEL)).is_ok()
                 && (released.push_within_capacity(mem::take(&mut object.memory))).is_ok();
             !is_taken
         });

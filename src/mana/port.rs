@@ -10,7 +10,7 @@ use kernel::{error::to_result, prelude::*, sync::Arc};
 use super::device::GdmaDev;
 use crate::{
     bindings,
-    rdma::netdev::{with_rtnl, NetDevice, NetDeviceRef},
+    kernel_ext::netdev::{with_rtnl, NetDevice, NetDeviceRef},
 };
 
 /// How often [`Vport::disable_rx`] tries.
@@ -69,7 +69,7 @@ impl Port {
         // SAFETY: The Ethernet function is set up and has this port. The call takes a reference
         // that it records in the tracker, for which zero is a valid start.
         unsafe {
-            let mut tracker = core::mem::zeroed();
+            let mut tracker = pin_init::zeroed();
             let netdev = bindings::mana_get_primary_netdev(
                 self.mdev.mana_context(),
                 self.index,

@@ -22,7 +22,7 @@ use super::{
     session::{ChannelSession, PciLockGuard, CLOSE_TIMEOUT},
     session_list::SessionList,
 };
-use crate::rdma::deferred::{new_deferred, Deferred, Job, Next, Trigger};
+use crate::kernel_ext::work::{new_owned_work, OwnedWork, WorkFunc, WorkHandle};
 
 /// How often the supervisor looks at the device.
 const POLL_PERIOD_MS: Msecs = 20;
@@ -103,11 +103,11 @@ impl<D: Unpin> Teardown<D> {
     }
 }
 
-impl<D: DriverData> Job for Teardown<D> {
-    fn run(&self) -> Next {
+impl<D: DriverData> WorkFunc for Teardown<D> {
+    fn run(&self) -> Option<Msecs> {
         let mut state = self.state.lock();
         let (Some(data), may_tear_down) = (state.data.take(), state.may_tear_down) else {
-            return Next::Done;
+            return None;
         };
         drop(state);
         if may_tear_down {
@@ -117,20 +117,20 @@ impl<D: DriverData> Job for Teardown<D> {
             data.revoke_mappings();
             self.state.lock().data = Some(data);
         }
-        Next::Done
+        None
     }
 }
 
 /// The work item that starts the [`Teardown`], and watches the device meanwhile.
 struct Supervisor<D> {
     shared: Arc<Teardown<D>>,
-    teardown: Trigger,
+    teardown: WorkHandle,
 }
 
-impl<D: DriverData> Job for Supervisor<D> {
-    fn run(&self) -> Next {
+impl<D: DriverData> WorkFunc for Supervisor<D> {
+    fn run(&self) -> Option<Msecs> {
         let Some((mdev, listener, unbind_guard)) = self.shared.state.lock().binding.take() else {
-            return Next::Done;
+            return None;
         };
         let session = mdev.session.clone();
         let pci = self.supervise(&mdev, &session, &*listener);
@@ -141,7 +141,7 @@ impl<D: DriverData> Job for Supervisor<D> {
         drop((listener, mdev, unbind_guard, pci));
         session.set_removing(false);
         self.shared.update(|state| state.unbind_may_return = true);
-        Next::Done
+        None
     }
 }
 
@@ -189,7 +189,7 @@ impl<D: DriverData> Supervisor<D> {
 
     fn start_teardown(&self) {
         self.shared.state.lock().may_tear_down = true;
-        self.teardown.fire();
+        self.teardown.schedule();
     }
 
     /// Lets unbinding return, and ends the teardown once the device has stopped.
@@ -205,7 +205,7 @@ impl<D: DriverData> Supervisor<D> {
             .update(|state| (state.is_detached, state.unbind_may_return) = (true, true));
         // The doorbell pages will be given out again. Revoking them waits for running verbs, which
         // can wait for I/O that only the flush below ends, so the other work item does it.
-        self.teardown.fire();
+        self.teardown.schedule();
 
         let start = Instant::<Monotonic>::now();
         while !pci.check_closed() && start.elapsed() < CLOSE_TIMEOUT {
@@ -226,7 +226,7 @@ pub(super) struct Removal<D: DriverData> {
     shared: Arc<Teardown<D>>,
     session: Arc<ChannelSession>,
     /// The supervisor, then the teardown.
-    jobs: Option<[Deferred; 2]>,
+    jobs: Option<[OwnedWork; 2]>,
 }
 
 impl<D: DriverData> Removal<D> {
@@ -245,12 +245,12 @@ impl<D: DriverData> Removal<D> {
             changed <- new_condvar!("Removal::changed"),
         });
         let shared = Arc::pin_init(shared, GFP_KERNEL)?;
-        let teardown = new_deferred!(System, shared.clone())?;
+        let teardown = new_owned_work!(System, shared.clone())?;
         let supervisor = Supervisor {
             shared: shared.clone(),
-            teardown: teardown.trigger(),
+            teardown: teardown.handle(),
         };
-        let supervisor = new_deferred!(System, Arc::new(supervisor, GFP_KERNEL)?)?;
+        let supervisor = new_owned_work!(System, Arc::new(supervisor, GFP_KERNEL)?)?;
         Ok(Self {
             shared,
             session,
@@ -278,7 +278,7 @@ impl<D: DriverData> Drop for Removal<D> {
     fn drop(&mut self) {
         let Some(jobs) = self.jobs.take() else { return };
         let [supervisor, _] = &jobs;
-        supervisor.trigger().fire();
+        supervisor.handle().schedule();
         self.shared.wait_until(|state| state.unbind_may_return);
         if self.shared.state.lock().is_detached {
             SessionList::keep_jobs(&self.session, jobs);

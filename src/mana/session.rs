@@ -26,7 +26,7 @@ use kernel::{
 };
 
 use super::{channel::Channel, held::HeldObjects};
-use crate::{bindings, rdma::deferred::Trigger};
+use crate::{bindings, kernel_ext::work::WorkHandle};
 
 /// How long a reset may take to close the channel. mana.ko waits up to 120 s for Ethernet sends.
 pub(super) const CLOSE_TIMEOUT: Delta = Delta::from_secs(180);
@@ -56,7 +56,7 @@ pub(super) struct ChannelSession {
     pub(super) held: Mutex<Option<HeldObjects>>,
     #[pin]
     pub(super) channel: Mutex<Channel>,
-    monitor: Trigger,
+    monitor: WorkHandle,
 }
 
 // SAFETY: The context belongs to no thread.
@@ -74,7 +74,7 @@ impl ChannelSession {
         context: *mut bindings::gdma_context,
         pci: &Device,
         ethernet_adev: &Device,
-        monitor: Trigger,
+        monitor: WorkHandle,
     ) -> Result<Arc<Self>> {
         let channel = Channel::new()?;
         let session = pin_init!(Self {
@@ -143,7 +143,7 @@ impl ChannelSession {
     }
 
     pub(super) fn wake_monitor(&self) {
-        self.monitor.fire();
+        self.monitor.schedule();
     }
 
     /// Whether memory is held, or may be about to be.

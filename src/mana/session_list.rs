@@ -13,7 +13,7 @@ use kernel::{
 use super::session::{ChannelSession, CLOSE_TIMEOUT};
 use crate::{
     bindings,
-    rdma::deferred::{new_deferred, Deferred, Job, Next, Trigger},
+    kernel_ext::work::{new_owned_work, OwnedWork, WorkFunc, WorkHandle},
 };
 
 /// How often a session that holds memory is checked.
@@ -38,7 +38,7 @@ impl Drop for CloseOnUnbind {
 struct Entry {
     session: Arc<ChannelSession>,
     /// The work items of a removal that goes on after unbinding has returned.
-    jobs: Option<[Deferred; 2]>,
+    jobs: Option<[OwnedWork; 2]>,
     _unbinding: Devres<CloseOnUnbind>,
 }
 
@@ -46,7 +46,7 @@ struct Entry {
 pub(super) struct List {
     entries: KVec<Entry>,
     /// `Some` while the [`SessionList`] lives.
-    monitor: Option<Trigger>,
+    monitor: Option<WorkHandle>,
 }
 
 global_lock! {
@@ -59,12 +59,12 @@ global_lock! {
 
 struct Monitor;
 
-impl Job for Monitor {
-    fn run(&self) -> Next {
-        let mut next = Next::Done;
+impl WorkFunc for Monitor {
+    fn run(&self) -> Option<Msecs> {
+        let mut next = None;
         LIST.lock().entries.retain(|Entry { session, .. }| {
             if !session.is_closed() && session.holds_memory() && !session.check_closed() {
-                next = Next::After(CHECK_PERIOD_MS);
+                next = Some(CHECK_PERIOD_MS);
             }
             let is_closed = session.is_closed();
             if is_closed {
@@ -78,7 +78,7 @@ impl Job for Monitor {
 
 /// Owns the list. Dropping it waits for removals, and for a reset that would release held memory.
 pub(super) struct SessionList {
-    _monitor: Deferred,
+    _monitor: OwnedWork,
 }
 
 impl SessionList {
@@ -88,8 +88,8 @@ impl SessionList {
     pub(super) unsafe fn new() -> Result<Self> {
         // SAFETY: This is the only call, and nothing has used the lock.
         unsafe { LIST.init() };
-        let monitor = new_deferred!(System, Arc::new(Monitor, GFP_KERNEL)?)?;
-        LIST.lock().monitor = Some(monitor.trigger());
+        let monitor = new_owned_work!(System, Arc::new(Monitor, GFP_KERNEL)?)?;
+        LIST.lock().monitor = Some(monitor.handle());
         Ok(Self { _monitor: monitor })
     }
 
@@ -128,7 +128,7 @@ impl SessionList {
     }
 
     /// Keeps the `jobs` of a removal until that has ended.
-    pub(super) fn keep_jobs(session: &Arc<ChannelSession>, jobs: [Deferred; 2]) {
+    pub(super) fn keep_jobs(session: &Arc<ChannelSession>, jobs: [OwnedWork; 2]) {
         let mut list = LIST.lock();
         let mut entries = list.entries.iter_mut();
         if let Some(entry) = entries.find(|entry| Arc::ptr_eq(&entry.session, session)) {

@@ -7,28 +7,25 @@ use kernel::{error::from_result, prelude::*};
 use super::{device::provider, Provider};
 use crate::bindings;
 
-/// What a set of counters covers.
+/// Whether a set of counters belongs to the whole device or to one port.
 #[derive(Clone, Copy)]
-pub(crate) enum Scope {
-    /// The whole device.
+pub(crate) enum StatsScope {
     Device,
-    /// One port.
     Port,
 }
 
-/// The description of a counter.
+/// A `struct rdma_stat_desc`, which names a counter.
 ///
 /// # Invariants
 ///
-/// The name is a static C string, and no other pointer is set.
+/// `name` points to a static C string, and `priv` is null.
 #[repr(transparent)]
-pub(crate) struct Counter(bindings::rdma_stat_desc);
+pub(crate) struct StatDesc(bindings::rdma_stat_desc);
 
-// SAFETY: By the invariant, a counter points only at constant data.
-unsafe impl Sync for Counter {}
+// SAFETY: By the type invariant, the struct points only to constant data.
+unsafe impl Sync for StatDesc {}
 
-impl Counter {
-    /// A counter called `name`.
+impl StatDesc {
     pub(crate) const fn new(name: &'static CStr) -> Self {
         Self(bindings::rdma_stat_desc {
             name: kernel::str::as_char_ptr_in_const_context(name),
@@ -38,76 +35,56 @@ impl Counter {
     }
 }
 
-pub(super) fn install<P: Provider>(ops: &mut bindings::ib_device_ops, provider: &P) {
-    if !provider.counters(Scope::Device).is_empty() {
-        ops.alloc_hw_device_stats = Some(alloc_hw_device_stats::<P>);
-        ops.get_hw_stats = Some(get_hw_stats::<P>);
-    }
-    if !provider.counters(Scope::Port).is_empty() {
-        ops.alloc_hw_port_stats = Some(alloc_hw_port_stats::<P>);
-        ops.get_hw_stats = Some(get_hw_stats::<P>);
-    }
-}
-
-fn allocate(counters: &'static [Counter]) -> *mut bindings::rdma_hw_stats {
-    let Ok(count) = counters.len().try_into() else {
+fn alloc_hw_stats(descs: &'static [StatDesc]) -> *mut bindings::rdma_hw_stats {
+    let Ok(count) = descs.len().try_into() else {
         return core::ptr::null_mut();
     };
     let lifespan = bindings::RDMA_HW_STATS_DEFAULT_LIFESPAN as c_ulong;
-    // SAFETY: `Counter` is transparent, and the descriptions outlive the device.
-    unsafe { bindings::rdma_alloc_hw_stats_struct(counters.as_ptr().cast(), count, lifespan) }
+    // SAFETY: `StatDesc` is transparent, and `descs` is static, so it outlives the device.
+    unsafe { bindings::rdma_alloc_hw_stats_struct(descs.as_ptr().cast(), count, lifespan) }
 }
 
 /// # Safety
 ///
-/// Only the RDMA core may call this, as the operation of that name for a device of `P`.
-unsafe extern "C" fn alloc_hw_device_stats<P: Provider>(
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn alloc_hw_device_stats<P: Provider>(
     device: *mut bindings::ib_device,
 ) -> *mut bindings::rdma_hw_stats {
-    // SAFETY: The core passes a valid device.
-    allocate(unsafe { provider::<P>(device) }.counters(Scope::Device))
+    // SAFETY: The core passes a device of `P`.
+    alloc_hw_stats(unsafe { provider::<P>(device) }.hw_stats_descs(StatsScope::Device))
 }
 
 /// # Safety
 ///
-/// Only the RDMA core may call this, as the operation of that name for a device of `P`.
-unsafe extern "C" fn alloc_hw_port_stats<P: Provider>(
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn alloc_hw_port_stats<P: Provider>(
     device: *mut bindings::ib_device,
-    _port: u32,
+    _port_num: u32,
 ) -> *mut bindings::rdma_hw_stats {
-    // SAFETY: The core passes a valid device.
-    allocate(unsafe { provider::<P>(device) }.counters(Scope::Port))
+    // SAFETY: The core passes a device of `P`.
+    alloc_hw_stats(unsafe { provider::<P>(device) }.hw_stats_descs(StatsScope::Port))
 }
 
 /// # Safety
 ///
-/// Only the RDMA core may call this, as the operation of that name for a device of `P`.
-unsafe extern "C" fn get_hw_stats<P: Provider>(
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn get_hw_stats<P: Provider>(
     device: *mut bindings::ib_device,
     stats: *mut bindings::rdma_hw_stats,
-    port: u32,
+    port_num: u32,
     _index: c_int,
 ) -> c_int {
-    from_result(|| {
-        // SAFETY: The core passes a valid device, and a struct from `allocate`, which ends in
-        // `num_counters` zeroed values. It holds the struct's lock or has not yet published it.
-        let (provider, count, values) = unsafe {
-            let count = (*stats).num_counters;
-            let values = (&raw mut (*stats).value).cast::<u64>();
-            (
-                provider::<P>(device),
-                count,
-                core::slice::from_raw_parts_mut(values, count.try_into()?),
-            )
-        };
-        provider.read_counters(
-            if port == 0 {
-                Scope::Device
-            } else {
-                Scope::Port
-            },
-            values,
-        )?;
+    let scope = match port_num {
+        0 => StatsScope::Device,
+        _ => StatsScope::Port,
+    };
+    // SAFETY: The core passes a device of `P`, and a struct from `alloc_hw_stats`, which ends in
+    // `num_counters` initialised values. Access to them is exclusive, because the core either holds
+    // the struct's lock or has not published the struct yet.
+    from_result(|| unsafe {
+        let (first, count) = ((&raw mut (*stats).value).cast(), (*stats).num_counters);
+        let values = core::slice::from_raw_parts_mut(first, count.try_into()?);
+        provider::<P>(device).get_hw_stats(scope, values)?;
         Ok(count)
     })
 }

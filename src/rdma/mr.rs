@@ -1,270 +1,270 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory regions, memory windows and memory on the device.
+//! Memory regions (MRs), memory windows (MWs) and device memory (DM).
 
 use core::ptr::null_mut;
 
-use kernel::{error::from_result, prelude::*};
+use kernel::{
+    error::{from_result, to_result},
+    impl_flags,
+    prelude::*,
+};
 
 use super::{
     device::provider,
-    object::{pointer_from_result, Object},
-    pd::PdObject,
-    udata,
-    umem::UserMemory,
+    object::{no_udata_io, ptr_from_result, DmObject, MrObject, MwObject, PdObject},
+    umem::UserRange,
     Provider,
 };
 use crate::bindings;
 
-/// A memory region or window: something that a key stands for.
+/// A memory region or a memory window.
 pub(crate) trait Mr<P: Provider>: Sized + Send + Sync {
-    /// Creates a key in `pd`.
-    fn create(provider: &P, pd: &P::Pd, subject: Subject<'_, P>) -> Result<(Self, Keys)>;
+    /// Creates an MR of all memory, addressed by DMA address, for a kernel client.
+    fn get_dma_mr(provider: &P, pd: &P::Pd, access: AccessFlags) -> Result<(Self, MrKeys)>;
 
-    /// Empties the page list of a [fast](Subject::Fast) region, which is to get pages of
-    /// `page_size` bytes. Runs in any context.
-    fn clear_pages(&self, page_size: u64) -> Result;
+    /// This also serves `reg_user_mr_dmabuf`.
+    fn reg_user_mr(
+        provider: &P,
+        pd: &P::Pd,
+        range: UserRange<'_>,
+        iova: u64,
+        access: AccessFlags,
+    ) -> Result<(Self, MrKeys)>;
 
-    /// Appends the page at the DMA address `address` to that list. Runs in any context.
-    fn add_page(&self, address: u64) -> Result;
+    fn reg_dm_mr(provider: &P, pd: &P::Pd, dm: &P::Dm, attr: DmMrAttr) -> Result<(Self, MrKeys)>;
+
+    /// Creates an `IB_MR_TYPE_MEM_REG` MR, which a kernel client registers with `IB_WR_REG_MR`.
+    fn alloc_mr(provider: &P, pd: &P::Pd, max_num_sg: u32) -> Result<(Self, MrKeys)>;
+
+    /// Only the `rkey` of the result is used.
+    fn alloc_mw(provider: &P, pd: &P::Pd, mw_type: MwType) -> Result<(Self, MrKeys)>;
+
+    /// Empties the page list of an MR from [`Self::alloc_mr`]. Runs in any context.
+    fn begin_map_mr_sg(&self, page_size: u64) -> Result;
+
+    /// Appends the page at the DMA address `addr` to the page list. Runs in any context.
+    fn set_page(&self, addr: u64) -> Result;
 }
 
-/// What a key is for.
-pub(crate) enum Subject<'a, P: Provider> {
-    /// All memory, by DMA address, for the kernel.
-    AllMemory(Access),
-    /// Memory of a process, to be seen at `address`.
-    User {
-        memory: UserMemory<'a>,
-        address: u64,
-        access: Access,
-    },
-    /// A part of some memory on the device.
-    Device {
-        memory: &'a P::Dm,
-        offset: u64,
-        length: u64,
-        access: Access,
-    },
-    /// Whatever the kernel registers later with a work request, of at most this many pages.
-    Fast(u32),
-    /// A window that is bound by a verb.
-    WindowType1,
-    /// A window that is bound by a work request.
-    WindowType2,
+/// Device memory.
+pub(crate) trait Dm<P>: Sized + Send + Sync {
+    /// The arguments come from user space, and the core does not check them.
+    fn alloc_dm(provider: &P, length: u64, alignment: u32, flags: u32) -> Result<Self>;
 }
 
-/// The keys of a region. A window has only the remote one.
-pub(crate) struct Keys {
-    /// The key for SGEs.
-    pub(crate) local: u32,
-    /// The key for peers.
-    pub(crate) remote: u32,
+pub(crate) struct MrKeys {
+    pub(crate) lkey: u32,
+    pub(crate) rkey: u32,
 }
 
-/// A set of access flags. Those that a provider may ignore are left out.
-#[derive(Clone, Copy)]
-pub(crate) struct Access(u32);
+/// `struct ib_dm_mr_attr`.
+pub(crate) struct DmMrAttr {
+    pub(crate) offset: u64,
+    pub(crate) length: u64,
+    pub(crate) access_flags: AccessFlags,
+}
 
-impl Access {
-    pub(crate) const LOCAL_WRITE: Self = Self(bindings::IB_ACCESS_LOCAL_WRITE);
-    pub(crate) const REMOTE_WRITE: Self = Self(bindings::IB_ACCESS_REMOTE_WRITE);
-    pub(crate) const REMOTE_READ: Self = Self(bindings::IB_ACCESS_REMOTE_READ);
-    pub(crate) const REMOTE_ATOMIC: Self = Self(bindings::IB_ACCESS_REMOTE_ATOMIC);
-    pub(crate) const BIND: Self = Self(bindings::IB_ACCESS_MW_BIND);
-    pub(crate) const ZERO_BASED: Self = Self(bindings::IB_ZERO_BASED);
+/// `enum ib_mw_type`.
+pub(crate) enum MwType {
+    Type1,
+    Type2,
+}
 
+impl_flags!(
+    /// The access flags of an MR. They can include flags that [`AccessFlag`] does not name.
+    #[derive(Clone, Copy)]
+    pub(crate) struct AccessFlags(u32);
+
+    /// `enum ib_access_flags`.
+    #[derive(Clone, Copy)]
+    pub(crate) enum AccessFlag {
+        LocalWrite = bindings::IB_ACCESS_LOCAL_WRITE,
+        RemoteWrite = bindings::IB_ACCESS_REMOTE_WRITE,
+        RemoteRead = bindings::IB_ACCESS_REMOTE_READ,
+        RemoteAtomic = bindings::IB_ACCESS_REMOTE_ATOMIC,
+        MwBind = bindings::IB_ACCESS_MW_BIND,
+        ZeroBased = bindings::IB_ZERO_BASED,
+    }
+);
+
+impl AccessFlags {
+    /// Drops the `IB_ACCESS_OPTIONAL` flags, which a provider may ignore.
     #[inline]
     pub(super) fn from_raw(flags: u32) -> Self {
         Self(flags & !bindings::IB_ACCESS_OPTIONAL)
     }
-
-    /// Whether `flag` is set.
-    #[inline]
-    pub(crate) fn has(self, flag: Self) -> bool {
-        self.0 & flag.0 != 0
-    }
-
-    /// Whether no flag is set but those in `allowed`.
-    #[inline]
-    pub(crate) fn is_within(self, allowed: &[Self]) -> bool {
-        allowed.iter().fold(self.0, |rest, flag| rest & !flag.0) == 0
-    }
 }
 
-/// Memory on the device.
-pub(crate) trait Dm<P>: Sized + Send + Sync {
-    /// Allocates `length` bytes. The other arguments are as user space gives them.
-    fn allocate(provider: &P, length: u64, alignment: u32, flags: u32) -> Result<Self>;
-}
-
-pub(super) type MrObject<P> = Object<bindings::ib_mr, <P as Provider>::Mr>;
-type MwObject<P> = Object<bindings::ib_mw, <P as Provider>::Mr>;
-type DmObject<P> = Object<bindings::ib_dm, <P as Provider>::Dm>;
-
-pub(super) fn install<P: Provider>(ops: &mut bindings::ib_device_ops, device_memory: bool) {
-    ops.get_dma_mr = Some(get_dma_mr::<P>);
-    ops.reg_user_mr = Some(reg_user_mr::<P>);
-    ops.reg_user_mr_dmabuf = Some(reg_user_mr_dmabuf::<P>);
-    ops.dereg_mr = Some(MrObject::<P>::free);
-    ops.size_ib_mw = MwObject::<P>::SIZE;
-    ops.alloc_mw = Some(alloc_mw::<P>);
-    ops.dealloc_mw = Some(dealloc_mw::<P>);
-    if device_memory {
-        ops.alloc_dm = Some(alloc_dm::<P>);
-        ops.dealloc_dm = Some(dealloc_dm::<P>);
-        ops.reg_dm_mr = Some(reg_dm_mr::<P>);
-    }
-}
-
+/// Calls `create` with the provider and the data of `pd`, and allocates an `ib_mr` for its result.
+///
 /// # Safety
 ///
-/// `pd` must be a live PD of a device of `P`.
-unsafe fn create_key<P: Provider>(
+/// `pd` must be a live PD of `P`.
+unsafe fn new_mr<P: Provider>(
     pd: *mut bindings::ib_pd,
-    subject: Subject<'_, P>,
-) -> Result<(P::Mr, Keys)> {
-    // SAFETY: The caller vouches for the PD, which keeps its device registered.
-    let (provider, pd) = unsafe { (provider::<P>((*pd).device), PdObject::<P>::data(pd)) };
-    P::Mr::create(provider, pd, subject)
-}
-
-/// # Safety
-///
-/// `pd` must be a live PD of a device of `P`.
-pub(super) unsafe fn create_region<P: Provider>(
-    pd: *mut bindings::ib_pd,
-    subject: Subject<'_, P>,
-) -> Result<*mut bindings::ib_mr> {
-    // SAFETY: The caller vouches for the PD.
-    let (data, keys) = unsafe { create_key(pd, subject) }?;
-    let mr = MrObject::<P>::allocate(data)?;
-    // SAFETY: The object is new, and nothing else has it.
-    unsafe { ((*mr).lkey, (*mr).rkey) = (keys.local, keys.remote) };
-    Ok(mr)
-}
-
-/// # Safety
-///
-/// Only the RDMA core may call this, as the operation of that name for a device of `P`.
-unsafe extern "C" fn get_dma_mr<P: Provider>(
-    pd: *mut bindings::ib_pd,
-    flags: c_int,
+    create: impl FnOnce(&P, &P::Pd) -> Result<(P::Mr, MrKeys)>,
 ) -> *mut bindings::ib_mr {
-    // SAFETY: The core passes a live PD.
-    pointer_from_result(|| unsafe {
-        create_region::<P>(pd, Subject::AllMemory(Access::from_raw(flags as u32)))
+    ptr_from_result(|| {
+        // SAFETY: The caller guarantees that the PD is live, so its device is too.
+        let (provider, pd) = unsafe { (provider((*pd).device), PdObject::<P>::data(pd)) };
+        let (data, keys) = create(provider, pd)?;
+        let mr = MrObject::<P>::alloc(data)?;
+        // SAFETY: The MR was just allocated, so nothing else can access it.
+        unsafe { ((*mr).lkey, (*mr).rkey) = (keys.lkey, keys.rkey) };
+        Ok(mr)
     })
 }
 
-/// Registers `(start, length)` of the caller's address space, or of the dma-buf `dma_buf`.
-///
 /// # Safety
 ///
-/// `pd` must be a live PD of a device of `P`, in a verb that the memory's owner runs.
-unsafe fn register<P: Provider>(
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn get_dma_mr<P: Provider>(
     pd: *mut bindings::ib_pd,
-    dma_buf: Option<c_int>,
-    (start, length): (u64, u64),
-    address: u64,
-    flags: c_int,
-    steering: *mut bindings::ib_dmah,
-) -> Result<*mut bindings::ib_mr> {
-    if !steering.is_null() {
-        return Err(EOPNOTSUPP);
-    }
-    let access = Access::from_raw(flags as u32);
-    // SAFETY: The caller vouches for the PD and for the current task.
-    unsafe {
-        let memory = UserMemory::new((*pd).device, dma_buf, start, length, access.0 as c_int);
-        create_region::<P>(
-            pd,
-            Subject::User {
-                memory,
-                address,
-                access,
-            },
-        )
-    }
+    access: c_int,
+) -> *mut bindings::ib_mr {
+    let access = AccessFlags::from_raw(access as u32);
+    // SAFETY: The core passes a live PD.
+    unsafe { new_mr::<P>(pd, |provider, pd| P::Mr::get_dma_mr(provider, pd, access)) }
 }
 
 /// # Safety
 ///
-/// Only the RDMA core may call this, as the operation of that name for a device of `P`.
-unsafe extern "C" fn reg_user_mr<P: Provider>(
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn reg_user_mr<P: Provider>(
     pd: *mut bindings::ib_pd,
     start: u64,
     length: u64,
-    address: u64,
-    flags: c_int,
-    steering: *mut bindings::ib_dmah,
+    iova: u64,
+    access: c_int,
+    dmah: *mut bindings::ib_dmah,
     udata: *mut bindings::ib_udata,
 ) -> *mut bindings::ib_mr {
-    // SAFETY: The core passes a live PD and valid or no udata, in the task of the memory's owner.
-    pointer_from_result(|| unsafe {
-        udata::expect_none(udata)?;
-        register::<P>(pd, None, (start, length), address, flags, steering)
-    })
+    let access = AccessFlags::from_raw(access as u32);
+    // SAFETY: The core passes a live PD and null or valid udata, in the task that owns the range.
+    unsafe {
+        let range = UserRange::new((*pd).device, None, start, length, access.0);
+        new_mr::<P>(pd, |provider, pd| {
+            no_udata_io(udata)?;
+            refuse_dmah(dmah)?;
+            P::Mr::reg_user_mr(provider, pd, range, iova, access)
+        })
+    }
 }
 
 /// # Safety
 ///
-/// Only the RDMA core may call this, as the operation of that name for a device of `P`.
-unsafe extern "C" fn reg_user_mr_dmabuf<P: Provider>(
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn reg_user_mr_dmabuf<P: Provider>(
     pd: *mut bindings::ib_pd,
     offset: u64,
     length: u64,
-    address: u64,
+    iova: u64,
     fd: c_int,
-    flags: c_int,
-    steering: *mut bindings::ib_dmah,
+    access: c_int,
+    dmah: *mut bindings::ib_dmah,
     _attrs: *mut bindings::uverbs_attr_bundle,
 ) -> *mut bindings::ib_mr {
-    // SAFETY: The core passes a live PD, in the task that holds the file descriptor.
-    pointer_from_result(|| unsafe {
-        register::<P>(pd, Some(fd), (offset, length), address, flags, steering)
-    })
+    let access = AccessFlags::from_raw(access as u32);
+    // SAFETY: The core passes a live PD, in the task that `fd` belongs to.
+    unsafe {
+        let range = UserRange::new((*pd).device, Some(fd), offset, length, access.0);
+        new_mr::<P>(pd, |provider, pd| {
+            refuse_dmah(dmah)?;
+            P::Mr::reg_user_mr(provider, pd, range, iova, access)
+        })
+    }
+}
+
+/// This layer does not offer `alloc_dmah`, so it has no DMA handle to pass on.
+fn refuse_dmah(dmah: *mut bindings::ib_dmah) -> Result {
+    dmah.is_null().then_some(()).ok_or(EOPNOTSUPP)
 }
 
 /// # Safety
 ///
-/// Only the RDMA core may call this, as the operation of that name for a device of `P`.
-unsafe extern "C" fn reg_dm_mr<P: Provider>(
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn reg_dm_mr<P: Provider>(
     pd: *mut bindings::ib_pd,
     dm: *mut bindings::ib_dm,
     attr: *mut bindings::ib_dm_mr_attr,
     _attrs: *mut bindings::uverbs_attr_bundle,
 ) -> *mut bindings::ib_mr {
-    // SAFETY: The core passes a live PD, live memory of the same device, and valid attributes.
-    pointer_from_result(|| unsafe {
-        let subject = Subject::Device {
-            memory: DmObject::<P>::data(dm),
+    // SAFETY: The core passes a live PD, a live DM of the same device, and valid attributes.
+    unsafe {
+        let dm = DmObject::<P>::data(dm);
+        let attr = DmMrAttr {
             offset: (*attr).offset,
             length: (*attr).length,
-            access: Access::from_raw((*attr).access_flags),
+            access_flags: AccessFlags::from_raw((*attr).access_flags),
         };
-        create_region::<P>(pd, subject)
+        new_mr::<P>(pd, |provider, pd| P::Mr::reg_dm_mr(provider, pd, dm, attr))
+    }
+}
+
+/// # Safety
+///
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn alloc_mr<P: Provider>(
+    pd: *mut bindings::ib_pd,
+    mr_type: u32,
+    max_num_sg: u32,
+) -> *mut bindings::ib_mr {
+    if mr_type != bindings::IB_MR_TYPE_MEM_REG {
+        return EOPNOTSUPP.to_ptr();
+    }
+    // SAFETY: The core passes a live PD.
+    unsafe { new_mr::<P>(pd, |provider, pd| P::Mr::alloc_mr(provider, pd, max_num_sg)) }
+}
+
+/// # Safety
+///
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn map_mr_sg<P: Provider>(
+    mr: *mut bindings::ib_mr,
+    sg: *mut bindings::scatterlist,
+    sg_nents: c_int,
+    sg_offset: *mut c_uint,
+) -> c_int {
+    // SAFETY: The caller of `ib_map_mr_sg` passes a live MR that no other thread is mapping, a
+    // DMA-mapped list of `sg_nents` entries, and a null or valid offset. `ib_sg_to_pages` passes
+    // the same MR to `set_page`.
+    from_result(|| unsafe {
+        MrObject::<P>::data(mr).begin_map_mr_sg((*mr).page_size.into())?;
+        let mapped = bindings::ib_sg_to_pages(mr, sg, sg_nents, sg_offset, Some(set_page::<P>));
+        to_result(mapped).map(|()| mapped)
     })
 }
 
 /// # Safety
 ///
-/// Only the RDMA core may call this, as the operation of that name for a device of `P`.
-unsafe extern "C" fn alloc_mw<P: Provider>(
+/// `mr` must be a live MR of `P`.
+unsafe extern "C" fn set_page<P: Provider>(mr: *mut bindings::ib_mr, addr: u64) -> c_int {
+    // SAFETY: The caller guarantees that the MR is live.
+    let mr = unsafe { MrObject::<P>::data(mr) };
+    from_result(|| mr.set_page(addr).map(|()| 0))
+}
+
+/// # Safety
+///
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn alloc_mw<P: Provider>(
     mw: *mut bindings::ib_mw,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The core passes valid or no udata, and a new object of the size that `install`
-    // gave, with its type and its live PD set.
+    // SAFETY: The core passes null or valid udata. It has allocated `size_ib_mw` bytes for the MW,
+    // which is not live yet, and has set the MW's type and its live PD.
     from_result(|| unsafe {
-        udata::expect_none(udata)?;
-        let subject = match (*mw).type_ {
-            bindings::IB_MW_TYPE_1 => Subject::WindowType1,
-            bindings::IB_MW_TYPE_2 => Subject::WindowType2,
+        no_udata_io(udata)?;
+        let mw_type = match (*mw).type_ {
+            bindings::IB_MW_TYPE_1 => MwType::Type1,
+            bindings::IB_MW_TYPE_2 => MwType::Type2,
             _ => return Err(EINVAL),
         };
-        let (data, keys) = create_key::<P>((*mw).pd, subject)?;
-        (*mw).rkey = keys.remote;
+        let pd = (*mw).pd;
+        let (data, keys) =
+            P::Mr::alloc_mw(provider((*pd).device), PdObject::<P>::data(pd), mw_type)?;
+        (*mw).rkey = keys.rkey;
         MwObject::<P>::init(mw, data);
         Ok(0)
     })
@@ -272,40 +272,36 @@ unsafe extern "C" fn alloc_mw<P: Provider>(
 
 /// # Safety
 ///
-/// Only the RDMA core may call this, as the operation of that name for a device of `P`.
-unsafe extern "C" fn dealloc_mw<P: Provider>(mw: *mut bindings::ib_mw) -> c_int {
-    // SAFETY: The core passes a live object that it is about to free.
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn dealloc_mw<P: Provider>(mw: *mut bindings::ib_mw) -> c_int {
+    // SAFETY: The core passes a live MW that is no longer used, and frees it next.
     unsafe { MwObject::<P>::destroy(mw, null_mut()) }
 }
 
 /// # Safety
 ///
-/// Only the RDMA core may call this, as the operation of that name for a device of `P`.
-unsafe extern "C" fn alloc_dm<P: Provider>(
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn alloc_dm<P: Provider>(
     device: *mut bindings::ib_device,
-    _context: *mut bindings::ib_ucontext,
+    _ucontext: *mut bindings::ib_ucontext,
     attr: *mut bindings::ib_dm_alloc_attr,
     _attrs: *mut bindings::uverbs_attr_bundle,
 ) -> *mut bindings::ib_dm {
-    pointer_from_result(|| {
-        // SAFETY: The core passes a valid device and valid attributes.
+    ptr_from_result(|| {
+        // SAFETY: The core passes a device of `P`, and valid attributes.
         let (provider, attr) = unsafe { (provider::<P>(device), &*attr) };
-        DmObject::<P>::allocate(P::Dm::allocate(
-            provider,
-            attr.length,
-            attr.alignment,
-            attr.flags,
-        )?)
+        let data = P::Dm::alloc_dm(provider, attr.length, attr.alignment, attr.flags)?;
+        DmObject::<P>::alloc(data)
     })
 }
 
 /// # Safety
 ///
-/// Only the RDMA core may call this, as the operation of that name for a device of `P`.
-unsafe extern "C" fn dealloc_dm<P: Provider>(
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn dealloc_dm<P: Provider>(
     dm: *mut bindings::ib_dm,
     _attrs: *mut bindings::uverbs_attr_bundle,
 ) -> c_int {
-    // SAFETY: The core passes a live object from `alloc_dm` that it is done with.
+    // SAFETY: The core passes a live DM from `alloc_dm` that is no longer used.
     unsafe { DmObject::<P>::free(dm, null_mut()) }
 }

@@ -4,40 +4,28 @@
 
 use kernel::{error::from_result, prelude::*};
 
-use super::{device::provider, object::Object, udata::Udata, Provider};
+use super::{device::provider, object::PdObject, udata::Udata, Provider};
 use crate::bindings;
 
 /// A protection domain.
-pub(crate) trait Pd<P>: Sized + Send + Sync {
-    /// Creates a PD for the process behind `udata`, or else for the kernel.
-    fn create(provider: &P, udata: Option<Udata<'_, P>>) -> Result<Self>;
-}
-
-pub(super) type PdObject<P> = Object<bindings::ib_pd, <P as Provider>::Pd>;
-
-pub(super) fn install<P: Provider>(ops: &mut bindings::ib_device_ops) {
-    ops.size_ib_pd = PdObject::<P>::SIZE;
-    ops.alloc_pd = Some(alloc_pd::<P>);
-    ops.dealloc_pd = Some(PdObject::<P>::destroy);
+pub(crate) trait Pd<P: Provider>: Sized + Send + Sync {
+    /// `udata` is `None` for a kernel client.
+    fn alloc_pd(provider: &P, udata: Option<Udata<'_, P>>) -> Result<Self>;
 }
 
 /// # Safety
 ///
-/// Only the RDMA core may call this, as the operation of that name for a device of `P`.
-unsafe extern "C" fn alloc_pd<P: Provider>(
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn alloc_pd<P: Provider>(
     pd: *mut bindings::ib_pd,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     from_result(|| {
-        // SAFETY: The core passes a new object with its device set, and this verb's udata.
-        let (provider, udata) = unsafe {
-            (
-                provider::<P>((*pd).device),
-                Udata::from_raw((*pd).device, udata),
-            )
-        };
-        let data = P::Pd::create(provider, udata)?;
-        // SAFETY: The core allocated the object with the size that `install` gave.
+        // SAFETY: The core has set the device of the new PD, and passes the udata of this verb.
+        let (provider, udata) =
+            unsafe { (provider((*pd).device), Udata::from_raw((*pd).device, udata)) };
+        let data = P::Pd::alloc_pd(provider, udata)?;
+        // SAFETY: The core has allocated `size_ib_pd` bytes, and the PD is not live yet.
         unsafe { PdObject::<P>::init(pd, data) };
         Ok(0)
     })

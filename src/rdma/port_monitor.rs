@@ -1,30 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Keeps the netdev, the GIDs and the state of each RoCE port up to date in the RDMA core.
+//! Keeps the netdev, the GID table and the state of each RoCE port up to date in the RDMA core.
 //!
-//! The core would take a port's events from the netdev that has its addresses. If that is a master,
-//! its state is not the port's, and for a bond or a team the core sends no events at all.
+//! By default the core derives port events from the netdev that has the port's IP addresses. That
+//! is wrong if the netdev is a master, whose state is not the port's. For a bond or a team, the
+//! core sends no port events at all.
 
-use core::{
-    marker::PhantomData,
-    ptr,
-    sync::atomic::{AtomicU32, Ordering::Relaxed},
+use core::{marker::PhantomData, mem::ManuallyDrop, ptr};
+
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+    time::Msecs,
+    types::Opaque,
 };
 
-use kernel::{error::to_result, prelude::*, sync::Arc, types::Opaque};
-
-use super::{
-    deferred::{new_deferred, Deferred, Job, Next},
-    device::provider,
-    gid,
-    netdev::with_rtnl,
-    query::Protocol,
-    Provider,
+use super::{device::provider, gid::rebuild_gid_table, query::PortProtocol, Provider};
+use crate::{
+    bindings,
+    kernel_ext::{
+        netdev::with_rtnl,
+        work::{new_owned_work, OwnedWork, WorkFunc},
+    },
 };
-use crate::bindings;
 
-/// The notifications after which a port can have another netdev or state. Each is sent under RTNL.
-const RELEVANT: [bindings::netdev_cmd; 6] = [
+/// The events after which a port can have another netdev or state. All are sent with RTNL held.
+const NETDEV_EVENTS: [bindings::netdev_cmd; 6] = [
     bindings::NETDEV_UP,
     bindings::NETDEV_DOWN,
     bindings::NETDEV_CHANGE,
@@ -33,86 +38,73 @@ const RELEVANT: [bindings::netdev_cmd; 6] = [
     bindings::NETDEV_BONDING_FAILOVER,
 ];
 
-pub(super) fn install(ops: &mut bindings::ib_device_ops) {
-    ops.report_port_event = Some(report_port_event);
-}
-
-/// The core leaves port events to a driver that has this operation.
-extern "C" fn report_port_event(
+/// If this operation exists, the core sends no port events of its own.
+pub(super) extern "C" fn report_port_event(
     _device: *mut bindings::ib_device,
-    _netdev: *mut bindings::net_device,
+    _ndev: *mut bindings::net_device,
     _event: c_ulong,
 ) {
 }
 
 struct RocePort {
-    number: u32,
-    gid_table_len: u16,
-    /// The `enum ib_port_state` that the core knows, or `IB_PORT_NOP` if that is uncertain.
-    /// RTNL orders all access.
-    reported_state: AtomicU32,
+    port_num: u32,
+    gid_tbl_len: u16,
+    /// The `enum ib_port_state` that the core has, or `IB_PORT_NOP` if that is not known. It is
+    /// only accessed with RTNL held.
+    reported_state: Atomic<u32>,
 }
 
-/// The RoCE ports of a device.
-///
 /// # Invariants
 ///
-/// `device` has a provider of type `P`, and outlives every call of a method.
-struct Ports<P> {
+/// `device` is a device of `P`, and is valid whenever a method of this struct runs.
+struct RocePorts<P> {
     device: *mut bindings::ib_device,
     ports: KVec<RocePort>,
     _provider: PhantomData<P>,
 }
 
-// SAFETY: The core's functions and the provider's methods can be called from any thread.
-unsafe impl<P: Provider> Send for Ports<P> {}
-// SAFETY: They do their own locking.
-unsafe impl<P: Provider> Sync for Ports<P> {}
+// SAFETY: `device` is only passed to the core and to the provider, which any thread may call.
+unsafe impl<P: Provider> Send for RocePorts<P> {}
+// SAFETY: The core does its own locking, and the provider is `Sync`.
+unsafe impl<P: Provider> Sync for RocePorts<P> {}
 
-impl<P: Provider> Ports<P> {
+impl<P: Provider> RocePorts<P> {
     fn provider(&self) -> &P {
-        // SAFETY: By the invariant, the device has such a provider.
+        // SAFETY: By the type invariant, `device` is a valid device of `P`.
         unsafe { provider(self.device) }
     }
 
-    /// Runs `work` if the device is registered, and keeps it so meanwhile.
-    fn while_registered<R>(&self, work: impl FnOnce() -> R) -> Option<R> {
-        // SAFETY: By the invariant, the device is valid.
+    /// Runs `f` if the device is registered, and keeps it registered until `f` returns.
+    fn while_registered<R>(&self, f: impl FnOnce() -> R) -> Option<R> {
+        // SAFETY: By the type invariant, the device is valid.
         unsafe { bindings::rs_ib_device_try_get(self.device) }.then(|| {
-            let result = work();
-            // SAFETY: The reference was taken above.
+            let result = f();
+            // SAFETY: `ib_device_try_get` took this reference above.
             unsafe { bindings::ib_device_put(self.device) };
             result
         })
     }
 
-    /// Gives `port` the netdev that the provider names. Returns whether it had another.
+    /// Tells the core the result of [`Provider::get_netdev`]. Returns whether the netdev changed.
     fn set_netdev(&self, port: &RocePort) -> Result<bool> {
-        let netdev = self.provider().netdev(port.number);
-        let new = netdev.as_ref().map_or(ptr::null_mut(), |new| new.as_raw());
-        // SAFETY: The device is valid, and each netdev is valid or null. The core takes a
-        // reference of its own to the new one, and gives us one to the old one.
+        let (device, ndev) = (self.device, self.provider().get_netdev(port.port_num));
+        let new = ndev.as_ref().map_or(ptr::null_mut(), |new| new.as_raw());
+        // SAFETY: The device is valid, and `old` and `new` are each null or valid. `old` comes with
+        // a reference, and is only compared after that is put. The core takes its own on `new`.
         unsafe {
-            let old = bindings::ib_device_get_netdev(self.device, port.number);
+            let old = bindings::ib_device_get_netdev(device, port.port_num);
             bindings::rs_dev_put(old);
-            to_result(bindings::ib_device_set_netdev(
-                self.device,
-                new,
-                port.number,
-            ))?;
+            to_result(bindings::ib_device_set_netdev(device, new, port.port_num))?;
             Ok(old != new)
         }
     }
 
     fn state(&self, port: &RocePort) -> u32 {
-        self.provider()
-            .port_attributes(port.number)
-            .map_or(bindings::IB_PORT_DOWN, |attributes| {
-                attributes.link.port_state()
-            })
+        let attr = self.provider().query_port(port.port_num);
+        attr.map_or(bindings::IB_PORT_DOWN, |attr| attr.state())
     }
 
-    /// Sends an event if the state of `port` has changed.
+    /// Sends a port event if the state of `port` has changed.
     fn report_state(&self, port: &RocePort) {
         let state = self.state(port);
         if state == port.reported_state.load(Relaxed) {
@@ -121,7 +113,7 @@ impl<P: Provider> Ports<P> {
         let event = bindings::ib_event {
             device: self.device,
             element: bindings::ib_event__bindgen_ty_1 {
-                port_num: core::mem::ManuallyDrop::new(port.number),
+                port_num: ManuallyDrop::new(port.port_num),
             },
             event: match state {
                 bindings::IB_PORT_ACTIVE => bindings::IB_EVENT_PORT_ACTIVE,
@@ -129,116 +121,115 @@ impl<P: Provider> Ports<P> {
             },
         };
         // SAFETY: The device is registered. The core copies the event, and delivers it before
-        // unregistering ends.
+        // `ib_unregister_device` returns.
         let sent = self.while_registered(|| unsafe { bindings::ib_dispatch_event(&event) });
-        // While it registers the device, the core may read the state before or after the change.
-        port.reported_state
-            .store(sent.map_or(bindings::IB_PORT_NOP, |()| state), Relaxed);
+        // During registration no event can be sent, and the core may have read either state.
+        let reported = sent.map_or(bindings::IB_PORT_NOP, |()| state);
+        port.reported_state.store(reported, Relaxed);
     }
 }
 
-impl<P: Provider> Job for Ports<P> {
-    fn run(&self) -> Next {
+impl<P: Provider> WorkFunc for RocePorts<P> {
+    fn run(&self) -> Option<Msecs> {
         self.while_registered(|| {
             for port in &self.ports {
-                // SAFETY: The device is one of `P`, has this port, and stays registered.
-                unsafe { gid::rebuild_table::<P>(self.device, port.number, port.gid_table_len) };
+                // SAFETY: The device belongs to `P`, has this port, and stays registered.
+                unsafe { rebuild_gid_table::<P>(self.device, port.port_num, port.gid_tbl_len) };
             }
         });
-        Next::Done
+        None
     }
 }
 
-/// Watches the netdevs for a device.
+/// The netdev notifier of a device.
 ///
 /// # Invariants
 ///
-/// `notifier` is on the netdev chain.
+/// `notifier` is registered on the netdev notifier chain.
 #[repr(C)]
 pub(super) struct PortMonitor<P> {
     notifier: Opaque<bindings::notifier_block>,
-    /// Rebuilding takes RTNL, which the notifier is called with.
-    rebuild_gids: Deferred,
-    ports: Arc<Ports<P>>,
+    /// This needs a work item, because it takes RTNL and the notifier runs with RTNL held.
+    rebuild_gid_tables: OwnedWork,
+    roce: Arc<RocePorts<P>>,
 }
 
 impl<P: Provider> PortMonitor<P> {
-    /// Gives each port its netdev. Call [`Self::update`] once the device is registered.
+    /// Sets the netdev of each port. Call [`Self::update`] once the device is registered.
     ///
     /// # Safety
     ///
-    /// `device` must have a provider of type `P`, and outlive the result.
+    /// `device` must be a device of `P` that outlives the result.
     pub(super) unsafe fn new(device: *mut bindings::ib_device) -> Result<Pin<KBox<Self>>> {
-        // SAFETY: The caller vouches for the device, whose number of ports is fixed.
-        let (provider, count) = unsafe { (provider::<P>(device), (*device).phys_port_cnt) };
+        // SAFETY: The caller guarantees that the device is valid. Its port count never changes.
+        let (provider, port_cnt) = unsafe { (provider::<P>(device), (*device).phys_port_cnt) };
         let mut ports = KVec::new();
-        for number in 1..=count {
-            if let Protocol::Roce { gids, .. } = provider.port_attributes(number)?.protocol {
+        for port_num in 1..=port_cnt {
+            let protocol = provider.query_port(port_num)?.protocol;
+            if let PortProtocol::RoceV2 { gid_tbl_len, .. } = protocol {
                 let port = RocePort {
-                    number,
-                    gid_table_len: gids,
-                    reported_state: AtomicU32::new(bindings::IB_PORT_NOP),
+                    port_num,
+                    gid_tbl_len,
+                    reported_state: Atomic::new(bindings::IB_PORT_NOP),
                 };
                 ports.push(port, GFP_KERNEL)?;
             }
         }
-        // INVARIANT: Only the monitor and its work item use this, and dropping the monitor ends both.
-        let ports = Ports {
+        // INVARIANT: Only the notifier and the work item use `roce`. Dropping the monitor stops
+        // both, and the device outlives the monitor.
+        let roce = RocePorts {
             device,
             ports,
             _provider: PhantomData,
         };
-        let ports = Arc::new(ports, GFP_KERNEL)?;
+        let roce = Arc::new(roce, GFP_KERNEL)?;
         let this = Self {
             notifier: Opaque::new(bindings::notifier_block {
-                notifier_call: Some(Self::notify),
+                notifier_call: Some(Self::notifier_call),
                 ..pin_init::zeroed()
             }),
-            rebuild_gids: new_deferred!(System, ports.clone())?,
-            ports,
+            rebuild_gid_tables: new_owned_work!(System, roce.clone())?,
+            roce,
         };
         let this = KBox::pin(this, GFP_KERNEL)?;
 
-        // SAFETY: The block is pinned, and `drop` takes it off the chain. After a failure, that
-        // finds it missing and does nothing.
+        // SAFETY: The notifier is pinned, and `drop` unregisters it. If registering fails, `drop`
+        // does not find the notifier on the chain and does nothing.
         to_result(unsafe { bindings::register_netdevice_notifier(this.notifier.get()) })?;
         with_rtnl(|| {
-            this.ports.ports.iter().try_for_each(|port| {
-                port.reported_state.store(this.ports.state(port), Relaxed);
-                this.ports.set_netdev(port).map(drop)
+            this.roce.ports.iter().try_for_each(|port| {
+                port.reported_state.store(this.roce.state(port), Relaxed);
+                this.roce.set_netdev(port).map(drop)
             })
         })?;
         Ok(this)
     }
 
-    /// Tells the core of what has changed while the device was being registered.
+    /// Reports the changes that happened while the device was being registered.
     pub(super) fn update(&self) {
         with_rtnl(|| self.update_locked());
     }
 
     fn update_locked(&self) {
-        for port in &self.ports.ports {
-            // Only the first call allocates, so this one cannot fail.
-            if self.ports.while_registered(|| self.ports.set_netdev(port)) == Some(Ok(true)) {
-                self.rebuild_gids.trigger().fire();
+        for port in &self.roce.ports {
+            // `ib_device_set_netdev` only allocates on its first call, so it cannot fail here.
+            if self.roce.while_registered(|| self.roce.set_netdev(port)) == Some(Ok(true)) {
+                self.rebuild_gid_tables.handle().schedule();
             }
-            self.ports.report_state(port);
+            self.roce.report_state(port);
         }
     }
 
     /// # Safety
     ///
-    /// `notifier` must be that of a monitor for `P`.
-    unsafe extern "C" fn notify(
+    /// `notifier` must be the registered notifier of a `PortMonitor<P>`.
+    unsafe extern "C" fn notifier_call(
         notifier: *mut bindings::notifier_block,
         event: c_ulong,
         _info: *mut c_void,
     ) -> c_int {
-        if RELEVANT
-            .iter()
-            .any(|&relevant| relevant as c_ulong == event)
-        {
-            // SAFETY: The block is the monitor's first field, and unregistering it waits for us.
+        if NETDEV_EVENTS.iter().any(|&known| known as c_ulong == event) {
+            // SAFETY: `notifier` is at offset 0 of a monitor, whose destructor waits for this call.
             unsafe { &*notifier.cast::<Self>() }.update_locked();
         }
         bindings::NOTIFY_DONE as c_int
@@ -247,7 +238,7 @@ impl<P: Provider> PortMonitor<P> {
 
 impl<P> Drop for PortMonitor<P> {
     fn drop(&mut self) {
-        // SAFETY: The block is valid, and has not moved since it was registered.
+        // SAFETY: The notifier is valid, and has not moved since it was registered.
         unsafe { bindings::unregister_netdevice_notifier(self.notifier.get()) };
     }
 }

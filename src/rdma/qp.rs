@@ -1,106 +1,85 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Queue pairs.
+//! Queue pairs. Their states and attributes are in [`qp_attr`](super::qp_attr).
+
+use core::mem::ManuallyDrop;
 
 use kernel::{error::from_result, prelude::*, sync::Arc};
 
 use super::{
-    cq::CqObject,
-    details::Details,
     device::provider,
-    object::Object,
-    pd::PdObject,
-    qp_attr::{Attributes, Capacities, Change, QpType},
-    udata::{self, Udata},
-    upcall::{Grant, Upcall, WithUpcall},
-    wq::IndirectionTable,
-    wr::{Receives, Sends},
+    nldev::ResEntry,
+    object::{no_udata_io, CqObject, PdObject, QpObject, WithHandler},
+    qp_attr::{QpAttr, QpAttrChange, QpCap, QpType},
+    send_wr::SendWrList,
+    udata::Udata,
+    wc::QpPointer,
+    wq::RwqIndTable,
+    wr::RecvWrList,
     Provider,
 };
-use crate::bindings;
+use crate::{
+    bindings,
+    kernel_ext::revocable::{RevocablePtr, Revoker},
+};
 
 /// A queue pair.
 pub(crate) trait Qp<P: Provider>: Sized + Send + Sync {
-    /// Creates a QP for the process behind `udata`, or else for the kernel. Returns it with its
-    /// number. The creator is told the capacities that [`Self::query`] gives.
-    fn create(
+    /// Returns the QP and its `qp_num`. `udata` is `None` for a kernel client.
+    ///
+    /// The consumer is told the `cap` that [`Self::query_qp`] returns for the new QP.
+    fn create_qp(
         provider: &P,
-        init: QpInit<'_, P>,
+        attr: QpInitAttr<'_, P>,
         udata: Option<Udata<'_, P>>,
     ) -> Result<(Self, u32)>;
 
-    /// Changes its state or attributes.
-    fn modify(&self, change: &Change) -> Result;
+    fn modify_qp(&self, change: &QpAttrChange) -> Result;
 
-    /// Its state and attributes.
-    fn query(&self) -> Attributes;
+    fn query_qp(&self) -> QpAttr;
 
-    /// Posts sends. Runs in any context.
-    fn post_sends(&self, sends: &mut Sends<'_, P>) -> Result;
+    /// Runs in any context. On failure, the first work request left in `wrs` becomes `bad_wr`.
+    fn post_send(&self, wrs: &mut SendWrList<'_, P>) -> Result;
 
-    /// Posts receives. Runs in any context.
-    fn post_receives(&self, receives: &mut Receives<'_>) -> Result;
+    /// Runs in any context. On failure, the first work request left in `wrs` becomes `bad_wr`.
+    fn post_recv(&self, wrs: &mut RecvWrList<'_>) -> Result;
 
-    /// Gives the driver's details.
-    fn describe(&self, details: &mut Details) -> Result;
+    fn fill_res_qp_entry(&self, entry: &mut ResEntry) -> Result;
 }
 
-/// What a QP is asked to be. User space can leave out any of the optional parts.
-pub(crate) struct QpInit<'a, P: Provider> {
-    /// The transport.
+/// `struct ib_qp_init_attr`, and the PD. A process can omit any of the optional objects.
+pub(crate) struct QpInitAttr<'a, P: Provider> {
     pub(crate) qp_type: QpType,
-    /// The protection domain.
     pub(crate) pd: &'a P::Pd,
-    /// The PD's key for all memory. Only a PD of the kernel has one.
-    pub(crate) dma_key: u32,
-    /// The CQ of the send side.
+    /// The PD's key for all memory. It is only set in a PD of a kernel client.
+    pub(crate) local_dma_lkey: u32,
     pub(crate) send_cq: Option<&'a P::Cq>,
-    /// The CQ of the receive side.
-    pub(crate) receive_cq: Option<&'a P::Cq>,
-    /// The WQs to spread packets over, in place of a receive queue.
-    pub(crate) table: Option<IndirectionTable<'a, P>>,
-    /// The least that it must hold.
-    pub(crate) capacities: Capacities,
-    /// Every send is to be completed, whatever its flags.
-    pub(crate) signal_all: bool,
-    /// The port of a GSI QP. Others get theirs on the way to INIT.
-    pub(crate) port: u32,
-    /// Its name in completions.
-    pub(crate) handle: QpHandle,
-    /// The way to the consumer.
-    pub(crate) events: EventHandler,
+    pub(crate) recv_cq: Option<&'a P::Cq>,
+    pub(crate) rwq_ind_tbl: Option<RwqIndTable<'a, P>>,
+    pub(crate) cap: QpCap,
+    /// Whether `sq_sig_type` is `IB_SIGNAL_ALL_WR`.
+    pub(crate) sq_sig_all: bool,
+    /// Only set for a GSI QP. Other QPs get their port in the transition to INIT.
+    pub(crate) port_num: u32,
+    pub(crate) qp: QpPointer,
+    pub(crate) event_handler: QpEventHandler,
 }
 
-/// Names a QP in a completion. It gives no access to the QP.
-#[derive(Clone, Copy)]
-pub(crate) struct QpHandle(*mut bindings::ib_qp);
+/// The `event_handler` of a QP. It may outlive the QP, and then does nothing.
+pub(crate) struct QpEventHandler(Arc<RevocablePtr<bindings::ib_qp>>);
 
-// SAFETY: The pointer is only handed back to the consumer, and never followed.
-unsafe impl Send for QpHandle {}
-// SAFETY: As above.
-unsafe impl Sync for QpHandle {}
-
-impl QpHandle {
-    #[inline]
-    pub(super) fn as_raw(self) -> *mut bindings::ib_qp {
-        self.0
-    }
-}
-
-/// The event handler of a QP's consumer.
-pub(crate) struct EventHandler(Arc<Upcall<bindings::ib_qp>>);
-
-impl EventHandler {
-    /// Says that the QP has failed, unless it is being destroyed.
+impl QpEventHandler {
+    /// Delivers `IB_EVENT_QP_FATAL`.
     ///
-    /// This works in any context, but not inside a verb or under a lock that a verb takes.
-    pub(crate) fn fatal(&self) {
-        // SAFETY: The upcall gives a valid QP, whose handler expects these arguments.
+    /// This works in any context. The handler may call verbs, so do not call it from a verb or
+    /// with a lock held that a verb takes.
+    pub(crate) fn qp_fatal(&self) {
+        // SAFETY: `with` passes a valid QP, and its handler expects these arguments in any context.
         self.0.with(|qp| unsafe {
             let mut event = bindings::ib_event {
                 device: (*qp).device,
                 element: bindings::ib_event__bindgen_ty_1 {
-                    qp: core::mem::ManuallyDrop::new(qp),
+                    qp: ManuallyDrop::new(qp),
                 },
                 event: bindings::IB_EVENT_QP_FATAL,
             };
@@ -111,56 +90,44 @@ impl EventHandler {
     }
 }
 
-type QpObject<P> = Object<bindings::ib_qp, WithUpcall<bindings::ib_qp, <P as Provider>::Qp>>;
-
-pub(super) fn install<P: Provider>(ops: &mut bindings::ib_device_ops) {
-    ops.size_ib_qp = QpObject::<P>::SIZE;
-    ops.create_qp = Some(create_qp::<P>);
-    ops.modify_qp = Some(modify_qp::<P>);
-    ops.query_qp = Some(query_qp::<P>);
-    ops.destroy_qp = Some(QpObject::<P>::destroy);
-    ops.post_send = Some(post_send::<P>);
-    ops.post_recv = Some(post_recv::<P>);
-    ops.fill_res_qp_entry = Some(fill_res_qp_entry::<P>);
-}
-
 /// # Safety
 ///
-/// Only the RDMA core may call this, as the operation of that name for a device of `P`.
-unsafe extern "C" fn create_qp<P: Provider>(
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn create_qp<P: Provider>(
     qp: *mut bindings::ib_qp,
-    attr: *mut bindings::ib_qp_init_attr,
+    init_attr: *mut bindings::ib_qp_init_attr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     from_result(|| {
-        // SAFETY: The grant is dropped with the object's data, or here, before the core frees it.
-        let grant = unsafe { Grant::new(qp) }?;
-        // SAFETY: The core passes a new object with its device and PD set, attributes that are
-        // ours for the call, and this verb's udata. Each object that they name is null or live.
-        let (provider, init, udata) = unsafe {
-            let (device, pd, attr) = ((*qp).device, (*qp).pd, &*attr);
-            let init = QpInit {
+        // SAFETY: The revoker is dropped before the core frees the QP: here on failure, and
+        // otherwise in `destroy_qp`.
+        let revoker = unsafe { Revoker::new(qp) }?;
+        // SAFETY: The core has set the device and the PD of the new QP. It passes valid attributes
+        // and the udata of this verb. The PD, the CQs and the table are each null or live.
+        let (provider, attr, udata) = unsafe {
+            let (device, pd, attr) = ((*qp).device, (*qp).pd, &*init_attr);
+            let attr = QpInitAttr {
                 qp_type: QpType::from_raw(attr.qp_type)?,
-                pd: PdObject::<P>::optional(pd).ok_or(EINVAL)?,
-                dma_key: (*pd).local_dma_lkey,
-                send_cq: CqObject::<P>::optional(attr.send_cq).map(|cq| &cq.data),
-                receive_cq: CqObject::<P>::optional(attr.recv_cq).map(|cq| &cq.data),
-                table: IndirectionTable::from_raw(attr.rwq_ind_tbl),
-                capacities: Capacities::from_raw(&attr.cap),
-                signal_all: attr.sq_sig_type == bindings::IB_SIGNAL_ALL_WR,
-                port: attr.port_num,
-                handle: QpHandle(qp),
-                events: EventHandler(grant.upcall()),
+                pd: PdObject::<P>::data_or_none(pd).ok_or(EINVAL)?,
+                local_dma_lkey: (*pd).local_dma_lkey,
+                send_cq: CqObject::<P>::data_or_none(attr.send_cq).map(|cq| &cq.data),
+                recv_cq: CqObject::<P>::data_or_none(attr.recv_cq).map(|cq| &cq.data),
+                rwq_ind_tbl: RwqIndTable::from_raw(attr.rwq_ind_tbl),
+                cap: QpCap::from_raw(&attr.cap),
+                sq_sig_all: attr.sq_sig_type == bindings::IB_SIGNAL_ALL_WR,
+                port_num: attr.port_num,
+                qp: QpPointer(qp),
+                event_handler: QpEventHandler(revoker.share()),
             };
-            (provider::<P>(device), init, Udata::from_raw(device, udata))
+            (provider::<P>(device), attr, Udata::from_raw(device, udata))
         };
-        let (data, number) = P::Qp::create(provider, init, udata)?;
-        // SAFETY: The core allocated the object with the size that `install` gave, and leaves the
-        // number and the capacities to the driver.
+        let (data, qp_num) = P::Qp::create_qp(provider, attr, udata)?;
+        // SAFETY: The core has allocated `size_ib_qp` bytes, and the QP is not live yet. Setting
+        // `cap` and `qp_num` is the driver's job.
         unsafe {
-            data.query().capacities.store(&mut (*attr).cap);
-            (*qp).qp_num = number;
-            QpObject::<P>::init(qp, WithUpcall { grant, data });
+            data.query_qp().cap.write_to(&mut (*init_attr).cap);
+            (*qp).qp_num = qp_num;
+            QpObject::<P>::init(qp, WithHandler { revoker, data });
         }
         Ok(0)
     })
@@ -168,100 +135,93 @@ unsafe extern "C" fn create_qp<P: Provider>(
 
 /// # Safety
 ///
-/// Only the RDMA core may call this, as the operation of that name for a device of `P`.
-unsafe extern "C" fn modify_qp<P: Provider>(
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn modify_qp<P: Provider>(
     qp: *mut bindings::ib_qp,
     attr: *mut bindings::ib_qp_attr,
-    mask: c_int,
+    attr_mask: c_int,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    from_result(|| {
-        // SAFETY: The core passes a live QP, attributes that match the mask, and valid or no udata.
-        let (qp, change) = unsafe {
-            udata::expect_none(udata)?;
-            (
-                QpObject::<P>::data(qp),
-                Change::from_raw(attr, mask as u32)?,
-            )
-        };
-        qp.data.modify(&change)?;
+    // SAFETY: The core passes a live QP, null or valid udata, and attributes in which the fields
+    // that the mask selects are set.
+    from_result(|| unsafe {
+        no_udata_io(udata)?;
+        let change = QpAttrChange::from_raw(attr, attr_mask as u32)?;
+        QpObject::<P>::data(qp).data.modify_qp(&change)?;
         Ok(0)
     })
 }
 
 /// # Safety
 ///
-/// Only the RDMA core may call this, as the operation of that name for a device of `P`.
-unsafe extern "C" fn query_qp<P: Provider>(
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn query_qp<P: Provider>(
     qp: *mut bindings::ib_qp,
     attr: *mut bindings::ib_qp_attr,
-    _mask: c_int,
-    init: *mut bindings::ib_qp_init_attr,
+    _attr_mask: c_int,
+    init_attr: *mut bindings::ib_qp_init_attr,
 ) -> c_int {
-    // SAFETY: The core passes a live QP and two structs that are ours to write. They may be
-    // uninitialised, and are copied to user space, so they are zeroed first, which is valid.
+    // SAFETY: The core passes a live QP, and two structs that only this call accesses. They may be
+    // uninitialised, so they are zeroed before they are borrowed. Zero is valid for all fields.
     unsafe {
         attr.write_bytes(0, 1);
-        init.write_bytes(0, 1);
-        QpObject::<P>::data(qp)
-            .data
-            .query()
-            .store(&mut *attr, &mut *init);
-        (*init).qp_type = (*qp).qp_type;
-        (*init).qp_context = (*qp).qp_context;
-        (*init).send_cq = (*qp).send_cq;
-        (*init).recv_cq = (*qp).recv_cq;
+        init_attr.write_bytes(0, 1);
+        let current = QpObject::<P>::data(qp).data.query_qp();
+        current.write_to(&mut *attr, &mut *init_attr);
+        (*init_attr).qp_type = (*qp).qp_type;
+        (*init_attr).qp_context = (*qp).qp_context;
+        (*init_attr).send_cq = (*qp).send_cq;
+        (*init_attr).recv_cq = (*qp).recv_cq;
     }
     0
 }
 
 /// # Safety
 ///
-/// Only the RDMA core may call this, as the operation of that name for a device of `P`.
-unsafe extern "C" fn post_send<P: Provider>(
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn post_send<P: Provider>(
     qp: *mut bindings::ib_qp,
-    first: *const bindings::ib_send_wr,
-    refused: *mut *const bindings::ib_send_wr,
+    wr: *const bindings::ib_send_wr,
+    bad_wr: *mut *const bindings::ib_send_wr,
 ) -> c_int {
-    // SAFETY: The caller passes a live QP, and a valid list of the requests that its type takes.
-    let (qp, mut sends) = unsafe { (QpObject::<P>::data(qp), Sends::new(first, (*qp).qp_type)) };
-    let Err(error) = qp.data.post_sends(&mut sends) else {
+    // SAFETY: The caller of `ib_post_send` passes a live QP, and a valid list of work requests of
+    // the structs that the QP's type requires.
+    let (qp, mut wrs) = unsafe { (QpObject::<P>::data(qp), SendWrList::new(wr, (*qp).qp_type)) };
+    let Err(error) = qp.data.post_send(&mut wrs) else {
         return 0;
     };
-    // SAFETY: `ib_post_send` always passes a valid pointer.
-    unsafe { refused.write(sends.remaining()) };
+    // SAFETY: `ib_post_send` always passes a valid `bad_wr`.
+    unsafe { bad_wr.write(wrs.bad_wr()) };
     error.to_errno()
 }
 
 /// # Safety
 ///
-/// Only the RDMA core may call this, as the operation of that name for a device of `P`.
-unsafe extern "C" fn post_recv<P: Provider>(
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn post_recv<P: Provider>(
     qp: *mut bindings::ib_qp,
-    first: *const bindings::ib_recv_wr,
-    refused: *mut *const bindings::ib_recv_wr,
+    wr: *const bindings::ib_recv_wr,
+    bad_wr: *mut *const bindings::ib_recv_wr,
 ) -> c_int {
-    // SAFETY: The caller passes a live QP and a valid list.
-    let (qp, mut receives) = unsafe { (QpObject::<P>::data(qp), Receives::new(first)) };
-    let Err(error) = qp.data.post_receives(&mut receives) else {
+    // SAFETY: The caller of `ib_post_recv` passes a live QP and a valid list of work requests.
+    let (qp, mut wrs) = unsafe { (QpObject::<P>::data(qp), RecvWrList::new(wr)) };
+    let Err(error) = qp.data.post_recv(&mut wrs) else {
         return 0;
     };
-    // SAFETY: `ib_post_recv` always passes a valid pointer.
-    unsafe { refused.write(receives.remaining()) };
+    // SAFETY: `ib_post_recv` always passes a valid `bad_wr`.
+    unsafe { bad_wr.write(wrs.bad_wr()) };
     error.to_errno()
 }
 
 /// # Safety
 ///
-/// Only the RDMA core may call this, as the operation of that name for a device of `P`.
-unsafe extern "C" fn fill_res_qp_entry<P: Provider>(
-    message: *mut bindings::sk_buff,
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn fill_res_qp_entry<P: Provider>(
+    msg: *mut bindings::sk_buff,
     qp: *mut bindings::ib_qp,
 ) -> c_int {
-    // SAFETY: The core passes the message that it is filling, and a live QP.
-    unsafe {
-        Details::fill(message, |details| {
-            QpObject::<P>::data(qp).data.describe(details)
-        })
-    }
+    // SAFETY: The core passes a live QP.
+    let qp = &unsafe { QpObject::<P>::data(qp) }.data;
+    // SAFETY: The core is building `msg`, and does not touch it during this call.
+    unsafe { ResEntry::with(msg, |entry| qp.fill_res_qp_entry(entry)) }
 }

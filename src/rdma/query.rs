@@ -1,198 +1,179 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a device says of itself and of its ports.
+//! The attributes of a device and of its ports.
 
-use kernel::{
-    error::{from_result, to_result},
-    prelude::*,
-};
+use kernel::{error::from_result, impl_flags, prelude::*};
 
-use super::{device::provider, udata, Provider};
+use super::{device::provider, object::no_udata_io, qp_attr::QpType, Provider};
 use crate::bindings;
 
-/// The attributes of a device. Each number without a comment is the limit that it names.
+/// The default P_Key, with full membership.
+pub(crate) const IB_DEFAULT_PKEY_FULL: u16 = bindings::IB_DEFAULT_PKEY_FULL as u16;
+
+impl_flags!(
+    /// The `device_cap_flags` of a device.
+    #[derive(Clone, Copy, Default)]
+    pub(crate) struct DeviceCapFlags(u64);
+
+    /// `enum ib_device_cap_flags`.
+    #[derive(Clone, Copy)]
+    pub(crate) enum DeviceCapFlag {
+        PortActiveEvent = bindings::IB_DEVICE_PORT_ACTIVE_EVENT as u64,
+        SysImageGuid = bindings::IB_DEVICE_SYS_IMAGE_GUID as u64,
+        RcRnrNakGen = bindings::IB_DEVICE_RC_RNR_NAK_GEN as u64,
+        MemMgtExtensions = bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64,
+    }
+);
+
+/// `struct ib_device_attr`, with the fields of its `rss_caps`.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct DeviceAttributes {
-    /// The PCI vendor.
-    pub(crate) vendor: u32,
-    /// The vendor's number for the part.
-    pub(crate) part: u32,
-    /// The page sizes that memory regions can use, one bit each.
-    pub(crate) page_sizes: u64,
-    pub(crate) qps: u32,
-    pub(crate) requests_per_queue: u32,
-    pub(crate) send_sges: u32,
-    pub(crate) receive_sges: u32,
-    pub(crate) cqs: u32,
-    pub(crate) entries_per_cq: u32,
-    pub(crate) memory_regions: u32,
-    pub(crate) memory_windows: u32,
-    pub(crate) pds: u32,
-    pub(crate) inbound_reads_per_qp: u32,
-    pub(crate) outbound_reads_per_qp: u32,
-    /// The most pages in a fast registration, or 0 if there is none.
-    pub(crate) fast_pages: u32,
-    /// An acknowledgement takes at most 4.096 µs times two to this power.
-    pub(crate) ack_delay: u8,
-    /// RC QPs answer with an RNR NAK if they have no receive.
-    pub(crate) rnr_naks: bool,
-    /// The ports are RoCE ports, whose changes of state give events.
-    pub(crate) port_events: bool,
-    pub(crate) max_ah: u32,
+pub(crate) struct DeviceAttr {
+    /// In network order.
+    pub(crate) sys_image_guid: [u8; 8],
+    pub(crate) vendor_id: u32,
+    pub(crate) vendor_part_id: u32,
+    pub(crate) device_cap_flags: DeviceCapFlags,
+    pub(crate) max_mr_size: u64,
+    pub(crate) page_size_cap: u64,
+    pub(crate) max_qp: u32,
+    pub(crate) max_qp_wr: u32,
+    pub(crate) max_send_sge: u32,
+    pub(crate) max_recv_sge: u32,
     pub(crate) max_sge_rd: u32,
-    /// Receive WQs, for raw packet QPs with RSS.
-    pub(crate) max_wq: u32,
+    pub(crate) max_cq: u32,
+    pub(crate) max_cqe: u32,
+    pub(crate) max_mr: u32,
+    pub(crate) max_mw: u32,
+    pub(crate) max_pd: u32,
+    pub(crate) max_qp_rd_atom: u32,
+    pub(crate) max_res_rd_atom: u32,
+    pub(crate) max_qp_init_rd_atom: u32,
+    pub(crate) max_ah: u32,
+    pub(crate) max_fast_reg_page_list_len: u32,
+    pub(crate) max_pkeys: u16,
+    pub(crate) local_ca_ack_delay: u8,
+    pub(crate) max_wq_type_rq: u32,
+    /// The QP types that can use RSS.
+    pub(crate) supported_qpts: &'static [QpType],
+    pub(crate) max_rwq_indirection_tables: u32,
     pub(crate) max_rwq_indirection_table_size: u32,
-    /// Raw packet QPs can fill in IP checksums.
-    pub(crate) raw_checksums: bool,
+    /// Whether `raw_packet_caps` has `IB_RAW_PACKET_CAP_IP_CSUM`.
+    pub(crate) raw_packet_ip_csum: bool,
 }
 
-/// What a port carries.
+/// The protocol of a port, from which its `core_cap_flags` follow.
 #[derive(Clone, Copy)]
-pub(crate) enum Protocol {
-    /// Ethernet frames, from raw packet QPs.
+pub(crate) enum PortProtocol {
     RawPacket,
-    /// RoCE v2.
-    Roce {
-        /// The size of the GID table.
-        gids: u16,
-        /// The port has a GSI QP, and so connection management.
-        managed: bool,
+    RoceV2 {
+        gid_tbl_len: u16,
+        /// Whether the port has a GSI QP, which MADs and the connection manager need.
+        has_gsi: bool,
     },
 }
 
-/// Whether a port can carry packets.
+/// `enum ib_port_phys_state`.
 #[derive(Clone, Copy)]
-pub(crate) enum LinkState {
-    /// It is turned off.
-    Disabled,
-    /// It is turned on, and has no link.
-    NoCarrier,
-    Up,
+#[repr(u8)]
+pub(crate) enum PortPhysState {
+    /// The port is enabled, but has no carrier.
+    Polling = bindings::IB_PORT_PHYS_STATE_POLLING as u8,
+    Disabled = bindings::IB_PORT_PHYS_STATE_DISABLED as u8,
+    LinkUp = bindings::IB_PORT_PHYS_STATE_LINK_UP as u8,
 }
 
-impl LinkState {
-    /// The value of `enum ib_port_state`.
-    pub(super) fn port_state(self) -> u32 {
-        match self {
-            Self::Disabled | Self::NoCarrier => bindings::IB_PORT_DOWN,
-            Self::Up => bindings::IB_PORT_ACTIVE,
+/// The facts about an Ethernet port from which its `struct ib_port_attr` is filled in.
+pub(crate) struct PortAttr {
+    /// This must not change while the device is registered.
+    pub(crate) protocol: PortProtocol,
+    pub(crate) phys_state: PortPhysState,
+    /// The netdev's MTU in bytes, which gives `active_mtu`.
+    pub(crate) netdev_mtu: u32,
+    /// The netdev's largest MTU in bytes, which gives `max_mtu`.
+    pub(crate) netdev_max_mtu: u32,
+    pub(crate) max_msg_sz: u32,
+    pub(crate) pkey_tbl_len: u16,
+}
+
+impl PortAttr {
+    /// The `enum ib_port_state`. An Ethernet port is active whenever its link is up.
+    pub(super) fn state(&self) -> u32 {
+        match self.phys_state {
+            PortPhysState::LinkUp => bindings::IB_PORT_ACTIVE,
+            PortPhysState::Polling | PortPhysState::Disabled => bindings::IB_PORT_DOWN,
         }
     }
-
-    fn phys_state(self) -> u8 {
-        (match self {
-            Self::Disabled => bindings::IB_PORT_PHYS_STATE_DISABLED,
-            Self::NoCarrier => bindings::IB_PORT_PHYS_STATE_POLLING,
-            Self::Up => bindings::IB_PORT_PHYS_STATE_LINK_UP,
-        }) as u8
-    }
-}
-
-/// The attributes of a port. It has a single P_Key, the default one.
-pub(crate) struct PortAttributes {
-    /// What it carries. This must not change.
-    pub(crate) protocol: Protocol,
-    pub(crate) link: LinkState,
-    /// The MTU of its netdev.
-    pub(crate) link_mtu: u32,
-    /// The largest MTU that its netdev can be given.
-    pub(crate) max_link_mtu: u32,
-    /// The largest message in bytes.
-    pub(crate) max_message: u32,
-}
-
-pub(super) fn install<P: Provider>(ops: &mut bindings::ib_device_ops) {
-    ops.query_device = Some(query_device::<P>);
-    ops.query_port = Some(query_port::<P>);
-    ops.query_pkey = Some(query_pkey);
-    ops.get_port_immutable = Some(get_port_immutable::<P>);
 }
 
 /// # Safety
 ///
-/// Only the RDMA core may call this, as the operation of that name for a device of `P`.
-unsafe extern "C" fn query_device<P: Provider>(
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn query_device<P: Provider>(
     device: *mut bindings::ib_device,
     out: *mut bindings::ib_device_attr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     from_result(|| {
-        // SAFETY: The core passes a valid device, valid or no udata, and zeroed attributes that
-        // are ours to fill.
-        let (attributes, guid, out) = unsafe {
-            udata::expect_none(udata)?;
-            (
-                provider::<P>(device).attributes(),
-                (*device).node_guid,
-                &mut *out,
-            )
+        // SAFETY: The core passes a device of `P`, null or valid udata, and a zeroed struct that
+        // only this call accesses.
+        let (attr, out) = unsafe {
+            no_udata_io(udata)?;
+            (provider::<P>(device).query_device(), &mut *out)
         };
-        // User space gets the limits as `int`.
+        // User space gets the limits as `int`, where a larger value would be negative.
         let limit = |value: u32| value.min(c_int::MAX.unsigned_abs());
 
-        out.sys_image_guid = guid;
-        out.vendor_id = attributes.vendor;
-        out.vendor_part_id = attributes.part;
-        out.device_cap_flags = bindings::IB_DEVICE_SYS_IMAGE_GUID as u64;
-        out.max_mr_size = u64::MAX;
-        out.page_size_cap = attributes.page_sizes;
-        out.max_qp = limit(attributes.qps);
-        out.max_qp_wr = limit(attributes.requests_per_queue);
-        out.max_send_sge = limit(attributes.send_sges);
-        out.max_recv_sge = limit(attributes.receive_sges);
-        out.max_sge_rd = limit(attributes.max_sge_rd);
-        out.max_cq = limit(attributes.cqs);
-        out.max_cqe = limit(attributes.entries_per_cq);
-        out.max_mr = limit(attributes.memory_regions);
-        out.max_mw = limit(attributes.memory_windows);
-        out.max_pd = limit(attributes.pds);
-        out.max_qp_rd_atom = limit(attributes.inbound_reads_per_qp);
-        out.max_res_rd_atom = limit(out.max_qp_rd_atom.saturating_mul(out.max_qp));
-        out.max_qp_init_rd_atom = limit(attributes.outbound_reads_per_qp);
-        out.max_ah = limit(attributes.max_ah);
-        out.max_pkeys = 1;
-        out.local_ca_ack_delay = attributes.ack_delay;
-        if attributes.rnr_naks {
-            out.device_cap_flags |= bindings::IB_DEVICE_RC_RNR_NAK_GEN as u64;
+        out.sys_image_guid = u64::from_ne_bytes(attr.sys_image_guid);
+        out.vendor_id = attr.vendor_id;
+        out.vendor_part_id = attr.vendor_part_id;
+        out.device_cap_flags = attr.device_cap_flags.into();
+        out.max_mr_size = attr.max_mr_size;
+        out.page_size_cap = attr.page_size_cap;
+        out.max_qp = limit(attr.max_qp);
+        out.max_qp_wr = limit(attr.max_qp_wr);
+        out.max_send_sge = limit(attr.max_send_sge);
+        out.max_recv_sge = limit(attr.max_recv_sge);
+        out.max_sge_rd = limit(attr.max_sge_rd);
+        out.max_cq = limit(attr.max_cq);
+        out.max_cqe = limit(attr.max_cqe);
+        out.max_mr = limit(attr.max_mr);
+        out.max_mw = limit(attr.max_mw);
+        out.max_pd = limit(attr.max_pd);
+        out.max_qp_rd_atom = limit(attr.max_qp_rd_atom);
+        out.max_res_rd_atom = limit(attr.max_res_rd_atom);
+        out.max_qp_init_rd_atom = limit(attr.max_qp_init_rd_atom);
+        out.max_ah = limit(attr.max_ah);
+        out.max_fast_reg_page_list_len = attr.max_fast_reg_page_list_len;
+        out.max_pkeys = attr.max_pkeys;
+        out.local_ca_ack_delay = attr.local_ca_ack_delay;
+        out.max_wq_type_rq = limit(attr.max_wq_type_rq);
+        for &qp_type in attr.supported_qpts {
+            out.rss_caps.supported_qpts |= 1 << qp_type as u32;
         }
-        if attributes.port_events {
-            out.device_cap_flags |= bindings::IB_DEVICE_PORT_ACTIVE_EVENT as u64;
-        }
-        if attributes.max_wq != 0 {
-            out.max_wq_type_rq = limit(attributes.max_wq);
-            out.rss_caps = bindings::ib_rss_caps {
-                supported_qpts: 1 << bindings::IB_QPT_RAW_PACKET,
-                // A table takes nothing from the device but its WQs.
-                max_rwq_indirection_tables: out.max_wq_type_rq,
-                max_rwq_indirection_table_size: attributes.max_rwq_indirection_table_size,
-            };
-        }
-        if attributes.fast_pages != 0 {
-            out.device_cap_flags |= bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64;
-            out.max_fast_reg_page_list_len = attributes.fast_pages;
-        }
-        if attributes.raw_checksums {
+        out.rss_caps.max_rwq_indirection_tables = limit(attr.max_rwq_indirection_tables);
+        out.rss_caps.max_rwq_indirection_table_size = attr.max_rwq_indirection_table_size;
+        if attr.raw_packet_ip_csum {
             out.raw_packet_caps = bindings::IB_RAW_PACKET_CAP_IP_CSUM;
         }
         Ok(0)
     })
 }
 
-/// The largest `enum ib_mtu` whose packets fit in `link_mtu` with their headers.
-fn roce_mtu(link_mtu: u32) -> u32 {
-    // SAFETY: The function only computes.
-    let mtu = unsafe { bindings::rs_iboe_get_mtu(link_mtu.try_into().unwrap_or(c_int::MAX)) };
+/// The largest `enum ib_mtu` whose packets fit in `netdev_mtu` with their RoCE headers.
+fn roce_mtu(netdev_mtu: u32) -> u32 {
+    // SAFETY: The function has no preconditions.
+    let mtu = unsafe { bindings::rs_iboe_get_mtu(netdev_mtu.try_into().unwrap_or(c_int::MAX)) };
     mtu.max(bindings::IB_MTU_256)
 }
 
-/// The InfiniBand lanes that stand for a speed in Mb/s, as for other RoCE devices.
+/// The `active_width` and `active_speed` that RoCE devices report for a link speed in Mb/s.
 ///
-/// `ib_get_eth_speed` would give the speed of a master netdev, and none for a raw packet port.
+/// `ib_get_eth_speed` is no use here: it would report the speed of a master netdev, and nothing for
+/// a raw packet port.
 fn width_and_speed(mbps: Option<u32>) -> (u8, u16) {
     use bindings::*;
     let (width, speed) = match mbps {
-        // There is no value for an unknown speed, so that shows as the lowest.
+        // There is no value for an unknown speed, so it is reported as the lowest.
         None | Some(..=1_000) => (IB_WIDTH_1X, IB_SPEED_SDR),
         Some(1_001..=10_000) => (IB_WIDTH_1X, IB_SPEED_FDR10),
         Some(10_001..=20_000) => (IB_WIDTH_4X, IB_SPEED_DDR),
@@ -208,28 +189,32 @@ fn width_and_speed(mbps: Option<u32>) -> (u8, u16) {
 
 /// # Safety
 ///
-/// Only the RDMA core may call this, as the operation of that name for a device of `P`.
-unsafe extern "C" fn query_port<P: Provider>(
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn query_port<P: Provider>(
     device: *mut bindings::ib_device,
-    port: u32,
+    port_num: u32,
     out: *mut bindings::ib_port_attr,
 ) -> c_int {
     from_result(|| {
-        // SAFETY: The core passes a valid device, and zeroed attributes that are ours to fill.
+        // SAFETY: The core passes a device of `P`, and a zeroed struct that only this call uses.
         let (provider, out) = unsafe { (provider::<P>(device), &mut *out) };
-        let attributes = provider.port_attributes(port)?;
+        let attr = provider.query_port(port_num)?;
 
-        out.state = attributes.link.port_state();
-        out.phys_state = attributes.link.phys_state();
-        out.max_mtu = roce_mtu(attributes.max_link_mtu);
-        out.active_mtu = roce_mtu(attributes.link_mtu);
-        (out.active_width, out.active_speed) = width_and_speed(provider.port_speed(port));
-        out.max_msg_sz = attributes.max_message;
-        out.pkey_tbl_len = 1;
-        if let Protocol::Roce { gids, managed } = attributes.protocol {
-            out.gid_tbl_len = gids.into();
+        out.state = attr.state();
+        out.phys_state = attr.phys_state as u8;
+        out.max_mtu = roce_mtu(attr.netdev_max_mtu);
+        out.active_mtu = roce_mtu(attr.netdev_mtu);
+        (out.active_width, out.active_speed) = width_and_speed(provider.port_speed(port_num));
+        out.max_msg_sz = attr.max_msg_sz;
+        out.pkey_tbl_len = attr.pkey_tbl_len;
+        if let PortProtocol::RoceV2 {
+            gid_tbl_len,
+            has_gsi,
+        } = attr.protocol
+        {
+            out.gid_tbl_len = gid_tbl_len.into();
             out.set_ip_gids(1);
-            if managed {
+            if has_gsi {
                 out.port_cap_flags = bindings::IB_PORT_CM_SUP;
             }
         }
@@ -239,54 +224,50 @@ unsafe extern "C" fn query_port<P: Provider>(
 
 /// # Safety
 ///
-/// Only the RDMA core may call this, as the operation of that name for a device of `P`.
-unsafe extern "C" fn get_port_immutable<P: Provider>(
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn get_port_immutable<P: Provider>(
     device: *mut bindings::ib_device,
-    port: u32,
+    port_num: u32,
     out: *mut bindings::ib_port_immutable,
 ) -> c_int {
     from_result(|| {
-        // SAFETY: The core passes a valid device, and a zeroed struct that is ours to fill. Zero
-        // is valid for all port attributes.
-        let (protocol, attributes, out) = unsafe {
-            let mut attributes: bindings::ib_port_attr = core::mem::zeroed();
-            to_result(bindings::ib_query_port(device, port, &mut attributes))?;
-            (
-                provider::<P>(device).port_attributes(port)?.protocol,
-                attributes,
-                &mut *out,
-            )
+        // SAFETY: The core passes a device of `P`, and a zeroed struct that only this call uses.
+        let (provider, out) = unsafe { (provider::<P>(device), &mut *out) };
+        let attr = provider.query_port(port_num)?;
+
+        out.pkey_tbl_len = attr.pkey_tbl_len.into();
+        let PortProtocol::RoceV2 {
+            gid_tbl_len,
+            has_gsi,
+        } = attr.protocol
+        else {
+            out.core_cap_flags = bindings::RDMA_CORE_PORT_RAW_PACKET;
+            return Ok(0);
         };
-        out.pkey_tbl_len = attributes.pkey_tbl_len.into();
-        out.gid_tbl_len = attributes.gid_tbl_len;
-        (out.core_cap_flags, out.max_mad_size) = match protocol {
-            Protocol::RawPacket => (bindings::RDMA_CORE_PORT_RAW_PACKET, 0),
-            Protocol::Roce { managed: true, .. } => (
-                bindings::RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP,
-                bindings::IB_MGMT_MAD_SIZE,
-            ),
-            Protocol::Roce { managed: false, .. } => (
-                bindings::RDMA_CORE_CAP_PROT_ROCE_UDP_ENCAP | bindings::RDMA_CORE_CAP_ETH_AH,
-                0,
-            ),
-        };
+        out.gid_tbl_len = gid_tbl_len.into();
+        if has_gsi {
+            out.core_cap_flags = bindings::RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP;
+            out.max_mad_size = bindings::IB_MGMT_MAD_SIZE;
+        } else {
+            out.core_cap_flags =
+                bindings::RDMA_CORE_CAP_PROT_ROCE_UDP_ENCAP | bindings::RDMA_CORE_CAP_ETH_AH;
+        }
         Ok(0)
     })
 }
 
 /// # Safety
 ///
-/// `out` must be valid for writes.
-unsafe extern "C" fn query_pkey(
-    _device: *mut bindings::ib_device,
-    _port: u32,
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn query_pkey<P: Provider>(
+    device: *mut bindings::ib_device,
+    _port_num: u32,
     index: u16,
-    out: *mut u16,
+    pkey: *mut u16,
 ) -> c_int {
-    if index != 0 {
-        return EINVAL.to_errno();
-    }
-    // SAFETY: The caller vouches for `out`.
-    unsafe { out.write(bindings::IB_DEFAULT_PKEY_FULL as u16) };
-    0
+    // SAFETY: The core passes a device of `P`, and `pkey` is valid for writes.
+    from_result(|| unsafe {
+        pkey.write(provider::<P>(device).query_pkey(index)?);
+        Ok(0)
+    })
 }

@@ -1,122 +1,249 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The requests that kernel clients post to the send side of an RC QP.
+//! Send work requests.
 
-use kernel::prelude::*;
+use core::marker::PhantomData;
+
+use kernel::{impl_flags, prelude::*};
 
 use super::{
-    mr::{Access, MrObject},
-    wr::{sges, SendFlags, Sge},
+    mr::AccessFlags,
+    object::{AhObject, MrObject},
+    wr::{sge_slice, Sge, WrId},
     Provider,
 };
 use crate::bindings;
 
-/// A request of [`Sends`](super::wr::Sends) on an RC QP.
-pub(crate) struct Request<'a, P: Provider> {
-    /// The caller's name for the request.
-    pub(crate) id: u64,
-    /// The flags.
-    pub(crate) flags: SendFlags,
-    /// What it does.
-    pub(crate) action: Action<'a, P>,
+/// The well-known Q_Key of GSI QPs.
+pub(crate) const IB_QP1_QKEY: u32 = bindings::IB_QP1_QKEY;
+
+impl_flags!(
+    /// The `send_flags` of a work request.
+    #[derive(Clone, Copy)]
+    pub(crate) struct SendFlags(i32);
+
+    /// `enum ib_send_flags`.
+    #[derive(Clone, Copy)]
+    pub(crate) enum SendFlag {
+        Fence = bindings::IB_SEND_FENCE,
+        Signaled = bindings::IB_SEND_SIGNALED,
+        Solicited = bindings::IB_SEND_SOLICITED,
+        Inline = bindings::IB_SEND_INLINE,
+    }
+);
+
+/// The work requests of one `ib_post_send` call that have not been posted yet.
+///
+/// # Invariants
+///
+/// `next` is null or the head of a list whose elements meet the invariants of [`SendWr`] for
+/// `qp_type`.
+pub(crate) struct SendWrList<'a, P> {
+    next: *const bindings::ib_send_wr,
+    qp_type: u32,
+    _list: PhantomData<&'a P>,
 }
 
-/// What a [`Request`] does.
-pub(crate) enum Action<'a, P: Provider> {
-    /// It moves data from or to these buffers.
-    Transfer(Transfer, &'a [Sge]),
-    /// It registers the pages that a fast region was last given.
-    Register(Registration<'a, P>),
-    /// It invalidates a local key.
-    Invalidate(u32),
+impl<P: Provider> SendWrList<'_, P> {
+    /// # Safety
+    ///
+    /// The arguments must meet the type invariant.
+    #[inline]
+    pub(super) unsafe fn new(wr: *const bindings::ib_send_wr, qp_type: u32) -> Self {
+        Self {
+            next: wr,
+            qp_type,
+            _list: PhantomData,
+        }
+    }
+
+    /// The first work request that has not been posted.
+    #[inline]
+    pub(super) fn bad_wr(&self) -> *const bindings::ib_send_wr {
+        self.next
+    }
+
+    /// Calls `post` for each work request, and stops at the first error.
+    #[inline(always)]
+    pub(crate) fn post_each(&mut self, mut post: impl FnMut(SendWr<'_, P>) -> Result) -> Result {
+        while !self.next.is_null() {
+            // INVARIANT: `next` is an element of the list.
+            post(SendWr {
+                raw: self.next,
+                qp_type: self.qp_type,
+                _wr: PhantomData,
+            })?;
+            // SAFETY: By the type invariant, `next` is valid.
+            self.next = unsafe { (*self.next).next };
+        }
+        Ok(())
+    }
+
+    /// Runs `f` on a copy, for the same reason as [`WcArray::with_copy`](super::wc::WcArray).
+    #[inline(always)]
+    pub(crate) fn with_copy(&mut self, f: impl FnOnce(&mut Self) -> Result) -> Result {
+        let mut copy = Self { ..*self };
+        let result = f(&mut copy);
+        self.next = copy.next;
+        result
+    }
 }
 
-/// How data moves. Immediate data is in host order.
+/// A `struct ib_send_wr`.
+///
+/// # Invariants
+///
+/// - `raw` and its SGEs are valid throughout `'a`.
+/// - If `qp_type` is UD or GSI and the opcode is `IB_WR_SEND`, `raw` is the start of an `ib_ud_wr`
+///   whose `ah` is null or a live AH of `P`.
+/// - If `qp_type` is RC, `raw` is the start of the struct that its opcode requires. The `mr` of an
+///   `ib_reg_wr` is null or a live MR of `P`.
+pub(crate) struct SendWr<'a, P> {
+    /// A reference would not allow access to the larger struct that contains the `ib_send_wr`.
+    raw: *const bindings::ib_send_wr,
+    qp_type: u32,
+    _wr: PhantomData<&'a P>,
+}
+
+/// The fields of a `struct ib_ud_wr`.
+pub(crate) struct UdWr<'a, P: Provider> {
+    pub(crate) ah: &'a P::Ah,
+    pub(crate) remote_qpn: u32,
+    pub(crate) key: UdKey,
+}
+
+/// Consumers set `remote_qkey` on a UD QP and `pkey_index` on a GSI QP, and may omit the other.
+pub(crate) enum UdKey {
+    RemoteQkey(u32),
+    PkeyIndex(u16),
+}
+
+/// The opcode of a work request on an RC QP, with the fields that belong to the opcode.
+pub(crate) enum RcWr<'a, P: Provider> {
+    Transfer(TransferWr),
+    RegMr(RegWr<'a, P>),
+    LocalInv { invalidate_rkey: u32 },
+}
+
+/// The RC opcodes that transfer the data of `sg_list`. `imm_data` is in host order.
 #[derive(Clone, Copy)]
-pub(crate) enum Transfer {
+pub(crate) enum TransferWr {
     Send,
-    SendWithImmediate(u32),
-    /// A send that invalidates this key of the peer.
-    SendWithInvalidate(u32),
-    Write(Remote),
-    WriteWithImmediate(Remote, u32),
-    Read(Remote),
+    SendWithImm { imm_data: u32 },
+    SendWithInv { invalidate_rkey: u32 },
+    RdmaWrite(RdmaWr),
+    RdmaWriteWithImm { wr: RdmaWr, imm_data: u32 },
+    RdmaRead(RdmaWr),
 }
 
-/// Memory of the peer.
+/// The fields of a `struct ib_rdma_wr`.
 #[derive(Clone, Copy)]
-pub(crate) struct Remote {
-    /// Where it starts, in the address space of `key`.
-    pub(crate) address: u64,
-    /// The peer's key.
-    pub(crate) key: u32,
+pub(crate) struct RdmaWr {
+    pub(crate) remote_addr: u64,
+    pub(crate) rkey: u32,
 }
 
-/// A fast registration.
-pub(crate) struct Registration<'a, P: Provider> {
-    /// The region.
+/// The fields of a `struct ib_reg_wr`, followed by those that `ib_map_mr_sg` set in its MR.
+pub(crate) struct RegWr<'a, P: Provider> {
     pub(crate) mr: &'a P::Mr,
-    /// The key that it is to have.
     pub(crate) key: u32,
-    /// What the key allows.
-    pub(crate) access: Access,
-    /// Where the region starts in the key's address space.
-    pub(crate) address: u64,
-    /// Its length in bytes.
+    pub(crate) access: AccessFlags,
+    pub(crate) iova: u64,
     pub(crate) length: u64,
-    /// The size of its pages in bytes.
     pub(crate) page_size: u64,
 }
 
-impl<P: Provider> Request<'_, P> {
-    /// # Safety
-    ///
-    /// `request` must be from the [`Sends`](super::wr::Sends) of an RC QP.
+impl<'a, P: Provider> SendWr<'a, P> {
     #[inline(always)]
-    pub(super) unsafe fn from_raw(request: *const bindings::ib_send_wr) -> Result<Self> {
-        // SAFETY: The request and its SGEs are valid, and it starts the struct that its opcode calls
-        // for. A caller sets only the fields of that opcode, and no others are read. The members of
-        // each union are plain integers of one size.
+    pub(crate) fn wr_id(&self) -> WrId {
+        // SAFETY: `raw` is valid, and both members of the union have 64 bits.
+        WrId(unsafe { *(*self.raw).__bindgen_anon_1.wr_id })
+    }
+
+    #[inline(always)]
+    pub(crate) fn send_flags(&self) -> SendFlags {
+        // SAFETY: By the type invariant, `raw` is valid.
+        SendFlags(unsafe { (*self.raw).send_flags })
+    }
+
+    #[inline(always)]
+    pub(crate) fn sg_list(&self) -> Result<&'a [Sge]> {
+        // SAFETY: By the type invariant, `raw` and its SGEs are valid throughout `'a`.
+        unsafe { sge_slice((*self.raw).sg_list, (*self.raw).num_sge) }
+    }
+
+    /// Returns `None` unless this is an `IB_WR_SEND` with an AH, on a UD or GSI QP.
+    #[inline(always)]
+    pub(crate) fn ud_wr(&self) -> Option<UdWr<'a, P>> {
+        let ud = self.raw.cast::<bindings::ib_ud_wr>();
+        // SAFETY: `raw` is valid. `ud` is read only after the opcode and the QP type have been
+        // checked, and then the type invariant makes it valid and its AH null or live.
         unsafe {
-            let rdma = request.cast::<bindings::ib_rdma_wr>();
-            let remote = || Remote {
-                address: (*rdma).remote_addr,
-                key: (*rdma).rkey,
+            if (*self.raw).opcode != bindings::IB_WR_SEND {
+                return None;
+            }
+            let key = match self.qp_type {
+                bindings::IB_QPT_UD => UdKey::RemoteQkey((*ud).remote_qkey),
+                bindings::IB_QPT_GSI => UdKey::PkeyIndex((*ud).pkey_index),
+                _ => return None,
             };
-            let immediate = || u32::from_be(*(*request).ex.imm_data);
-            let key = || *(*request).ex.invalidate_rkey;
-            let finish = |action| Self {
-                id: *(*request).__bindgen_anon_1.wr_id,
-                flags: SendFlags::from_raw((*request).send_flags),
-                action,
+            Some(UdWr {
+                ah: AhObject::<P>::data_or_none((*ud).ah)?,
+                remote_qpn: (*ud).remote_qpn,
+                key,
+            })
+        }
+    }
+
+    /// Returns `None` for an opcode that [`RcWr`] lacks. Fails on another QP type or a null MR.
+    #[inline(always)]
+    pub(crate) fn rc_wr(&self) -> Result<Option<RcWr<'a, P>>> {
+        if self.qp_type != bindings::IB_QPT_RC {
+            return Err(EINVAL);
+        }
+        // SAFETY: The QP is RC, so by the type invariant `raw` starts the struct that its opcode
+        // requires, and the MR of an `ib_reg_wr` is null or live. Each arm reads only the fields
+        // that a consumer must set for its opcode. Both members of `ex` are 32-bit integers.
+        unsafe {
+            let rdma = self.raw.cast::<bindings::ib_rdma_wr>();
+            let rdma_wr = || RdmaWr {
+                remote_addr: (*rdma).remote_addr,
+                rkey: (*rdma).rkey,
             };
-            let transfer = match (*request).opcode {
-                bindings::IB_WR_SEND => Transfer::Send,
-                bindings::IB_WR_SEND_WITH_IMM => Transfer::SendWithImmediate(immediate()),
-                bindings::IB_WR_SEND_WITH_INV => Transfer::SendWithInvalidate(key()),
-                bindings::IB_WR_RDMA_WRITE => Transfer::Write(remote()),
-                bindings::IB_WR_RDMA_WRITE_WITH_IMM => {
-                    Transfer::WriteWithImmediate(remote(), immediate())
+            let ex = &raw const (*self.raw).ex;
+            let transfer = match (*self.raw).opcode {
+                bindings::IB_WR_SEND => TransferWr::Send,
+                bindings::IB_WR_SEND_WITH_IMM => TransferWr::SendWithImm {
+                    imm_data: u32::from_be(*(*ex).imm_data),
+                },
+                bindings::IB_WR_SEND_WITH_INV => TransferWr::SendWithInv {
+                    invalidate_rkey: *(*ex).invalidate_rkey,
+                },
+                bindings::IB_WR_RDMA_WRITE => TransferWr::RdmaWrite(rdma_wr()),
+                bindings::IB_WR_RDMA_WRITE_WITH_IMM => TransferWr::RdmaWriteWithImm {
+                    wr: rdma_wr(),
+                    imm_data: u32::from_be(*(*ex).imm_data),
+                },
+                bindings::IB_WR_RDMA_READ => TransferWr::RdmaRead(rdma_wr()),
+                bindings::IB_WR_LOCAL_INV => {
+                    let invalidate_rkey = *(*ex).invalidate_rkey;
+                    return Ok(Some(RcWr::LocalInv { invalidate_rkey }));
                 }
-                bindings::IB_WR_RDMA_READ => Transfer::Read(remote()),
-                bindings::IB_WR_LOCAL_INV => return Ok(finish(Action::Invalidate(key()))),
                 bindings::IB_WR_REG_MR => {
-                    let registration = request.cast::<bindings::ib_reg_wr>();
-                    let mr = (*registration).mr;
-                    let not_null = MrObject::<P>::optional(mr).ok_or(EINVAL)?;
-                    return Ok(finish(Action::Register(Registration {
-                        mr: not_null,
-                        key: (*registration).key,
-                        access: Access::from_raw((*registration).access as u32),
-                        address: (*mr).iova,
+                    let reg = self.raw.cast::<bindings::ib_reg_wr>();
+                    let mr = (*reg).mr;
+                    return Ok(Some(RcWr::RegMr(RegWr {
+                        mr: MrObject::<P>::data_or_none(mr).ok_or(EINVAL)?,
+                        key: (*reg).key,
+                        access: AccessFlags::from_raw((*reg).access as u32),
+                        iova: (*mr).iova,
                         length: (*mr).length,
                         page_size: (*mr).page_size.into(),
                     })));
                 }
-                _ => return Err(EOPNOTSUPP),
+                _ => return Ok(None),
             };
-            let sges = sges((*request).sg_list, (*request).num_sge)?;
-            Ok(finish(Action::Transfer(transfer, sges)))
+            Ok(Some(RcWr::Transfer(transfer)))
         }
     }
 }

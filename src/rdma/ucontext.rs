@@ -1,161 +1,102 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! User contexts, and the page of registers that each may map.
+//! User contexts, and the mapping of device memory into their processes.
 
-use core::{
-    marker::PhantomData,
-    sync::atomic::{AtomicU8, Ordering::Relaxed},
-};
+use core::{marker::PhantomData, ptr};
 
 use kernel::{
     error::{from_result, to_result},
     prelude::*,
 };
-use zerocopy::Immutable;
 
 use super::{
-    device::{mappings, provider},
-    object::Object,
-    refuse, udata, Provider,
+    device::{begin_mmap, provider},
+    object::UcontextObject,
+    udata::Udata,
+    Provider,
 };
 use crate::bindings;
 
-/// A process's opening of the device.
-pub(crate) trait Context<P>: Sized + Send + Sync {
-    /// The driver's response to the opening.
-    type Response: IntoBytes + Immutable;
+/// The state of a process that has opened the device.
+pub(crate) trait Ucontext<P: Provider>: Sized + Send + Sync {
+    fn alloc_ucontext(provider: &P, udata: Udata<'_, P>) -> Result<Self>;
 
-    /// Opens the device.
-    fn open(provider: &P) -> Result<(Self, Self::Response)>;
-
-    /// The page that the process gets when it maps offset 0. The core unmaps it before it drops
-    /// the context.
-    fn page(&self) -> IoPage<'_>;
+    /// The page to map at page offset `pgoff`. The core unmaps it before it drops the context.
+    fn mmap(&self, pgoff: usize) -> Result<IoPage<'_>>;
 }
 
-/// A page of device memory that a process may write to.
+/// A page of device memory that a process may map, write-combined.
 ///
 /// # Invariants
 ///
-/// Throughout `'a`, the page belongs to a device and holds nothing that the kernel relies on.
+/// Throughout `'a`, `pfn` is device memory, and no write to it can harm the kernel.
 pub(crate) struct IoPage<'a> {
-    frame: usize,
+    pfn: usize,
     _owner: PhantomData<&'a ()>,
 }
 
 impl IoPage<'_> {
-    /// The page with the given frame number.
-    ///
     /// # Safety
     ///
-    /// The page must meet the type's invariant, and go on doing so for as long as any context
-    /// that returns it lives.
-    pub(crate) unsafe fn new(frame: usize) -> Self {
+    /// The page must meet the type invariant for as long as any [`Ucontext`] that returns it lives.
+    pub(crate) unsafe fn new(pfn: usize) -> Self {
         Self {
-            frame,
+            pfn,
             _owner: PhantomData,
         }
     }
 }
 
-/// Whether processes have mapped pages of a device, and whether they still may.
-#[derive(Default)]
-pub(super) struct Mappings(AtomicU8);
-
-impl Mappings {
-    const USED: u8 = 1 << 0;
-    const REVOKED: u8 = 1 << 1;
-
-    /// Notes a new mapping, unless none is allowed any more.
-    fn add(&self) -> Result {
-        if self.0.fetch_or(Self::USED, Relaxed) & Self::REVOKED != 0 {
-            return Err(refuse(EIO, c"the device is being removed"));
-        }
-        Ok(())
-    }
-
-    /// Replaces each mapping with plain memory, and allows no new one.
-    ///
-    /// # Safety
-    ///
-    /// `device` must be the registered device that these belong to.
-    pub(super) unsafe fn revoke(&self, device: *mut bindings::ib_device) {
-        if self.0.fetch_or(Self::REVOKED, Relaxed) == Self::USED {
-            // SAFETY: A process has mapped a page, so uverbs has its data for the device. The
-            // function waits for an `mmap` that is under way.
-            unsafe { bindings::rdma_user_mmap_disassociate(device) };
-        }
-    }
-}
-
-pub(super) type ContextObject<P> = Object<bindings::ib_ucontext, <P as Provider>::Context>;
-
-pub(super) fn install<P: Provider>(ops: &mut bindings::ib_device_ops) {
-    ops.size_ib_ucontext = ContextObject::<P>::SIZE;
-    ops.alloc_ucontext = Some(alloc_ucontext::<P>);
-    ops.dealloc_ucontext = Some(dealloc_ucontext::<P>);
-    ops.mmap = Some(mmap::<P>);
-    ops.disassociate_ucontext = Some(disassociate_ucontext);
-}
-
 /// # Safety
 ///
-/// Only the RDMA core may call this, as the operation of that name for a device of `P`.
-unsafe extern "C" fn alloc_ucontext<P: Provider>(
-    context: *mut bindings::ib_ucontext,
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn alloc_ucontext<P: Provider>(
+    ucontext: *mut bindings::ib_ucontext,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     from_result(|| {
-        // SAFETY: The core passes valid udata. With a size of zero, the function writes nothing
-        // and only checks that the request is empty.
-        to_result(unsafe {
-            bindings::_ib_copy_validate_udata_in(udata, core::ptr::null_mut(), 0, 0)
-        })?;
-        // SAFETY: The core passes a new object with its device set.
-        let (data, response) = P::Context::open(unsafe { provider((*context).device) })?;
-        // SAFETY: The udata is valid. The core allocated the object with the size that `install`
-        // gave.
-        unsafe {
-            udata::respond(udata, response.as_bytes())?;
-            ContextObject::<P>::init(context, data);
-        }
+        // SAFETY: The core has set the device of the new context, and passes this verb's udata.
+        let (provider, udata) = unsafe {
+            let device = (*ucontext).device;
+            (provider(device), Udata::without_ucontext(device, udata))
+        };
+        let data = P::Ucontext::alloc_ucontext(provider, udata.ok_or(EINVAL)?)?;
+        // SAFETY: The core has allocated `size_ib_ucontext` bytes, and the context is not live yet.
+        unsafe { UcontextObject::<P>::init(ucontext, data) };
         Ok(0)
     })
 }
 
 /// # Safety
 ///
-/// Only the RDMA core may call this, as the operation of that name for a device of `P`.
-unsafe extern "C" fn dealloc_ucontext<P: Provider>(context: *mut bindings::ib_ucontext) {
-    // SAFETY: The core passes a live object that it is about to free. Without udata, this cannot
-    // fail.
-    unsafe { ContextObject::<P>::destroy(context, core::ptr::null_mut()) };
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn dealloc_ucontext<P: Provider>(
+    ucontext: *mut bindings::ib_ucontext,
+) {
+    // SAFETY: The core passes a live context that is no longer used, and frees it next. `destroy`
+    // cannot fail without udata.
+    unsafe { UcontextObject::<P>::destroy(ucontext, ptr::null_mut()) };
 }
 
 /// # Safety
 ///
-/// Only the RDMA core may call this, as the operation of that name for a device of `P`.
-unsafe extern "C" fn mmap<P: Provider>(
-    context: *mut bindings::ib_ucontext,
-    area: *mut bindings::vm_area_struct,
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn mmap<P: Provider>(
+    ucontext: *mut bindings::ib_ucontext,
+    vma: *mut bindings::vm_area_struct,
 ) -> c_int {
     from_result(|| {
-        // SAFETY: The core passes a live context, and an area that is being set up.
-        let (data, offset) = unsafe { (ContextObject::<P>::data(context), (*area).vm_pgoff) };
-        if offset != 0 {
-            return Err(EINVAL);
-        }
-        // SAFETY: The context's device is one of `P`, and lasts throughout the call.
-        unsafe { mappings::<P>((*context).device) }.add()?;
-        let page = data.page();
-        // SAFETY: By its invariant, the page is fit for user space while the context lives. The
-        // core checks the area's size, and revokes the mapping when the device goes.
-        to_result(unsafe {
-            bindings::rs_rdma_user_mmap_write_combined(context, area, page.frame)
-        })?;
+        // SAFETY: The core passes a live context, and a valid VMA that is being set up.
+        let (data, pgoff) = unsafe { (UcontextObject::<P>::data(ucontext), (*vma).vm_pgoff) };
+        let pfn = data.mmap(pgoff)?.pfn;
+        // SAFETY: The device of a live context is registered.
+        unsafe { begin_mmap::<P>((*ucontext).device) }?;
+        // SAFETY: By the invariant of `IoPage`, the process may write the page while the context
+        // lives. The core checks the size of the VMA, and unmaps it when the device is removed.
+        to_result(unsafe { bindings::rs_rdma_user_mmap_write_combined(ucontext, vma, pfn) })?;
         Ok(0)
     })
 }
 
-/// The core does all the work. Having this operation lets it remove a device that is in use.
-extern "C" fn disassociate_ucontext(_context: *mut bindings::ib_ucontext) {}
+/// The core only removes a device that processes have open if this operation exists.
+pub(super) extern "C" fn disassociate_ucontext(_ucontext: *mut bindings::ib_ucontext) {}

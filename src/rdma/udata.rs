@@ -1,108 +1,98 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The driver's own part of a verb from user space.
+//! The driver-specific request and response of a verb from user space.
 
-use core::{marker::PhantomData, ptr::NonNull};
+use core::ptr::NonNull;
 
 use kernel::{error::to_result, prelude::*};
 use zerocopy::Immutable;
 
-use super::{context::ContextObject, umem::UserMemory, Provider};
+use super::{object::UcontextObject, umem::UserRange, Provider};
 use crate::bindings;
 
-/// The request and the response buffer of the calling process.
+/// A `struct ib_udata`.
 ///
-/// A verb that gets one must read the request and write a response, so that user space can tell
-/// what the kernel understood.
+/// The device is registered with `uverbs_robust_udata`. So a verb must read the request and write
+/// a response even if they are empty, which tells user space what the kernel has understood.
 ///
 /// # Invariants
 ///
-/// `raw` is the udata of a verb on `device` that the current task runs throughout `'a`. The
-/// device's provider is a `P`, and the process's context is live.
-pub(crate) struct Udata<'a, P> {
+/// `raw` is the udata of a verb on `device` that the current task is running throughout `'a`.
+pub(crate) struct Udata<'a, P: Provider> {
     raw: NonNull<bindings::ib_udata>,
     device: *mut bindings::ib_device,
-    _call: PhantomData<&'a P>,
+    ucontext: Option<&'a P::Ucontext>,
 }
 
 impl<'a, P: Provider> Udata<'a, P> {
-    /// Wraps `raw`, which is null for a caller in the kernel.
+    /// Returns `None` if `raw` is null, as it is for a kernel client.
     ///
     /// # Safety
     ///
-    /// Unless `raw` is null, the arguments must meet the type's invariants.
+    /// As for [`Self::without_ucontext`], and the verb must not be `alloc_ucontext`.
     pub(super) unsafe fn from_raw(
+        device: *mut bindings::ib_device,
+        raw: *mut bindings::ib_udata,
+    ) -> Option<Self> {
+        // SAFETY: The caller upholds the type invariant. The udata of a verb is embedded in its
+        // attribute bundle, whose context is null or live in every verb but `alloc_ucontext`.
+        unsafe {
+            let mut udata = Self::without_ucontext(device, raw)?;
+            udata.ucontext = UcontextObject::<P>::data_or_none(bindings::rs_ib_udata_context(raw));
+            Some(udata)
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Unless `raw` is null, the arguments must meet the type invariant for a device of `P`.
+    pub(super) unsafe fn without_ucontext(
         device: *mut bindings::ib_device,
         raw: *mut bindings::ib_udata,
     ) -> Option<Self> {
         Some(Self {
             raw: NonNull::new(raw)?,
             device,
-            _call: PhantomData,
+            ucontext: None,
         })
     }
 
-    /// The caller's context.
-    pub(crate) fn context(&self) -> Result<&'a P::Context> {
-        // SAFETY: A verb's udata lies in its attribute bundle, whose context is null or live.
-        unsafe { ContextObject::<P>::optional(bindings::rs_ib_udata_context(self.raw.as_ptr())) }
-            .ok_or(EINVAL)
+    /// The context of the calling process.
+    pub(crate) fn ucontext(&self) -> Result<&'a P::Ucontext> {
+        self.ucontext.ok_or(EINVAL)
     }
 
-    /// Whether the caller sent no request.
+    /// Whether the process has sent no request.
     pub(crate) fn is_empty(&self) -> bool {
-        // SAFETY: By the invariant, `raw` is valid.
+        // SAFETY: By the type invariant, `raw` is valid.
         unsafe { self.raw.as_ref() }.inlen == 0
     }
 
-    /// Reads the request, of which the first `required` bytes must be there.
+    /// Reads the request, which must be at least `min_size` bytes long.
     ///
-    /// What an older caller leaves out reads as zero. What a newer one adds must be zero.
-    pub(crate) fn request<T: FromBytes + IntoBytes>(&self, required: usize) -> Result<T> {
+    /// A request that is shorter than `T` is padded with zeroes. In a longer request, the extra
+    /// bytes must be zero.
+    pub(crate) fn request<T: FromBytes + IntoBytes>(&self, min_size: usize) -> Result<T> {
         let mut request = T::new_zeroed();
-        let bytes = request.as_mut_bytes();
-        // SAFETY: `raw` is valid, and the function writes at most the given number of bytes.
+        let (raw, buffer) = (self.raw.as_ptr(), request.as_mut_bytes().as_mut_ptr());
+        // SAFETY: `raw` is valid, and the function writes at most the size of `T` to `buffer`.
         to_result(unsafe {
-            bindings::_ib_copy_validate_udata_in(
-                self.raw.as_ptr(),
-                bytes.as_mut_ptr().cast(),
-                bytes.len(),
-                required,
-            )
+            bindings::_ib_copy_validate_udata_in(raw, buffer.cast(), size_of::<T>(), min_size)
         })?;
         Ok(request)
     }
 
-    /// Writes as much of `response` as the caller has room for, and zeroes the rest of that room.
+    /// Writes as much of `response` as fits in the process's buffer, and zeroes the rest of it.
     pub(crate) fn respond(self, response: &(impl IntoBytes + Immutable)) -> Result {
-        // SAFETY: By the invariant, `raw` is valid.
-        unsafe { respond(self.raw.as_ptr(), response.as_bytes()) }
+        let (raw, bytes) = (self.raw.as_ptr(), response.as_bytes());
+        // SAFETY: `raw` is valid, and the function reads at most `bytes.len()` bytes.
+        to_result(unsafe { bindings::_ib_respond_udata(raw, bytes.as_ptr().cast(), bytes.len()) })
     }
 
-    /// `length` bytes of the caller's memory at `address`, for the device to read and write.
-    pub(crate) fn memory(&self, address: u64, length: u32) -> UserMemory<'a> {
-        let access = bindings::IB_ACCESS_LOCAL_WRITE as c_int;
-        // SAFETY: By the invariant, the current task is the caller, in a verb on `device`.
-        unsafe { UserMemory::new(self.device, None, address, length.into(), access) }
+    /// A range of the calling process's memory, for the device to read and write.
+    pub(crate) fn user_range(&self, addr: u64, length: u32) -> UserRange<'a> {
+        let access = bindings::IB_ACCESS_LOCAL_WRITE;
+        // SAFETY: By the type invariant, the current task runs a verb on `device` throughout `'a`.
+        unsafe { UserRange::new(self.device, None, addr, length.into(), access) }
     }
-}
-
-/// # Safety
-///
-/// `udata` must be valid.
-pub(super) unsafe fn respond(udata: *mut bindings::ib_udata, response: &[u8]) -> Result {
-    // SAFETY: `udata` is valid, and the function reads at most the given number of bytes.
-    to_result(unsafe {
-        bindings::_ib_respond_udata(udata, response.as_ptr().cast(), response.len())
-    })
-}
-
-/// Serves a verb that has no part for the driver: refuses a request, and zeroes the response.
-///
-/// # Safety
-///
-/// `udata` must be null or valid.
-pub(super) unsafe fn expect_none(udata: *mut bindings::ib_udata) -> Result {
-    // SAFETY: The function takes null too.
-    to_result(unsafe { bindings::rs_ib_no_udata_io(udata) })
 }

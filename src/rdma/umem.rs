@@ -1,112 +1,108 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory of a process, pinned and mapped for DMA.
+//! User memory that is pinned and mapped for DMA.
 
 use core::marker::PhantomData;
 
-use kernel::{device::Device, error::from_err_ptr, page::PAGE_SIZE, prelude::*, sync::aref::ARef};
+use kernel::{
+    device::Device, error::from_err_ptr, page::PAGE_SIZE, prelude::*, sync::aref::ARef, task::Kuid,
+};
 
-use super::device::as_device;
+use super::device::embedded_device;
 use crate::bindings;
 
-/// A range that the caller of a verb has named, and that is not pinned yet.
+/// A range of the calling process's address space or of a dma-buf. It is not pinned yet.
 ///
 /// # Invariants
 ///
-/// The current task runs a verb on `device` throughout `'a`, on behalf of the range's owner.
-pub(crate) struct UserMemory<'a> {
+/// The current task runs a verb on `device` throughout `'a`, for the process that named the range.
+pub(crate) struct UserRange<'a> {
     device: *mut bindings::ib_device,
-    dma_buf: Option<c_int>,
+    dmabuf_fd: Option<c_int>,
     start: u64,
     length: u64,
     access: c_int,
-    _call: PhantomData<&'a ()>,
+    _verb: PhantomData<&'a ()>,
 }
 
-impl UserMemory<'_> {
-    /// A range of the address space, or of the dma-buf with the given file descriptor.
-    ///
+impl UserRange<'_> {
     /// # Safety
     ///
-    /// The caller must uphold the type's invariant.
+    /// The caller must uphold the type invariant.
     pub(super) unsafe fn new(
         device: *mut bindings::ib_device,
-        dma_buf: Option<c_int>,
+        dmabuf_fd: Option<c_int>,
         start: u64,
         length: u64,
-        access: c_int,
+        access: u32,
     ) -> Self {
         Self {
             device,
-            dma_buf,
+            dmabuf_fd,
             start,
             length,
-            access,
-            _call: PhantomData,
+            access: access as c_int,
+            _verb: PhantomData,
         }
     }
 
-    /// Whether the range is part of a dma-buf.
-    pub(crate) fn is_dma_buf(&self) -> bool {
-        self.dma_buf.is_some()
+    pub(crate) fn is_dmabuf(&self) -> bool {
+        self.dmabuf_fd.is_some()
     }
 
-    /// Pins the range, and splits it into the largest of `page_sizes` that fits.
+    /// Pins the range, and selects the largest page size in `pgsz_bitmap` that can describe it.
     ///
-    /// The device will see the first byte at `address`, which decides where pages can start.
-    pub(crate) fn pin(self, page_sizes: u64, address: u64) -> Result<Umem> {
+    /// The device will address the first byte as `iova`, which limits the choice of page size.
+    pub(crate) fn pin(self, pgsz_bitmap: u64, iova: u64) -> Result<Umem> {
         let (start, length) = (self.start.try_into()?, self.length.try_into()?);
-        let page_sizes = page_sizes.try_into()?;
-        // SAFETY: By the invariant, the device is valid and the current task owns the range. An
-        // `ib_umem_dmabuf` starts with its `ib_umem`.
+        let (device, pgsz_bitmap) = (self.device, pgsz_bitmap.try_into()?);
+        // SAFETY: By the type invariant, the device is valid and the range refers to the current
+        // task. An `ib_umem_dmabuf` starts with its `ib_umem`.
         let raw = from_err_ptr(unsafe {
-            match self.dma_buf {
-                None => bindings::rs_ib_umem_get_va(self.device, start, length, self.access),
+            match self.dmabuf_fd {
+                None => bindings::rs_ib_umem_get_va(device, start, length, self.access),
                 Some(fd) => {
-                    bindings::ib_umem_dmabuf_get_pinned(self.device, start, length, fd, self.access)
+                    bindings::ib_umem_dmabuf_get_pinned(device, start, length, fd, self.access)
                         .cast()
                 }
             }
         })?;
 
-        // INVARIANT: The umem is ours. Without a page size it is dropped below.
+        // INVARIANT: The umem is new. If no page size fits, it is dropped below without being used.
         let umem = Umem {
             raw,
-            // SAFETY: Nothing else has the umem, in which this notes the address.
-            page_size: unsafe { bindings::ib_umem_find_best_pgsz(raw, page_sizes, address) },
-            // SAFETY: The function has no requirements.
-            uid: unsafe { bindings::rs_current_uid() },
-            // SAFETY: The device is registered, so both have a reference to add to.
+            // SAFETY: The function writes `iova` to the umem, which nothing else can access yet.
+            page_size: unsafe { bindings::ib_umem_find_best_pgsz(raw, pgsz_bitmap, iova) },
+            uid: current!().uid(),
+            // SAFETY: The device is registered, so both reference counts are above zero.
             _devices: unsafe {
-                [as_device(self.device), (*self.device).dma_device]
-                    .map(|raw| Device::get_device(raw))
+                [embedded_device(device), (*device).dma_device].map(|raw| Device::get_device(raw))
             },
         };
-        if umem.page_size.is_power_of_two() {
-            Ok(umem)
-        } else {
-            Err(EINVAL)
+        if !umem.page_size.is_power_of_two() {
+            return Err(EINVAL);
         }
+        Ok(umem)
     }
 }
 
-/// Pinned memory, as a list of equal pages. Dropping it unpins the memory, and may sleep.
+/// A `struct ib_umem` and its page size. Dropping it unpins the memory, and may sleep.
 ///
 /// # Invariants
 ///
-/// `raw` is a umem that this owns and that nothing changes. `page_size` is a power of two that
-/// `ib_umem_find_best_pgsz` chose for it.
+/// The struct owns the umem `raw`, which is not modified until it is dropped. `page_size` is the
+/// power of two that `ib_umem_find_best_pgsz` selected for the umem.
 pub(crate) struct Umem {
     raw: *mut bindings::ib_umem,
     page_size: usize,
-    uid: u32,
-    /// Releasing the umem uses the `ib_device`, and the device that does its DMA.
+    uid: Kuid,
+    /// `ib_umem_release` uses the `ib_device` and its DMA device.
     _devices: [ARef<Device>; 2],
 }
 
-// SAFETY: A umem remembers its address space, so any task can release it.
+// SAFETY: A umem holds a reference to its `mm_struct`, so any task can release it.
 unsafe impl Send for Umem {}
-// SAFETY: Shared access only reads the umem.
+// SAFETY: The methods that take `&self` only read the umem.
 unsafe impl Sync for Umem {}
 
 impl Umem {
@@ -114,60 +110,60 @@ impl Umem {
         self.raw
     }
 
-    /// The length in bytes.
     pub(crate) fn length(&self) -> u64 {
-        // SAFETY: By the invariant, `raw` is valid.
+        // SAFETY: By the type invariant, `raw` is valid.
         unsafe { (*self.raw).length as u64 }
     }
 
-    /// The size of a page in bytes.
+    /// The size of each of the [`Self::dma_blocks`].
     pub(crate) fn page_size(&self) -> u64 {
         self.page_size as u64
     }
 
-    /// Where the memory starts in its first page.
-    pub(crate) fn offset(&self) -> u64 {
-        // SAFETY: By the invariant, the umem is valid and the page size suits it.
+    /// The offset of the memory in its first DMA block.
+    pub(crate) fn dma_offset(&self) -> u64 {
+        // SAFETY: By the type invariant, `raw` is valid and `page_size` was selected for it.
         unsafe { bindings::rs_ib_umem_dma_offset(self.raw, self.page_size) as u64 }
     }
 
-    /// The DMA addresses of the pages.
-    pub(crate) fn pages(&self) -> Pages<'_> {
-        // SAFETY: By the invariant, the umem is valid and the page size suits it. The iterator is
-        // integers and a pointer, for which zero is valid.
-        unsafe {
-            let mut raw = core::mem::zeroed();
-            bindings::rs_rdma_umem_block_iter_start(&mut raw, self.raw, self.page_size);
-            Pages {
-                raw,
-                left: bindings::rs_ib_umem_num_dma_blocks(self.raw, self.page_size),
-                umem: self,
-            }
+    /// The DMA address of each block, as `rdma_umem_for_each_dma_block` gives them.
+    pub(crate) fn dma_blocks(&self) -> impl ExactSizeIterator<Item = u64> + '_ {
+        let mut iter = pin_init::zeroed();
+        // SAFETY: By the type invariant, `raw` is valid and `page_size` was selected for it.
+        let remaining = unsafe {
+            bindings::rs_rdma_umem_block_iter_start(&mut iter, self.raw, self.page_size);
+            bindings::rs_ib_umem_num_dma_blocks(self.raw, self.page_size)
+        };
+        // INVARIANT: `iter` was started on this umem above.
+        DmaBlocks {
+            iter,
+            remaining,
+            umem: self,
         }
     }
 
-    /// The size of the host pages that it pins.
+    /// The total size of the pinned host pages.
     pub(crate) fn pinned_bytes(&self) -> u64 {
-        // SAFETY: By the invariant, `raw` is valid.
-        let offset = unsafe { (*self.raw).address } % PAGE_SIZE;
-        let pages = self
-            .length()
-            .saturating_add(offset as u64)
-            .div_ceil(PAGE_SIZE as u64);
-        pages.saturating_mul(PAGE_SIZE as u64)
+        // SAFETY: By the type invariant, `raw` is valid.
+        let (address, length) = unsafe { ((*self.raw).address, (*self.raw).length) };
+        let pages = length
+            .saturating_add(address % PAGE_SIZE)
+            .div_ceil(PAGE_SIZE);
+        pages.saturating_mul(PAGE_SIZE) as u64
     }
 
-    /// The user who pinned it.
-    pub(crate) fn uid(&self) -> u32 {
+    /// The user who pinned the memory.
+    pub(crate) fn uid(&self) -> Kuid {
         self.uid
     }
 }
 
 impl Drop for Umem {
     fn drop(&mut self) {
-        // The core counts the pinned pages from `iova`, which choosing a page size has changed.
-        // Unless it is put back, a process could lower its own count, and pin without limit.
-        // SAFETY: We own the umem, and still hold its devices.
+        // `ib_umem_release` computes the number of pinned pages from `iova`, which
+        // `ib_umem_find_best_pgsz` has overwritten with a value from user space. Unless it is
+        // restored, a process could lower its own `pinned_vm` and pin memory without limit.
+        // SAFETY: `self` owns the umem, and still holds references to its devices.
         unsafe {
             (*self.raw).iova = (*self.raw).address as u64;
             bindings::ib_umem_release(self.raw);
@@ -175,37 +171,29 @@ impl Drop for Umem {
     }
 }
 
-/// Whether `RLIMIT_MEMLOCK` or a capability lets the current task pin `bytes`.
-pub(crate) fn may_pin(bytes: u64) -> bool {
-    // SAFETY: The function has no requirements.
-    unsafe { bindings::rs_may_lock_memory(bytes) }
-}
-
-/// The DMA addresses of the pages of a [`Umem`].
-///
 /// # Invariants
 ///
-/// `raw` was started on `umem`.
-pub(crate) struct Pages<'a> {
-    raw: bindings::ib_block_iter,
-    left: usize,
+/// `iter` was started on the scatterlist of `umem`.
+struct DmaBlocks<'a> {
+    iter: bindings::ib_block_iter,
+    remaining: usize,
     umem: &'a Umem,
 }
 
-impl Iterator for Pages<'_> {
+impl Iterator for DmaBlocks<'_> {
     type Item = u64;
 
     #[inline]
     fn next(&mut self) -> Option<u64> {
-        self.left = self.left.checked_sub(1)?;
-        // SAFETY: By the invariant, the iterator walks the scatterlist of a umem that we borrow.
-        let found = unsafe { bindings::__rdma_block_iter_next(&mut self.raw) };
-        found.then_some(self.raw.__dma_addr & self.umem.page_size().wrapping_neg())
+        self.remaining = self.remaining.checked_sub(1)?;
+        // SAFETY: By the type invariant, `iter` walks the scatterlist of a umem that is borrowed.
+        let found = unsafe { bindings::__rdma_block_iter_next(&mut self.iter) };
+        found.then_some(self.iter.__dma_addr & self.umem.page_size().wrapping_neg())
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        (self.left, Some(self.left))
+        (self.remaining, Some(self.remaining))
     }
 }
 
-impl ExactSizeIterator for Pages<'_> {}
+impl ExactSizeIterator for DmaBlocks<'_> {}

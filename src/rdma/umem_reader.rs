@@ -13,10 +13,10 @@ use crate::bindings;
 ///
 /// # Invariants
 ///
-/// Each of `pages` is the kernel's address of a host page that `_umem` has pinned.
+/// Each element of `pages` is the kernel virtual address of a page that `_umem` keeps pinned.
 pub(crate) struct UmemReader {
     pages: KVVec<*mut c_void>,
-    /// Where the memory starts in the first of `pages`.
+    /// The offset of the umem in its first page.
     start: usize,
     _umem: Arc<Umem>,
 }
@@ -30,7 +30,7 @@ impl UmemReader {
     /// Fails for a dma-buf, which may have no pages.
     pub(crate) fn new(umem: Arc<Umem>) -> Result<Self> {
         let raw = umem.as_raw();
-        // SAFETY: The umem is valid, and nothing changes it.
+        // SAFETY: By the invariant of `Umem`, `raw` is valid and is not modified.
         let (address, length) = unsafe { ((*raw).address, (*raw).length) };
         let start = address % PAGE_SIZE;
         let count = start.saturating_add(length).div_ceil(PAGE_SIZE);
@@ -39,7 +39,7 @@ impl UmemReader {
         if unsafe { bindings::rs_ib_umem_page_addresses(raw, pages.as_mut_ptr(), count) } != count {
             return Err(EINVAL);
         }
-        // INVARIANT: All of `pages` were just filled in.
+        // INVARIANT: The call above has filled in every element of `pages`.
         Ok(Self {
             pages,
             start,
@@ -47,12 +47,12 @@ impl UmemReader {
         })
     }
 
-    /// Reads the aligned word that holds the byte at `offset`. Beyond the last page, gives zero.
+    /// Reads the aligned word that contains the byte at `offset`, or 0 beyond the last page.
     pub(crate) fn read_u32(&self, offset: u32) -> u32 {
         let position = self.start.saturating_add(offset as usize) & !3;
         self.pages.get(position / PAGE_SIZE).map_or(0, |page| {
-            // SAFETY: By the invariant, the page is mapped and pinned. The word is aligned, so it
-            // lies inside the page. Any value is valid, whoever writes it meanwhile.
+            // SAFETY: By the type invariant, the page is mapped and pinned. The word is aligned, so
+            // it lies inside the page. A concurrent write cannot make a `u32` invalid.
             unsafe {
                 page.byte_add(position % PAGE_SIZE)
                     .cast::<u32>()

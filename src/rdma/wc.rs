@@ -6,155 +6,147 @@ use core::{marker::PhantomData, mem::ManuallyDrop};
 
 use kernel::prelude::*;
 
-use super::qp::QpHandle;
+use super::wr::WrId;
 use crate::bindings;
 
-/// Why a request failed.
+/// The value of `ib_wc.qp` for the completions of one QP. It gives no access to the QP.
 #[derive(Clone, Copy)]
-#[repr(u32)]
-pub(crate) enum Status {
-    LocalLength = bindings::IB_WC_LOC_LEN_ERR,
-    LocalQpOperation = bindings::IB_WC_LOC_QP_OP_ERR,
-    LocalProtection = bindings::IB_WC_LOC_PROT_ERR,
-    LocalAccess = bindings::IB_WC_LOC_ACCESS_ERR,
-    RemoteInvalidRequest = bindings::IB_WC_REM_INV_REQ_ERR,
-    RemoteAccess = bindings::IB_WC_REM_ACCESS_ERR,
-    RemoteOperation = bindings::IB_WC_REM_OP_ERR,
-    RnrRetriesExceeded = bindings::IB_WC_RNR_RETRY_EXC_ERR,
-    RetriesExceeded = bindings::IB_WC_RETRY_EXC_ERR,
-    Fatal = bindings::IB_WC_FATAL_ERR,
-    Flushed = bindings::IB_WC_WR_FLUSH_ERR,
-    General = bindings::IB_WC_GENERAL_ERR,
-}
+pub(crate) struct QpPointer(pub(super) *mut bindings::ib_qp);
 
-/// What kind of request ended.
+// SAFETY: The pointer is only copied into completions, and is never dereferenced here.
+unsafe impl Send for QpPointer {}
+// SAFETY: As for `Send`.
+unsafe impl Sync for QpPointer {}
+
+/// `enum ib_wc_opcode`.
 #[derive(Clone, Copy)]
 #[repr(u32)]
-pub(crate) enum Opcode {
+pub(crate) enum IbWcOpcode {
     Send = bindings::IB_WC_SEND,
-    Write = bindings::IB_WC_RDMA_WRITE,
-    Read = bindings::IB_WC_RDMA_READ,
-    Register = bindings::IB_WC_REG_MR,
-    Invalidate = bindings::IB_WC_LOCAL_INV,
-    Receive = bindings::IB_WC_RECV,
-    /// A receive that a write with immediate data used up.
-    ReceiveOfWrite = bindings::IB_WC_RECV_RDMA_WITH_IMM,
+    RdmaWrite = bindings::IB_WC_RDMA_WRITE,
+    RdmaRead = bindings::IB_WC_RDMA_READ,
+    RegMr = bindings::IB_WC_REG_MR,
+    LocalInv = bindings::IB_WC_LOCAL_INV,
+    Recv = bindings::IB_WC_RECV,
+    RecvRdmaWithImm = bindings::IB_WC_RECV_RDMA_WITH_IMM,
 }
 
-/// A work completion. Its P_Key index is 0, the only one that a port has.
-pub(crate) struct Completion(bindings::ib_wc);
+/// A `struct ib_wc`. Fields that no method sets are zero.
+///
+/// Consumers trust a completion, just as the kernel trusts the addresses that a driver gives to its
+/// device for DMA. [`WrId`] says which part of that the types check.
+pub(crate) struct Wc(bindings::ib_wc);
 
-impl Completion {
-    /// The success of request `id` of `qp`.
+impl Wc {
+    /// A completion with the status `IB_WC_SUCCESS`.
     #[inline]
-    pub(crate) fn new(qp: QpHandle, id: u64, opcode: Opcode) -> Self {
-        // SAFETY: A completion holds only integers and raw pointers, for which zero is valid.
-        let mut raw: bindings::ib_wc = unsafe { core::mem::zeroed() };
-        raw.__bindgen_anon_1.wr_id = ManuallyDrop::new(id);
-        raw.status = bindings::IB_WC_SUCCESS;
-        raw.opcode = opcode as u32;
-        raw.qp = qp.as_raw();
-        Self(raw)
+    pub(crate) fn new(qp: QpPointer, wr_id: WrId, opcode: IbWcOpcode) -> Self {
+        let mut wc: bindings::ib_wc = pin_init::zeroed();
+        wc.__bindgen_anon_1.wr_id = ManuallyDrop::new(wr_id.0);
+        wc.status = bindings::IB_WC_SUCCESS;
+        wc.opcode = opcode as u32;
+        wc.qp = qp.0;
+        Self(wc)
     }
 
-    /// Makes it a failure.
+    /// `status` is an `enum ib_wc_status`.
     #[inline]
-    pub(crate) fn failed(mut self, status: Status, vendor_code: u32) -> Self {
-        self.0.status = status as u32;
-        self.0.vendor_err = vendor_code;
+    pub(crate) fn with_error(mut self, status: u32, vendor_err: u32) -> Self {
+        self.0.status = status;
+        self.0.vendor_err = vendor_err;
         self
     }
 
-    /// Says that `length` bytes were moved.
     #[inline]
-    pub(crate) fn with_length(mut self, length: u32) -> Self {
-        self.0.byte_len = length;
+    pub(crate) fn with_byte_len(mut self, byte_len: u32) -> Self {
+        self.0.byte_len = byte_len;
         self
     }
 
-    /// Says that the peer has invalidated `key`.
     #[inline]
-    pub(crate) fn with_invalidated(mut self, key: u32) -> Self {
-        self.0.ex.invalidate_rkey = ManuallyDrop::new(key);
+    pub(crate) fn with_invalidate_rkey(mut self, rkey: u32) -> Self {
+        self.0.ex.invalidate_rkey = ManuallyDrop::new(rkey);
         self.0.wc_flags |= bindings::IB_WC_WITH_INVALIDATE as c_int;
         self
     }
 
-    /// Says that the bytes came from `source_qp`, and start with the network header.
+    /// Also sets `IB_WC_GRH`, because every UD receive on RoCE starts with the network header.
     #[inline]
-    pub(crate) fn with_datagram(mut self, source_qp: u32) -> Self {
-        self.0.src_qp = source_qp;
+    pub(crate) fn with_src_qp(mut self, src_qp: u32) -> Self {
+        self.0.src_qp = src_qp;
         self.0.wc_flags |= bindings::IB_WC_GRH as c_int;
         self
     }
 
-    /// Adds immediate data, given in host order.
+    /// `imm_data` is in host order.
     #[inline]
-    pub(crate) fn with_immediate(mut self, immediate: Option<u32>) -> Self {
-        if let Some(immediate) = immediate {
-            self.0.ex.imm_data = ManuallyDrop::new(immediate.to_be());
+    pub(crate) fn with_imm_data(mut self, imm_data: Option<u32>) -> Self {
+        if let Some(imm_data) = imm_data {
+            self.0.ex.imm_data = ManuallyDrop::new(imm_data.to_be());
             self.0.wc_flags |= bindings::IB_WC_WITH_IMM as c_int;
         }
         self
     }
 }
 
-/// The array that the caller of a poll wants filled.
+/// The array that `ib_poll_cq` fills with completions.
 ///
 /// # Invariants
 ///
-/// If `room` is positive, `next` is valid for writing that many completions throughout `'a`.
-pub(crate) struct Completions<'a> {
+/// If `remaining` is positive, `next` is valid for writing that many completions throughout `'a`.
+pub(crate) struct WcArray<'a> {
     next: *mut bindings::ib_wc,
-    room: c_int,
-    budget: c_int,
+    remaining: c_int,
+    num_entries: c_int,
     _array: PhantomData<&'a mut [bindings::ib_wc]>,
 }
 
-impl Completions<'_> {
+impl WcArray<'_> {
     /// # Safety
     ///
-    /// If `budget` is positive, `array` must be valid for writing that many completions for as
+    /// If `num_entries` is positive, `wc` must be valid for writing that many completions for as
     /// long as the result lives.
     #[inline]
-    pub(crate) unsafe fn new(array: *mut bindings::ib_wc, budget: c_int) -> Self {
+    pub(crate) unsafe fn new(wc: *mut bindings::ib_wc, num_entries: c_int) -> Self {
         Self {
-            next: array,
-            room: budget,
-            budget,
+            next: wc,
+            remaining: num_entries,
+            num_entries,
             _array: PhantomData,
         }
     }
 
-    /// Whether another completion fits.
     #[inline]
     pub(crate) fn has_room(&self) -> bool {
-        self.room > 0
+        self.remaining > 0
     }
 
-    /// Adds `completion`, if there is room.
+    /// Appends `wc`, or discards it if the array is full.
     #[inline]
-    pub(crate) fn push(&mut self, completion: Completion) {
+    pub(crate) fn push(&mut self, wc: Wc) {
         if self.has_room() {
-            // SAFETY: By the invariant, there is room at `next`.
-            unsafe { self.next.write(completion.0) };
-            // INVARIANT: The pointer and the count move together.
+            // SAFETY: `remaining` is positive, so by the type invariant `next` is valid for writes.
+            unsafe { self.next.write(wc.0) };
+            // INVARIANT: `next` advances by one element, and `remaining` drops by one.
             self.next = self.next.wrapping_add(1);
-            self.room = self.room.wrapping_sub(1);
+            self.remaining = self.remaining.wrapping_sub(1);
         }
     }
 
-    /// Runs `work` on a copy that takes over the array meanwhile. This one's address is not taken.
+    /// Runs `f` on a copy of `self`, and copies the result back.
+    ///
+    /// Passing `&mut self` to a function that is not inlined would force `self` into memory on all
+    /// paths. With a copy, `self` stays in registers on the paths that do not call `f`.
     #[inline(always)]
-    pub(crate) fn lend(&mut self, work: impl FnOnce(&mut Self)) {
+    pub(crate) fn with_copy(&mut self, f: impl FnOnce(&mut Self)) {
         let mut copy = Self { ..*self };
-        work(&mut copy);
+        f(&mut copy);
         *self = copy;
     }
 
-    /// The number of completions so far.
+    /// The number of completions that have been pushed.
     #[inline]
     pub(crate) fn count(&self) -> c_int {
-        self.budget.wrapping_sub(self.room)
+        self.num_entries.wrapping_sub(self.remaining)
     }
 }

@@ -6,29 +6,31 @@ use gdma::{
     wire::{QueueId, QueueKey},
     Arming, CompletionQueue, CqRing, Lookout, QueueStats, Room, Tracker, Wake,
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{prelude::*, sync::Arc, time::Msecs};
 
 use crate::{
     driver::{
         engine::{no_memory, Kernel},
         eq::CqListener,
     },
+    kernel_ext::{
+        lock::{new_irqsave_lock, IrqSaveLock},
+        work::{new_owned_work, OwnedWork, WorkFunc, WorkHandle},
+    },
     mana::{Doorbell, GdmaDev, Ring},
     rdma::{
-        cq::{CompletionHandler, Polled},
-        deferred::{new_deferred, Deferred, Job, Next, Trigger},
-        details::Details,
-        lock::{new_irq_lock, IrqLock},
-        wc::Completions,
+        cq::{CompHandler, KernelCq},
+        nldev::ResEntry,
+        wc::WcArray,
     },
 };
 
 #[pin_data]
 struct Shared {
     #[pin]
-    engine: IrqLock<CompletionQueue<Kernel>>,
+    engine: IrqSaveLock<CompletionQueue<Kernel>>,
     lookout: Lookout<Kernel>,
-    handler: CompletionHandler,
+    handler: CompHandler,
 }
 
 impl CqListener for Shared {
@@ -40,10 +42,10 @@ impl CqListener for Shared {
 }
 
 /// Announces flush work. That comes up inside verbs, where no handler may run.
-impl Job for Shared {
-    fn run(&self) -> Next {
+impl WorkFunc for Shared {
+    fn run(&self) -> Option<Msecs> {
         self.handler.call();
-        Next::Done
+        None
     }
 }
 
@@ -51,7 +53,7 @@ impl Job for Shared {
 #[derive(Clone)]
 pub(crate) struct PolledCq {
     shared: Arc<Shared>,
-    wake_up: Trigger,
+    wake_up: WorkHandle,
 }
 
 impl PolledCq {
@@ -60,17 +62,17 @@ impl PolledCq {
         mdev: &Arc<GdmaDev>,
         id: QueueId,
         ring: Ring,
-        handler: CompletionHandler,
-    ) -> Result<(Self, Deferred)> {
+        handler: CompHandler,
+    ) -> Result<(Self, OwnedWork)> {
         let engine = CompletionQueue::new(CqRing::new(id, ring.clone(), Doorbell::new(mdev)?))
             .map_err(no_memory)?;
         let shared = pin_init!(Shared {
-            engine <- new_irq_lock!(engine, c"PolledCq::engine"), lookout: Lookout::new(ring),
+            engine <- new_irqsave_lock!(engine, c"PolledCq::engine"), lookout: Lookout::new(ring),
             handler,
         });
         let shared = Arc::pin_init(shared, GFP_KERNEL)?;
-        let wake_ups = new_deferred!(Reclaim, shared.clone())?;
-        let wake_up = wake_ups.trigger();
+        let wake_ups = new_owned_work!(Reclaim, shared.clone())?;
+        let wake_up = wake_ups.handle();
         Ok((Self { shared, wake_up }, wake_ups))
     }
 
@@ -126,31 +128,31 @@ impl PolledCq {
         })
     }
 
-    pub(super) fn describe(&self, details: &mut Details) -> Result {
+    pub(super) fn describe(&self, details: &mut ResEntry) -> Result {
         let stats = self.shared.engine.with(|engine| engine.stats());
-        details.put(c"cq_id", stats.id.get())?;
-        details.put(c"consumer", stats.consumer)?;
-        details.put(c"flushing", stats.flushing as u64)?;
-        details.put(c"overrun", stats.overrun)?;
-        details.put(c"dropped", stats.dropped)
+        details.put_driver_u64(c"cq_id", stats.id.get())?;
+        details.put_driver_u64(c"consumer", stats.consumer)?;
+        details.put_driver_u64(c"flushing", stats.flushing as u64)?;
+        details.put_driver_u64(c"overrun", stats.overrun)?;
+        details.put_driver_u64(c"dropped", stats.dropped)
     }
 
     #[inline]
     fn wake(&self, wake: Wake) {
         if wake == Wake::Yes {
-            self.wake_up.fire();
+            self.wake_up.schedule();
         }
     }
 }
 
-impl Polled for PolledCq {
+impl KernelCq for PolledCq {
     #[inline]
-    fn is_idle(&self) -> bool {
+    fn is_known_empty(&self) -> bool {
         self.shared.lookout.is_idle()
     }
 
     #[inline(always)]
-    fn poll(&self, completions: &mut Completions<'_>) -> Result {
+    fn poll_cq(&self, completions: &mut WcArray<'_>) -> Result {
         let shared = &*self.shared;
         shared.engine.with(|engine| {
             engine.poll(completions);
@@ -167,7 +169,7 @@ impl Polled for PolledCq {
     }
 
     #[inline]
-    fn arm(&self, report_missed: bool) -> bool {
+    fn req_notify_cq(&self, report_missed: bool) -> bool {
         self.shared.engine.with(|engine| {
             let waiting = engine.arm();
             if waiting == Arming::FlushWork && !report_missed {

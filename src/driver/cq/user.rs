@@ -15,15 +15,12 @@ use kernel::{
 
 use crate::{
     driver::{eq::CqListener, queue::Queue},
-    rdma::{
-        cq::CompletionHandler,
-        timer::{Timer, TimerCallback},
-        umem_reader::UmemReader,
-    },
+    kernel_ext::timer::{Timer, TimerCallback},
+    rdma::{cq::CompHandler, umem_reader::UmemReader},
 };
 
 /// The listener for the CQ whose ring is `queue`. Dropping the last reference may sleep.
-pub(super) fn listener(queue: &Queue, handler: CompletionHandler) -> Result<Arc<dyn CqListener>> {
+pub(super) fn listener(queue: &Queue, handler: CompHandler) -> Result<Arc<dyn CqListener>> {
     if !handler.has_channel() {
         return Ok(Arc::new(NoChannel, GFP_KERNEL)?);
     }
@@ -70,7 +67,7 @@ impl RingWords for UserRing {
 struct UserEvents {
     #[pin]
     recovery: SpinLockIrq<ThrottleRecovery<UserRing>>,
-    handler: CompletionHandler,
+    handler: CompHandler,
 }
 
 impl CqListener for Timer<UserEvents> {

@@ -30,8 +30,8 @@ use crate::{
         queue::{queue_id, Queue},
     },
     rdma::{
-        qp::{EventHandler, QpInit},
-        qp_attr::{Attributes, Change, QpType, State},
+        qp::{QpEventHandler, QpInitAttr},
+        qp_attr::{QpAttr, QpAttrChange, QpState, QpType},
         udata::Udata,
     },
 };
@@ -157,13 +157,13 @@ fn queues<'a>(
 struct FatalEvents {
     /// The device has moved the QP to ERR.
     failed: AtomicBool,
-    handler: EventHandler,
+    handler: QpEventHandler,
 }
 
 impl QpListener for FatalEvents {
     fn failed(&self) {
         self.failed.store(true, Relaxed);
-        self.handler.fatal();
+        self.handler.qp_fatal();
     }
 
     fn device_stopped(&self) {
@@ -183,12 +183,12 @@ impl ConnectedQp {
     #[inline(never)]
     pub(super) fn create(
         device: &Device,
-        init: QpInit<'_, Device>,
+        init: QpInitAttr<'_, Device>,
         udata: Udata<'_, Device>,
     ) -> Result<(Self, u32)> {
         let rnic = device.rnic()?;
         let parents = parents(rnic, &init)?;
-        let shape = shape(udata.context()?.doorbell, &init.capacities);
+        let shape = shape(udata.ucontext()?.doorbell, &init.cap);
         let created = match init.qp_type {
             QpType::Rc => Created::rc(device, &udata, parents, shape)?,
             _ => Created::uc(device, &udata, parents, shape)?,
@@ -198,7 +198,7 @@ impl ConnectedQp {
         let control = KBox::pin_init(new_mutex!(control, "ConnectedQp::control"), GFP_KERNEL)?;
         let events = FatalEvents {
             failed: AtomicBool::new(false),
-            handler: init.events,
+            handler: init.event_handler,
         };
         let events = Arc::new(events, GFP_KERNEL)?;
         // An event must not be queued for a QP whose creation then fails, so listing comes last.
@@ -212,19 +212,19 @@ impl ConnectedQp {
         Ok((qp, created.number.get()))
     }
 
-    pub(super) fn modify(&self, change: &Change) -> Result {
+    pub(super) fn modify(&self, change: &QpAttrChange) -> Result {
         let mut control = self.control.lock();
         control.modify(change)?;
-        if change.state == Some(State::Reset) {
+        if change.qp_state == Some(QpState::Reset) {
             self.events.failed.store(false, Relaxed);
         }
         Ok(())
     }
 
-    pub(super) fn query(&self) -> Attributes {
+    pub(super) fn query(&self) -> QpAttr {
         let mut attributes = self.control.lock().attributes;
-        if self.events.failed.load(Relaxed) && attributes.state != State::Reset {
-            attributes.state = State::Error;
+        if self.events.failed.load(Relaxed) && attributes.qp_state != QpState::Reset {
+            attributes.qp_state = QpState::Err;
         }
         attributes
     }

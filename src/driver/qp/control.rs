@@ -12,28 +12,28 @@ use crate::{
     driver::{ah::path, device::Device, rnic::Rnic},
     mana::{CommandError, Port},
     rdma::{
-        qp::QpInit,
-        qp_attr::{Attributes, Capacities, Change, QpType, State},
+        qp::QpInitAttr,
+        qp_attr::{QpAttr, QpAttrChange, QpCap, QpState, QpType},
     },
 };
 
 /// The objects that `init` names. User space can leave out the CQs.
-pub(super) fn parents(rnic: &Rnic, init: &QpInit<'_, Device>) -> Result<Parents> {
+pub(super) fn parents(rnic: &Rnic, init: &QpInitAttr<'_, Device>) -> Result<Parents> {
     Ok(Parents {
         adapter: rnic.adapter,
         pd: init.pd.handle,
         send_cq: init.send_cq.ok_or(EINVAL)?.handle()?,
-        receive_cq: init.receive_cq.ok_or(EINVAL)?.handle()?,
+        receive_cq: init.recv_cq.ok_or(EINVAL)?.handle()?,
     })
 }
 
-pub(super) fn shape(doorbell: u32, capacities: &Capacities) -> Shape {
+pub(super) fn shape(doorbell: u32, capacities: &QpCap) -> Shape {
     Shape {
         doorbell,
-        sends: capacities.sends,
-        receives: capacities.receives,
-        send_sges: capacities.send_sges,
-        receive_sges: capacities.receive_sges,
+        sends: capacities.max_send_wr,
+        receives: capacities.max_recv_wr,
+        send_sges: capacities.max_send_sge,
+        receive_sges: capacities.max_recv_sge,
     }
 }
 
@@ -43,11 +43,11 @@ pub(super) struct Control {
     /// A GSI QP has none while it is being replaced.
     handle: Option<Handle>,
     /// The last state that the firmware has confirmed, or none after a command without a reply.
-    device_state: Option<State>,
+    device_state: Option<QpState>,
     number: u32,
     qp_type: QpType,
     port: Port,
-    pub(super) attributes: Attributes,
+    pub(super) attributes: QpAttr,
 }
 
 impl Control {
@@ -55,19 +55,19 @@ impl Control {
         rnic: &Arc<Rnic>,
         handle: Handle,
         number: u32,
-        init: &QpInit<'_, Device>,
+        init: &QpInitAttr<'_, Device>,
     ) -> Result<Self> {
         // Only a GSI QP has its port from the start.
         let port = rnic.port(if init.qp_type == QpType::Gsi {
-            init.port
+            init.port_num
         } else {
             1
         })?;
-        let attributes = Attributes::new(init.capacities, init.signal_all, port.port_num());
+        let attributes = QpAttr::new(init.cap, init.sq_sig_all, port.port_num());
         Ok(Self {
             rnic: rnic.clone(),
             handle: Some(handle),
-            device_state: Some(State::Reset),
+            device_state: Some(QpState::Reset),
             number,
             qp_type: init.qp_type,
             port,
@@ -92,10 +92,12 @@ impl Control {
     }
 
     /// Has the firmware make `change`. It is for the firmware to judge the transition.
-    pub(super) fn modify(&mut self, change: &Change) -> Result<(), CommandError> {
-        let port = self.rnic.port(change.port.unwrap_or(self.attributes.port));
+    pub(super) fn modify(&mut self, change: &QpAttrChange) -> Result<(), CommandError> {
+        let port = self
+            .rnic
+            .port(change.port_num.unwrap_or(self.attributes.port_num));
         let port = port.map_err(CommandError::NotSent)?;
-        if !(change.state == Some(State::Reset) && self.is_reset_already()) {
+        if !(change.qp_state == Some(QpState::Reset) && self.is_reset_already()) {
             self.send(change, &port)?;
         }
         self.attributes.apply(change);
@@ -104,18 +106,20 @@ impl Control {
     }
 
     /// As [`Self::modify`], but the QP's consumer sees no change.
-    pub(super) fn modify_in_firmware(&mut self, change: &Change) -> Result<(), CommandError> {
+    pub(super) fn modify_in_firmware(&mut self, change: &QpAttrChange) -> Result<(), CommandError> {
         self.send(change, &self.port.clone())
     }
 
     /// Makes the device let go of the QP's buffers. The consumer sees no change of state.
     pub(super) fn stop(&mut self) -> Result<(), CommandError> {
-        if self.device_state == Some(State::Error) || self.is_reset_already() {
+        if self.device_state == Some(QpState::Err) || self.is_reset_already() {
             return Ok(());
         }
-        match self.modify_in_firmware(&Change::to(State::Error)) {
+        match self.modify_in_firmware(&QpAttrChange::to(QpState::Err)) {
             // The device may have failed the QP by itself, and refuse a move from ERR to ERR.
-            Err(CommandError::Refused(_)) => self.modify_in_firmware(&Change::to(State::Reset)),
+            Err(CommandError::Refused(_)) => {
+                self.modify_in_firmware(&QpAttrChange::to(QpState::Reset))
+            }
             result => result,
         }
     }
@@ -125,10 +129,10 @@ impl Control {
     /// The consumer frees its buffers once the QP is destroyed. A destroy that gets no reply cannot
     /// be repeated, but this command can.
     pub(super) fn stop_before_destroy(&mut self) {
-        let reset = Change::to(State::Reset);
+        let reset = QpAttrChange::to(QpState::Reset);
         match self.device_state {
-            Some(State::Reset | State::Init) => {}
-            Some(State::Error) => {
+            Some(QpState::Reset | QpState::Init) => {}
+            Some(QpState::Err) => {
                 // It has stopped, but upstream resets an RC QP all the same. A failure is logged.
                 if self.qp_type == QpType::Rc {
                     let _ = self.modify_in_firmware(&reset);
@@ -137,7 +141,7 @@ impl Control {
             _ => self.rnic.firmware.mdev.clone().wait_until_stopped(|| {
                 let result = match self.modify_in_firmware(&reset) {
                     Err(CommandError::Refused(_)) => {
-                        self.modify_in_firmware(&Change::to(State::Error))
+                        self.modify_in_firmware(&QpAttrChange::to(QpState::Err))
                     }
                     result => result,
                 };
@@ -149,16 +153,17 @@ impl Control {
 
     /// Turns to another QP in the firmware, which is new, or to none.
     pub(super) fn set_handle(&mut self, handle: Option<Handle>) {
-        (self.handle, self.device_state) = (handle, Some(State::Reset));
+        (self.handle, self.device_state) = (handle, Some(QpState::Reset));
     }
 
     /// Whether the QP has been reset, or has ended, without its consumer's asking.
     fn is_reset_already(&self) -> bool {
         self.rnic.firmware.mdev.has_stopped()
-            || self.device_state == Some(State::Reset) && self.attributes.state != State::Reset
+            || self.device_state == Some(QpState::Reset)
+                && self.attributes.qp_state != QpState::Reset
     }
 
-    fn send(&mut self, change: &Change, port: &Port) -> Result<(), CommandError> {
+    fn send(&mut self, change: &QpAttrChange, port: &Port) -> Result<(), CommandError> {
         let handle = self.handle.ok_or(CommandError::NotSent(ENODEV))?;
         let result = self
             .rnic
@@ -166,38 +171,38 @@ impl Control {
             .mdev
             .send(&self.command(handle, change, port));
         match result {
-            Ok(()) => self.device_state = change.state.or(self.device_state),
+            Ok(()) => self.device_state = change.qp_state.or(self.device_state),
             Err(CommandError::Unanswered(_)) => self.device_state = None,
             Err(_) => {}
         }
         result
     }
 
-    fn command(&self, handle: Handle, change: &Change, port: &Port) -> ModifyQp {
-        let remote_qp = change.remote_qp.unwrap_or(0);
-        let connection = change.route.map(|route| {
-            let source_port = route.connection_port(self.number, remote_qp);
+    fn command(&self, handle: Handle, change: &QpAttrChange, port: &Port) -> ModifyQp {
+        let remote_qp = change.dest_qp_num.unwrap_or(0);
+        let connection = change.ah_attr.map(|route| {
+            let source_port = route.get_udp_sport(self.number, remote_qp);
             Connection::new(&path(&route, source_port), port.mac_addr())
         });
         ModifyQp {
             adapter: self.rnic.adapter,
             qp: handle,
-            mask: change.mask().into(),
-            state: change.state.map_or(0, |state| state as u32),
+            mask: change.attr_mask().into(),
+            state: change.qp_state.map_or(0, |state| state as u32),
             path_mtu: change.path_mtu.unwrap_or(0),
-            receive_psn: change.receive_psn.unwrap_or(0),
-            send_psn: change.send_psn.unwrap_or(0),
+            receive_psn: change.rq_psn.unwrap_or(0),
+            send_psn: change.sq_psn.unwrap_or(0),
             remote_qp,
-            inbound_reads: change.inbound_reads.map_or(0, u32::from),
-            retries: change.retries.map_or(0, u32::from),
-            rnr_retries: change.rnr_retries.map_or(0, u32::from),
+            inbound_reads: change.max_dest_rd_atomic.map_or(0, u32::from),
+            retries: change.retry_cnt.map_or(0, u32::from),
+            rnr_retries: change.rnr_retry.map_or(0, u32::from),
             min_rnr_timer: change.min_rnr_timer.map_or(0, u32::from),
             rate_limit: change.rate_limit.unwrap_or(0),
             connection: connection.unwrap_or_default(),
             qkey: change.qkey.unwrap_or(0),
-            access: change.access.unwrap_or(0),
-            ack_timeout: change.ack_timeout.unwrap_or(0),
-            outbound_reads: change.outbound_reads.unwrap_or(0),
+            access: change.qp_access_flags.unwrap_or(0) as u32,
+            ack_timeout: change.timeout.unwrap_or(0),
+            outbound_reads: change.max_rd_atomic.unwrap_or(0),
             ..ModifyQp::default()
         }
     }

@@ -32,9 +32,9 @@ use crate::{
     },
     mana::Port,
     rdma::{
-        qp::QpInit,
-        qp_attr::{Change, QpType},
-        wr::Sends,
+        qp::QpInitAttr,
+        qp_attr::{QpAttrChange, QpType},
+        send_wr::{SendWrList, UdKey, IB_QP1_QKEY},
     },
 };
 
@@ -101,11 +101,11 @@ impl DatagramSpec {
 }
 
 /// Creates the QP in the firmware. Updates the capacities in `init` to what it really holds.
-pub(super) fn create(rnic: &Arc<Rnic>, init: &mut QpInit<'_, Device>) -> Result<Parts> {
+pub(super) fn create(rnic: &Arc<Rnic>, init: &mut QpInitAttr<'_, Device>) -> Result<Parts> {
     if init.qp_type != QpType::Gsi {
         return create_with(rnic, init, Receiver::Plain);
     }
-    let overflow = OverflowBuffer::new(&rnic.firmware.mdev, init.dma_key)?;
+    let overflow = OverflowBuffer::new(&rnic.firmware.mdev, init.local_dma_lkey)?;
     match create_with(rnic, init, Receiver::Gsi(Some(overflow))) {
         // The C driver never asks for that further SGE, so the firmware may not allow it.
         Err(error) if error != ENOMEM => create_with(rnic, init, Receiver::Gsi(None)),
@@ -116,19 +116,19 @@ pub(super) fn create(rnic: &Arc<Rnic>, init: &mut QpInit<'_, Device>) -> Result<
 #[inline(never)]
 fn create_with(
     rnic: &Arc<Rnic>,
-    init: &mut QpInit<'_, Device>,
+    init: &mut QpInitAttr<'_, Device>,
     receiver: Receiver,
 ) -> Result<Parts> {
-    let (is_gsi, asked) = (init.qp_type == QpType::Gsi, init.capacities);
+    let (is_gsi, asked) = (init.qp_type == QpType::Gsi, init.cap);
     let has_overflow = matches!(receiver, Receiver::Gsi(Some(_)));
-    let send = Geometry::new(Side::Send, asked.sends, asked.send_sges);
+    let send = Geometry::new(Side::Send, asked.max_send_wr, asked.max_send_sge);
     let receive = if has_overflow {
-        Geometry::with_overflow(asked.receives, asked.receive_sges)
+        Geometry::with_overflow(asked.max_recv_wr, asked.max_recv_sge)
     } else {
-        Geometry::new(Side::Receive, asked.receives, asked.receive_sges)
+        Geometry::new(Side::Receive, asked.max_recv_wr, asked.max_recv_sge)
     };
-    let (send, receive) = geometries(&mut init.capacities, send, receive)?;
-    let mut shape = shape(rnic.firmware.mdev.doorbell_page(), &init.capacities);
+    let (send, receive) = geometries(&mut init.cap, send, receive)?;
+    let mut shape = shape(rnic.firmware.mdev.doorbell_page(), &init.cap);
     shape.receive_sges = shape.receive_sges.saturating_add(has_overflow.into());
     let has_own_port = is_gsi && rnic.features.has(Features::GSI_ON_EACH_PORT);
     let spec = DatagramSpec {
@@ -137,7 +137,7 @@ fn create_with(
         shape,
         geometries: [send, receive],
         port_mac: has_own_port
-            .then(|| rnic.port(init.port))
+            .then(|| rnic.port(init.port_num))
             .transpose()?
             .map(|port| port.mac_addr()),
     };
@@ -149,8 +149,8 @@ fn create_with(
         port: control.port().clone(),
         link_mtu: 0,
         source: UdSource::new(
-            init.dma_key,
-            SendFlags::new(false, init.signal_all, false),
+            init.local_dma_lkey,
+            SendFlags::new(false, init.sq_sig_all, false),
             MIN_MTU,
         ),
     };
@@ -177,9 +177,9 @@ pub(super) struct DatagramSender {
 
 impl DatagramSender {
     /// Catches up with `change`, which the firmware has made.
-    pub(super) fn follow(&mut self, control: &Control, change: &Change) {
+    pub(super) fn follow(&mut self, control: &Control, change: &QpAttrChange) {
         self.port.clone_from(control.port());
-        if let Some(psn) = change.send_psn {
+        if let Some(psn) = change.sq_psn {
             self.source.set_psn(psn);
         }
     }
@@ -189,21 +189,29 @@ impl DatagramSender {
     pub(super) fn push(
         &mut self,
         queue: &mut WorkQueue<Kernel>,
-        sends: &mut Sends<'_, Device>,
+        sends: &mut SendWrList<'_, Device>,
     ) -> Result {
         self.refresh_mtu();
         // There are two callers, so the compiler would otherwise make this a call for each send.
-        sends.post_datagrams(
+        sends.post_each(
             #[inline(always)]
-            |datagram| {
+            |wr| {
+                let ud = wr.ud_wr().ok_or(EINVAL)?;
+                let qkey = match ud.key {
+                    UdKey::RemoteQkey(qkey) => qkey,
+                    UdKey::PkeyIndex(0) => IB_QP1_QKEY,
+                    // A port has only the default P_Key, which must not stand in for another.
+                    UdKey::PkeyIndex(_) => return Err(EINVAL),
+                };
+                let sges = wr.sg_list()?;
                 let send = UdSend {
-                    flags: send_flags(datagram.flags)?,
-                    address_vector: datagram.ah.address(),
-                    remote_qp: datagram.remote_qp,
-                    qkey: datagram.qkey,
+                    flags: send_flags(wr.send_flags())?,
+                    address_vector: ud.ah.address(),
+                    remote_qp: ud.remote_qpn,
+                    qkey,
                 };
                 queue
-                    .push_send(datagram.id, &mut self.source, &send, datagram.sges)
+                    .push_send(wr.wr_id().as_u64(), &mut self.source, &send, sges)
                     .map_err(errno)
             },
         )

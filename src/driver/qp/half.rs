@@ -18,8 +18,9 @@ use crate::{
         queue::{queue_id, Queue},
         rnic::Rnic,
     },
+    kernel_ext::refuse,
     mana::{Doorbell, Ring},
-    rdma::{cq::Cq as _, qp::QpInit, qp_attr::Capacities, refuse},
+    rdma::{cq::Cq as _, qp::QpInitAttr, qp_attr::QpCap},
 };
 
 /// The completing end of a shadow queue.
@@ -80,14 +81,14 @@ impl Plan {
 }
 
 /// The CQs of the send side and the receive side.
-pub(super) fn cqs<'a>(init: &QpInit<'a, Device>) -> Result<[&'a PolledCq; 2]> {
-    let polled = |cq: Option<&'a Cq>| cq.ok_or(EINVAL)?.polled();
-    Ok([polled(init.send_cq)?, polled(init.receive_cq)?])
+pub(super) fn cqs<'a>(init: &QpInitAttr<'a, Device>) -> Result<[&'a PolledCq; 2]> {
+    let polled = |cq: Option<&'a Cq>| cq.ok_or(EINVAL)?.kernel_cq();
+    Ok([polled(init.send_cq)?, polled(init.recv_cq)?])
 }
 
 /// Checks that both sides can exist, and updates `capacities` to what they hold.
 pub(super) fn geometries(
-    capacities: &mut Capacities,
+    capacities: &mut QpCap,
     send: Option<Geometry>,
     receive: Option<Geometry>,
 ) -> Result<(Geometry, Geometry)> {
@@ -97,8 +98,8 @@ pub(super) fn geometries(
             c"the QP has more SGEs or requests than a work queue holds",
         ));
     };
-    (capacities.sends, capacities.send_sges) = (send.requests(), send.sges());
-    (capacities.receives, capacities.receive_sges) = (receive.requests(), receive.sges());
+    (capacities.max_send_wr, capacities.max_send_sge) = (send.requests(), send.sges());
+    (capacities.max_recv_wr, capacities.max_recv_sge) = (receive.requests(), receive.sges());
     Ok((send, receive))
 }
 

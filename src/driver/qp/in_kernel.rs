@@ -36,12 +36,14 @@ use crate::{
         firmware::Object,
         rnic::Rnic,
     },
+    kernel_ext::{
+        refuse,
+        work::{new_owned_work, OwnedWork, WorkFunc, WorkHandle},
+    },
     mana::CommandError,
     rdma::{
-        deferred::{new_deferred, Deferred, Job, Next, Trigger},
-        qp::{EventHandler, QpInit},
-        qp_attr::{Attributes, Change, QpType, State},
-        refuse,
+        qp::{QpEventHandler, QpInitAttr},
+        qp_attr::{QpAttr, QpAttrChange, QpState, QpType},
     },
 };
 use gsi::{Restarts, SendWatchdog};
@@ -98,14 +100,14 @@ impl Shared {
     /// Moves the QP to ERR. Fails only if the firmware refuses to stop a healthy QP.
     fn move_to_error(&self, locked: &mut Locked) -> Result {
         let has_failed =
-            self.failed.load(Relaxed) || locked.control.attributes.state == State::Error;
+            self.failed.load(Relaxed) || locked.control.attributes.qp_state == QpState::Err;
         locked.stopping = match locked.control.stop() {
             Err(CommandError::Refused(error)) if !has_failed => return Err(error),
             // A firmware that answers, and refuses both ERR and RESET, has stopped the QP itself.
             Ok(()) | Err(CommandError::Refused(_)) => false,
             Err(CommandError::NotSent(_) | CommandError::Unanswered(_)) => true,
         };
-        locked.control.attributes.state = State::Error;
+        locked.control.attributes.qp_state = QpState::Err;
         self.queues.set_modes(if locked.stopping {
             Mode::Stopping
         } else {
@@ -121,21 +123,24 @@ impl Shared {
             .as_ref()
             .is_some_and(Restarts::is_restarting);
         (self.failed.load(Relaxed) || restarting)
-            && !matches!(locked.control.attributes.state, State::Reset | State::Error)
+            && !matches!(
+                locked.control.attributes.qp_state,
+                QpState::Reset | QpState::Err
+            )
     }
 
     /// The state that the QP's consumer sees.
-    fn state(&self, locked: &Locked) -> State {
+    fn state(&self, locked: &Locked) -> QpState {
         if self.is_failing(locked) {
-            State::Error
+            QpState::Err
         } else {
-            locked.control.attributes.state
+            locked.control.attributes.qp_state
         }
     }
 }
 
-impl Job for Shared {
-    fn run(&self) -> Next {
+impl WorkFunc for Shared {
+    fn run(&self) -> Option<Msecs> {
         let locked = &mut *self.locked.lock();
         let is_failing = self.is_failing(locked);
         if is_failing && self.can_restart(locked) {
@@ -147,9 +152,9 @@ impl Job for Shared {
             let _ = self.move_to_error(locked);
         }
         if locked.stopping {
-            Next::After(STOP_PERIOD_MS)
+            Some(STOP_PERIOD_MS)
         } else {
-            Next::Done
+            None
         }
     }
 }
@@ -157,8 +162,8 @@ impl Job for Shared {
 /// Fails a QP, from any context.
 pub(in crate::driver) struct Alarm {
     qp: Arc<Shared>,
-    job: Trigger,
-    events: EventHandler,
+    job: WorkHandle,
+    events: QpEventHandler,
     /// Only a GSI QP has one.
     watchdog: Option<SendWatchdog>,
 }
@@ -168,7 +173,7 @@ impl Alarm {
     #[cold]
     pub(in crate::driver) fn raise(&self) {
         self.qp.failed.store(true, Relaxed);
-        self.job.fire();
+        self.job.schedule();
     }
 }
 
@@ -177,7 +182,7 @@ impl QpListener for Alarm {
         self.raise();
         // A GSI QP does not fail for its consumer.
         if self.watchdog.is_none() {
-            self.events.fatal();
+            self.events.qp_fatal();
         }
     }
 
@@ -207,14 +212,14 @@ impl Drop for Teardown {
 
 /// A UD, GSI or RC QP.
 pub(super) struct KernelQp {
-    job: Deferred,
+    job: OwnedWork,
     shared: Teardown,
     is_gsi: bool,
 }
 
 impl KernelQp {
     #[inline(never)]
-    pub(super) fn create(device: &Device, mut init: QpInit<'_, Device>) -> Result<(Self, u32)> {
+    pub(super) fn create(device: &Device, mut init: QpInitAttr<'_, Device>) -> Result<(Self, u32)> {
         let rnic = device.rnic()?;
         let parts = match init.qp_type {
             QpType::Rc if device.has_kernel_rc() => reliable::create(device, &mut init)?,
@@ -226,7 +231,7 @@ impl KernelQp {
     }
 
     #[inline(never)]
-    fn assemble(rnic: &Rnic, init: QpInit<'_, Device>, parts: Parts) -> Result<Self> {
+    fn assemble(rnic: &Rnic, init: QpInitAttr<'_, Device>, parts: Parts) -> Result<Self> {
         let [(send, sends, send_role), (receive, receives, receive_role)] = parts.halves;
         let (control, hardware) = (parts.control, parts.hardware);
         let (sender, receiver, is_gsi) = (parts.sender, parts.receiver, parts.gsi.is_some());
@@ -249,9 +254,9 @@ impl KernelQp {
         let shared = Teardown(Arc::pin_init(shared, GFP_KERNEL)?);
         // Replacing a GSI QP allocates.
         let job = if is_gsi {
-            new_deferred!(System, shared.0.clone())?
+            new_owned_work!(System, shared.0.clone())?
         } else {
-            new_deferred!(Reclaim, shared.0.clone())?
+            new_owned_work!(Reclaim, shared.0.clone())?
         };
         let qp = Self {
             job,
@@ -261,12 +266,12 @@ impl KernelQp {
 
         let alarm = Alarm {
             qp: qp.shared.0.clone(),
-            job: qp.job.trigger(),
-            events: init.events,
+            job: qp.job.handle(),
+            events: init.event_handler,
             watchdog: is_gsi.then(SendWatchdog::new),
         };
         let owner = Owner {
-            handle: init.handle,
+            handle: init.qp,
             alarm: Arc::new(alarm, GFP_KERNEL)?,
         };
         let attach = |side, records, role| {
@@ -281,7 +286,7 @@ impl KernelQp {
         let listing = rnic.qps.add(parts.id, owner.alarm.clone())?;
         let restarts = parts
             .gsi
-            .map(|spec| Restarts::new(rnic, init.port, spec, owner));
+            .map(|spec| Restarts::new(rnic, init.port_num, spec, owner));
         let restarts = restarts.transpose()?;
 
         let mut locked = qp.shared.0.locked.lock();
@@ -296,10 +301,10 @@ impl KernelQp {
         &self.shared.0.queues
     }
 
-    pub(super) fn modify(&self, change: &Change) -> Result {
+    pub(super) fn modify(&self, change: &QpAttrChange) -> Result {
         let shared = &*self.shared.0;
         // The MAD layer asks for this from its poll, which a restart waits for under the lock.
-        let resumes_gsi = self.is_gsi && change.assumed_state == Some(State::SendError);
+        let resumes_gsi = self.is_gsi && change.cur_qp_state == Some(QpState::Sqe);
         if resumes_gsi && shared.failed.load(Relaxed) {
             return Ok(());
         }
@@ -307,20 +312,20 @@ impl KernelQp {
         let state = shared.state(locked);
         // Other QPs are left to the firmware, as in the C driver. RC keeps state that relies on this.
         if locked.control.qp_type() == QpType::Rc
-            && !(change.is_allowed(QpType::Rc, state)
-                && change.assumed_state.is_none_or(|assumed| assumed == state))
+            && !(change.modify_qp_is_ok(QpType::Rc, state)
+                && change.cur_qp_state.is_none_or(|assumed| assumed == state))
         {
             return Err(refuse(EINVAL, c"the QP's state does not allow this change"));
         }
 
-        match change.state {
-            Some(State::Error) => {
+        match change.qp_state {
+            Some(QpState::Err) => {
                 shared.move_to_error(locked)?;
                 if locked.stopping {
-                    self.job.trigger().fire_after(STOP_PERIOD_MS);
+                    self.job.handle().schedule_delayed(STOP_PERIOD_MS);
                 }
             }
-            Some(State::Reset) => {
+            Some(QpState::Reset) => {
                 locked.control.modify(change)?;
                 shared.queues.follow(&locked.control, change);
                 // No old CQE can raise the alarm from here on.
@@ -329,9 +334,9 @@ impl KernelQp {
                 locked.restarts.iter_mut().for_each(Restarts::cancel);
             }
             _ if resumes_gsi && shared.can_restart(locked) => {
-                shared.resume_sends(locked, change, &self.job.trigger());
+                shared.resume_sends(locked, change, &self.job.handle());
             }
-            _ if state == State::Error => {
+            _ if state == QpState::Err => {
                 return Err(refuse(
                     EINVAL,
                     c"a failed QP can only be moved to ERR or RESET",
@@ -345,10 +350,10 @@ impl KernelQp {
         Ok(())
     }
 
-    pub(super) fn query(&self) -> Attributes {
+    pub(super) fn query(&self) -> QpAttr {
         let locked = self.shared.0.locked.lock();
-        Attributes {
-            state: self.shared.0.state(&locked),
+        QpAttr {
+            qp_state: self.shared.0.state(&locked),
             ..locked.control.attributes
         }
     }

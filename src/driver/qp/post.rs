@@ -20,12 +20,13 @@ use crate::{
         device::Device,
         engine::{errno, Kernel},
     },
+    kernel_ext::lock::{new_irqsave_lock, IrqSaveLock},
     mana::GdmaDev,
     rdma::{
-        details::Details,
-        lock::{new_irq_lock, IrqLock},
-        qp_attr::{Change, State},
-        wr::{Receives, Sends},
+        nldev::ResEntry,
+        qp_attr::{QpAttrChange, QpState},
+        send_wr::SendWrList,
+        wr::RecvWrList,
     },
 };
 
@@ -125,9 +126,9 @@ impl Poster {
 #[pin_data]
 pub(super) struct Queues {
     #[pin]
-    send: IrqLock<(Poster, Sender)>,
+    send: IrqSaveLock<(Poster, Sender)>,
     #[pin]
-    receive: IrqLock<(Poster, Receiver)>,
+    receive: IrqSaveLock<(Poster, Receiver)>,
     send_cq: PolledCq,
     receive_cq: PolledCq,
 }
@@ -151,8 +152,8 @@ impl Queues {
         };
         let ((send, send_cq), (receive, receive_cq)) = (split(send), split(receive));
         pin_init!(Self {
-            send <- new_irq_lock!((send, sender), c"Queues::send"),
-            receive <- new_irq_lock!((receive, receiver), c"Queues::receive"),
+            send <- new_irqsave_lock!((send, sender), c"Queues::send"),
+            receive <- new_irqsave_lock!((receive, receiver), c"Queues::receive"),
             send_cq,
             receive_cq,
         })
@@ -181,10 +182,10 @@ impl Queues {
     }
 
     #[inline]
-    pub(super) fn post_sends(&self, sends: &mut Sends<'_, Device>) -> Result {
+    pub(super) fn post_sends(&self, sends: &mut SendWrList<'_, Device>) -> Result {
         self.send.with(|(poster, sender)| {
             if poster.mode != Mode::Open {
-                return sends.lend(|sends| self.hold_sends(poster, sender, sends));
+                return sends.with_copy(|sends| self.hold_sends(poster, sender, sends));
             }
             match sender {
                 Sender::Datagram(sender) => {
@@ -193,7 +194,7 @@ impl Queues {
                     result
                 }
                 Sender::Reliable(sender) => {
-                    sends.lend(|sends| sender.post(&mut poster.queue, sends))
+                    sends.with_copy(|sends| sender.post(&mut poster.queue, sends))
                 }
             }
         })
@@ -206,7 +207,7 @@ impl Queues {
         &self,
         poster: &mut Poster,
         sender: &mut Sender,
-        sends: &mut Sends<'_, Device>,
+        sends: &mut SendWrList<'_, Device>,
     ) -> Result {
         if let (Mode::Paused, Sender::Datagram(sender)) = (poster.mode, sender) {
             let result = sender.push(&mut poster.queue, sends);
@@ -215,12 +216,12 @@ impl Queues {
         }
         // Only the id is read here: the marker of `ib_drain_sq` is a write, even on a UD QP.
         poster.divert(&self.send_cq, |queue| {
-            sends.post_ids(|id| queue.push_withheld(id).map_err(errno))
+            sends.post_each(|wr| queue.push_withheld(wr.wr_id().as_u64()).map_err(errno))
         })
     }
 
     #[inline]
-    pub(super) fn post_receives(&self, receives: &mut Receives<'_>) -> Result {
+    pub(super) fn post_receives(&self, receives: &mut RecvWrList<'_>) -> Result {
         self.receive.with(|(poster, receiver)| {
             let queue = &mut poster.queue;
             let result;
@@ -228,7 +229,7 @@ impl Queues {
                 (Mode::Open, Receiver::Plain) => {
                     result = receives.post_each(|receive| {
                         queue
-                            .push_receive(receive.id(), receive.sges()?)
+                            .push_receive(receive.wr_id().as_u64(), receive.sg_list()?)
                             .map_err(errno)
                     });
                     queue.commit();
@@ -236,14 +237,14 @@ impl Queues {
                 (Mode::Open, Receiver::Counting) => {
                     result = receives.post_each(|receive| {
                         queue
-                            .push_counted(receive.id(), receive.sges()?)
+                            .push_counted(receive.wr_id().as_u64(), receive.sg_list()?)
                             .map_err(errno)
                     });
                     queue.commit_counted();
                 }
                 (mode @ (Mode::Open | Mode::Paused), Receiver::Gsi(overflow)) => {
                     result = receives.post_each(|receive| {
-                        let (id, sges) = (receive.id(), receive.sges()?);
+                        let (id, sges) = (receive.wr_id().as_u64(), receive.sg_list()?);
                         match overflow {
                             Some(overflow) => {
                                 queue.push_receive_with_overflow(id, sges, overflow.sge)
@@ -259,8 +260,9 @@ impl Queues {
                 }
                 _ => {
                     result = poster.divert(&self.receive_cq, |queue| {
-                        receives
-                            .post_each(|receive| queue.push_withheld(receive.id()).map_err(errno))
+                        receives.post_each(|receive| {
+                            queue.push_withheld(receive.wr_id().as_u64()).map_err(errno)
+                        })
                     });
                 }
             }
@@ -269,9 +271,9 @@ impl Queues {
     }
 
     /// Catches up with `change`, which the firmware has made, and which is no move to ERR.
-    pub(super) fn follow(&self, control: &Control, change: &Change) {
+    pub(super) fn follow(&self, control: &Control, change: &QpAttrChange) {
         self.send
-            .with(|(poster, sender)| match (sender, change.send_psn) {
+            .with(|(poster, sender)| match (sender, change.sq_psn) {
                 (Sender::Datagram(sender), _) => sender.follow(control, change),
                 (Sender::Reliable(sender), Some(psn)) => {
                     sender.start(&control.attributes);
@@ -279,9 +281,9 @@ impl Queues {
                 }
                 (Sender::Reliable(_), None) => {}
             });
-        match control.attributes.state {
-            State::Reset => self.set_modes(Mode::Closed),
-            State::ReadyToSend => self.set_modes(Mode::Open),
+        match control.attributes.qp_state {
+            QpState::Reset => self.set_modes(Mode::Closed),
+            QpState::Rts => self.set_modes(Mode::Open),
             _ => self.set_mode(Side::Receive, Mode::Open),
         }
     }
@@ -315,7 +317,7 @@ impl Queues {
         Ok(())
     }
 
-    pub(super) fn describe(&self, details: &mut Details) -> Result {
+    pub(super) fn describe(&self, details: &mut ResEntry) -> Result {
         let names = [
             (
                 Side::Send,
@@ -347,7 +349,7 @@ impl Queues {
             names
                 .into_iter()
                 .zip(values)
-                .try_for_each(|(name, value)| details.put(name, value))?;
+                .try_for_each(|(name, value)| details.put_driver_u64(name, value))?;
         }
         Ok(())
     }

@@ -18,10 +18,10 @@ use crate::{
     },
     mana::{default_hash_key, CommandError, Port},
     rdma::{
-        qp::QpInit,
-        qp_attr::{Attributes, State},
+        qp::QpInitAttr,
+        qp_attr::{QpAttr, QpState},
         udata::Udata,
-        wq::IndirectionTable,
+        wq::RwqIndTable,
     },
 };
 
@@ -34,7 +34,7 @@ pub(super) struct RawQp {
     is_receiving: bool,
     objects: KVec<WqObject>,
     share: VportUse,
-    attributes: Attributes,
+    attributes: QpAttr,
 }
 
 impl Drop for RawQp {
@@ -52,24 +52,24 @@ impl RawQp {
     #[inline(never)]
     pub(super) fn create(
         device: &Device,
-        init: QpInit<'_, Device>,
+        init: QpInitAttr<'_, Device>,
         udata: Udata<'_, Device>,
     ) -> Result<Self> {
-        match &init.table {
+        match &init.rwq_ind_tbl {
             None => Self::sender(device, &init, udata),
             Some(table) => Self::receiver(device, &init, table, udata),
         }
     }
 
-    fn new(share: VportUse, init: &QpInit<'_, Device>, state: State) -> Self {
+    fn new(share: VportUse, init: &QpInitAttr<'_, Device>, state: QpState) -> Self {
         Self {
             is_receiving: false,
             objects: KVec::new(),
-            attributes: Attributes {
-                state,
-                capacities: init.capacities,
-                port: share.vport.port().port_num(),
-                ..Attributes::default()
+            attributes: QpAttr {
+                qp_state: state,
+                cap: init.cap,
+                port_num: share.vport.port().port_num(),
+                ..QpAttr::default()
             },
             share,
         }
@@ -77,7 +77,7 @@ impl RawQp {
 
     fn sender(
         device: &Device,
-        init: &QpInit<'_, Device>,
+        init: &QpInitAttr<'_, Device>,
         udata: Udata<'_, Device>,
     ) -> Result<Self> {
         let request = RawQpRequest::read(&udata)?;
@@ -87,9 +87,9 @@ impl RawQp {
             &device.firmware,
             port,
             init.pd.number,
-            udata.context()?.doorbell,
+            udata.ucontext()?.doorbell,
         )?;
-        let mut qp = Self::new(share, init, State::ReadyToSend);
+        let mut qp = Self::new(share, init, QpState::Rts);
 
         let queue = SharedQueue::new(Queue::in_process(
             device,
@@ -111,8 +111,8 @@ impl RawQp {
 
     fn receiver(
         device: &Device,
-        init: &QpInit<'_, Device>,
-        table: &IndirectionTable<'_, Device>,
+        init: &QpInitAttr<'_, Device>,
+        table: &RwqIndTable<'_, Device>,
         udata: Udata<'_, Device>,
     ) -> Result<Self> {
         let request = RssQpRequest::read(&udata)?;
@@ -124,7 +124,7 @@ impl RawQp {
             .pd
             .vport
             .join_to_receive(Port::new(&device.firmware.mdev, request.port)?)?;
-        let mut qp = Self::new(share, init, State::ReadyToReceive);
+        let mut qp = Self::new(share, init, QpState::Rtr);
 
         for wq in table.wqs() {
             let cq = wq.cq.as_ref().ok_or(EINVAL)?;
@@ -178,7 +178,7 @@ impl RawQp {
         }
     }
 
-    pub(super) fn query(&self) -> Attributes {
+    pub(super) fn query(&self) -> QpAttr {
         self.attributes
     }
 }

@@ -32,13 +32,12 @@ use crate::{
         queue::Queue,
         rnic::Rnic,
     },
+    kernel_ext::refuse,
     mana::Doorbell,
     rdma::{
-        qp::QpInit,
-        qp_attr::Attributes,
-        rc_wr::{self, Action},
-        refuse,
-        wr::Sends,
+        qp::QpInitAttr,
+        qp_attr::QpAttr,
+        send_wr::{RcWr, RdmaWr, SendWrList, TransferWr},
     },
 };
 
@@ -58,7 +57,7 @@ impl Plans {
     fn create(
         &mut self,
         rnic: &Rnic,
-        init: &QpInit<'_, Device>,
+        init: &QpInitAttr<'_, Device>,
     ) -> Result<(RcQpCreated, KBox<Object<5>>)> {
         let object = KBox::new_uninit(GFP_KERNEL)?;
         let (send, keys) = (&mut self.send.region, &mut self.keys.region);
@@ -73,7 +72,7 @@ impl Plans {
                 receive.handle()?,
             ],
             Some(keys.handle()?),
-            shape(rnic.firmware.mdev.doorbell_page(), &init.capacities),
+            shape(rnic.firmware.mdev.doorbell_page(), &init.cap),
         );
         let command = command.with_fixed_size(rnic.features).ok_or(EINVAL)?;
         let queues = [&mut *send, responses, keys, reads, receive];
@@ -106,20 +105,16 @@ fn main_ids(created: &RcQpCreated) -> Result<(QueueId, QueueId)> {
 
 /// Creates the QP in the firmware. Updates the capacities in `init` to what it really holds.
 #[inline(never)]
-pub(super) fn create(device: &Device, init: &mut QpInit<'_, Device>) -> Result<Parts> {
+pub(super) fn create(device: &Device, init: &mut QpInitAttr<'_, Device>) -> Result<Parts> {
     let rnic = device.rnic()?;
-    let send = Geometry::of_transfers(init.capacities.sends, init.capacities.send_sges);
-    let receive = Geometry::new(
-        Side::Receive,
-        init.capacities.receives,
-        init.capacities.receive_sges,
-    );
-    let (send, receive) = geometries(&mut init.capacities, send, receive)?;
+    let send = Geometry::of_transfers(init.cap.max_send_wr, init.cap.max_send_sge);
+    let receive = Geometry::new(Side::Receive, init.cap.max_recv_wr, init.cap.max_recv_sge);
+    let (send, receive) = geometries(&mut init.cap, send, receive)?;
     let [send_cq, receive_cq] = cqs(init)?;
     let keys = Geometry::of_key_changes(send.requests()).ok_or(EINVAL)?;
     let read_sges = send
         .sges()
-        .min(device.attributes.receive_sges)
+        .min(device.attributes.max_recv_sge)
         .min(MAX_RECEIVE_SGES);
     let reads = Geometry::new(Side::Receive, send.requests(), read_sges).ok_or(EINVAL)?;
     let mut plans = Plans {
@@ -140,8 +135,8 @@ pub(super) fn create(device: &Device, init: &mut QpInit<'_, Device>) -> Result<P
             reads.sges(),
             plans.keys.into_ring(rnic, send_id.sibling(Subtype::KEYS))?,
         ),
-        dma_key: init.dma_key,
-        always: SendFlags::new(false, init.signal_all, false),
+        dma_key: init.local_dma_lkey,
+        always: SendFlags::new(false, init.sq_sig_all, false),
         pages_are_oob: rnic.features.has(Features::PAGE_LIST_IS_OOB),
     };
     let (send, sends) = plans.send.into_half(rnic, send_id, send_cq)?;
@@ -174,9 +169,9 @@ pub(super) struct ReliableSender {
 
 impl ReliableSender {
     /// Starts the connection that `attributes` describe.
-    pub(super) fn start(&mut self, attributes: &Attributes) {
+    pub(super) fn start(&mut self, attributes: &QpAttr) {
         self.requester.start(
-            Numbers::starting_at(attributes.send_psn),
+            Numbers::starting_at(attributes.sq_psn),
             attributes.path_mtu_bytes(),
         );
     }
@@ -185,18 +180,22 @@ impl ReliableSender {
     pub(super) fn post(
         &mut self,
         queue: &mut WorkQueue<Kernel>,
-        sends: &mut Sends<'_, Device>,
+        sends: &mut SendWrList<'_, Device>,
     ) -> Result {
         let requester = &mut self.requester;
-        let result = sends.post_requests(|request| {
-            let (id, flags) = (request.id, send_flags(request.flags)?.union(self.always));
-            let change = match request.action {
-                Action::Transfer(transfer, sges) => {
+        let result = sends.post_each(|wr| {
+            let rc_wr = wr.rc_wr()?.ok_or(EOPNOTSUPP)?;
+            let (id, flags) = (
+                wr.wr_id().as_u64(),
+                send_flags(wr.send_flags())?.union(self.always),
+            );
+            let change = match rc_wr {
+                RcWr::Transfer(transfer) => {
                     return requester
-                        .push_transfer(queue, id, transfer.into(), flags, sges)
+                        .push_transfer(queue, id, transfer.into(), flags, wr.sg_list()?)
                         .map_err(errno);
                 }
-                Action::Register(registration) => KeyChange::Register {
+                RcWr::RegMr(registration) => KeyChange::Register {
                     key: registration.key,
                     pages: registration
                         .mr
@@ -204,7 +203,7 @@ impl ReliableSender {
                         .seal(&registration, self.dma_key)?,
                     pages_are_oob: self.pages_are_oob,
                 },
-                Action::Invalidate(key) => KeyChange::Invalidate(key),
+                RcWr::LocalInv { invalidate_rkey } => KeyChange::Invalidate(invalidate_rkey),
             };
             requester
                 .push_key_change(queue, id, change, flags)
@@ -215,18 +214,26 @@ impl ReliableSender {
     }
 }
 
-impl From<rc_wr::Transfer> for Transfer {
+impl From<TransferWr> for Transfer {
     #[inline(always)]
-    fn from(transfer: rc_wr::Transfer) -> Self {
-        use rc_wr::Transfer::*;
-        let remote = |rc_wr::Remote { address, key }| Remote { address, key };
+    fn from(transfer: TransferWr) -> Self {
+        use TransferWr::*;
+        let remote = |wr: RdmaWr| Remote {
+            address: wr.remote_addr,
+            key: wr.rkey,
+        };
         match transfer {
             Send => Self::Send(Extra::Nothing),
-            SendWithImmediate(data) => Self::Send(Extra::Immediate(data)),
-            SendWithInvalidate(key) => Self::Send(Extra::Invalidate(key)),
-            Write(to) => Self::Write(remote(to), None),
-            WriteWithImmediate(to, data) => Self::Write(remote(to), Some(data)),
-            Read(from) => Self::Read(remote(from)),
+            SendWithImm { imm_data: data } => Self::Send(Extra::Immediate(data)),
+            SendWithInv {
+                invalidate_rkey: key,
+            } => Self::Send(Extra::Invalidate(key)),
+            RdmaWrite(to) => Self::Write(remote(to), None),
+            RdmaWriteWithImm {
+                wr: to,
+                imm_data: data,
+            } => Self::Write(remote(to), Some(data)),
+            RdmaRead(from) => Self::Read(remote(from)),
         }
     }
 }

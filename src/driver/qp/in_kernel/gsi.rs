@@ -26,11 +26,9 @@ use crate::{
         },
         rnic::Rnic,
     },
+    kernel_ext::work::WorkHandle,
     mana::{may_log, CommandError},
-    rdma::{
-        deferred::{Next, Trigger},
-        qp_attr::{Change, State},
-    },
+    rdma::qp_attr::{QpAttrChange, QpState},
 };
 
 /// The least time between two attempts, so that a QP that keeps failing does not load the firmware.
@@ -85,25 +83,30 @@ impl Shared {
     /// Whether this is a GSI QP that its consumer expects to run.
     pub(super) fn can_restart(&self, locked: &Locked) -> bool {
         locked.restarts.is_some()
-            && locked.control.attributes.state == State::ReadyToSend
+            && locked.control.attributes.qp_state == QpState::Rts
             && !self.leaving.load(Relaxed)
     }
 
     /// Serves the move from SQE to RTS that the MAD layer makes after a failed send.
-    pub(super) fn resume_sends(&self, locked: &mut Locked, change: &Change, job: &Trigger) {
+    pub(super) fn resume_sends(
+        &self,
+        locked: &mut Locked,
+        change: &QpAttrChange,
+        job: &WorkHandle,
+    ) {
         // The C driver passes this on, and a device that has stopped only the sends may need it.
         if !self.is_failing(locked)
             && matches!(locked.control.modify(change), Err(CommandError::Refused(_)))
         {
             self.failed.store(true, Relaxed);
-            job.fire();
+            job.schedule();
         }
     }
 
     /// Makes an attempt to replace the QP, if one is due.
-    pub(super) fn restart(&self, locked: &mut Locked) -> Next {
+    pub(super) fn restart(&self, locked: &mut Locked) -> Option<Msecs> {
         let Some(restarts) = &mut locked.restarts else {
-            return Next::Done;
+            return None;
         };
         restarts.restarting = true;
         self.queues.set_modes(Mode::Paused);
@@ -112,13 +115,13 @@ impl Shared {
             .and_then(|since| since.try_into().ok())
             .unwrap_or(Msecs::MAX);
         if since < RESTART_PERIOD_MS {
-            return Next::After(RESTART_PERIOD_MS.saturating_sub(since));
+            return Some(RESTART_PERIOD_MS.saturating_sub(since));
         }
         restarts.last_attempt = Some(Instant::now());
 
         let result = self.replace(locked).and_then(|()| self.start(locked));
         if may_log() {
-            let (control, port) = (&locked.control, locked.control.attributes.port);
+            let (control, port) = (&locked.control, locked.control.attributes.port_num);
             let device = control.rnic().firmware.mdev.device();
             match result {
                 Ok(()) => dev_warn!(
@@ -134,9 +137,9 @@ impl Shared {
         match (result, &mut locked.restarts) {
             (Ok(()), Some(restarts)) => {
                 restarts.restarting = false;
-                Next::Done
+                None
             }
-            _ => Next::After(RESTART_PERIOD_MS),
+            _ => Some(RESTART_PERIOD_MS),
         }
     }
 
@@ -185,10 +188,10 @@ impl Shared {
     #[inline(never)]
     fn start(&self, locked: &mut Locked) -> Result {
         let control = &mut locked.control;
-        control.modify_in_firmware(&Change::to_init(control.attributes.qkey))?;
+        control.modify_in_firmware(&QpAttrChange::to_init(control.attributes.qkey))?;
         self.queues.set_mode(Side::Receive, Mode::Open);
-        control.modify_in_firmware(&Change::to(State::ReadyToReceive))?;
-        control.modify_in_firmware(&Change::to_rts(control.attributes.send_psn))?;
+        control.modify_in_firmware(&QpAttrChange::to(QpState::Rtr))?;
+        control.modify_in_firmware(&QpAttrChange::to_rts(control.attributes.sq_psn))?;
         if let (Some(restarts), Some(sends)) = (&mut locked.restarts, self.queues.stats(Side::Send))
         {
             restarts.has_moved_sends = sends.producer != 0;
