@@ -26,25 +26,41 @@
 #[cfg(target_endian = "big")]
 compile_error!("the device's formats are declared with little-endian integers");
 
+#[path = "hw/cmd.rs"]
 pub mod command;
+#[path = "poll/ring.rs"]
 mod cq;
 mod eq;
+#[path = "poll/flush.rs"]
 mod flush_list;
+#[path = "post/size.rs"]
 mod geometry;
+#[path = "poll/empty_hint.rs"]
 mod lookout;
+#[path = "wc.rs"]
 mod outcome;
+#[path = "hw/page.rs"]
 pub mod page;
 mod platform;
 mod poll;
+#[path = "poll/rc_ack.rs"]
 mod progress;
+#[path = "post/shadow_wqe.rs"]
 mod record;
+#[path = "post/rc.rs"]
 mod requester;
+#[path = "post/shadow.rs"]
 pub mod shadow;
+#[path = "poll/table.rs"]
 mod table;
 mod throttle;
+#[path = "poll/completer.rs"]
 mod tracker;
+#[path = "hw.rs"]
 pub mod wire;
+#[path = "post.rs"]
 mod work_queue;
+#[path = "post/ring.rs"]
 mod work_ring;
 
 pub use cq::CqRing;

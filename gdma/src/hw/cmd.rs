@@ -103,10 +103,15 @@ pub enum ObjectType {
     WqObject,
 }
 
+#[path = "cmd/eq.rs"]
 pub mod eq;
+#[path = "cmd/ethernet.rs"]
 pub mod ethernet;
+#[path = "cmd/memory.rs"]
 pub mod memory;
+#[path = "cmd/qp.rs"]
 pub mod qp;
+#[path = "cmd/rnic.rs"]
 pub mod rnic;
 
 /// The part of the firmware that serves a command.

@@ -2,12 +2,19 @@
 
 //! The formats of the data path: WQEs, CQEs, doorbells and address vectors.
 
+#[path = "hw/av.rs"]
 pub mod address;
+#[path = "hw/cqe.rs"]
 pub mod cqe;
+#[path = "hw/doorbell.rs"]
 pub mod doorbell;
+#[path = "hw/page_list.rs"]
 pub mod page_list;
+#[path = "hw/rc_wqe.rs"]
 pub mod rc;
+#[path = "hw/status.rs"]
 pub mod status;
+#[path = "hw/wqe.rs"]
 pub mod wqe;
 
 /// Queue ids, QP numbers and PSNs are 24 bits wide.

@@ -5,7 +5,9 @@
 //! The device is not trusted. What a CQE says is only ever compared with the oldest records, and
 //! never used as an index.
 
+#[path = "ud.rs"]
 mod datagram;
+#[path = "rc.rs"]
 mod reliable;
 
 use crate::{
