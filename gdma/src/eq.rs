@@ -3,65 +3,20 @@
 //! The ring of an event queue (EQ), through which the device announces completions and failures.
 
 use crate::{
-    wire::{
-        cqe::{OWNER_LAPS, OWNER_SHIFT},
-        doorbell::{self, Register},
-        QueueId, LOW_24_BITS,
+    hw::{
+        doorbell::{self, DoorbellOffset},
+        eqe::{Eqe, EQE_INFO_OFFSET, EQE_SIZE},
+        OWNER_LAPS, OWNER_SHIFT,
     },
-    Doorbell, RingWords,
+    platform::{Doorbell, RingReader},
 };
 
-/// The size of `struct gdma_eqe`: three words of details, then the type and the owner bits.
-const EQE_SIZE: u32 = 16;
-const EQE_INFO_OFFSET: u32 = 12;
-
-/// How many EQEs one interrupt handles, as in mana.ko. Arming an EQ that has more interrupts again.
+/// How many EQEs one interrupt handles, as in mana.ko. If more are left, arming interrupts again.
 const EQES_PER_INTERRUPT: usize = 5;
-
-/// The values of `enum gdma_eqe_type` that mean something on an EQ of this driver.
-mod eqe_type {
-    pub(super) const COMPLETION: u8 = 3;
-    pub(super) const THROTTLE: u8 = 4;
-    pub(super) const TEST_EVENT: u8 = 64;
-    pub(super) const HWC_FPGA_RECONFIG: u8 = 132;
-    pub(super) const HWC_RESET_REQUEST: u8 = 135;
-    pub(super) const RNIC_QP_FATAL: u8 = 176;
-}
-
-/// What an EQE says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Event {
-    /// The entry that this CQ was armed for has been written.
-    Completion(QueueId),
-    /// Completion events were left out, and the device does not say for which CQs.
-    Throttle,
-    /// The answer to [`GenerateTestEqe`](crate::command::eq::GenerateTestEqe).
-    Test,
-    /// The QP with this receive queue has failed.
-    QpFatal(QueueId),
-    /// The device asks to be reset. The value is the EQE's type, which says how.
-    Service(u8),
-}
-
-impl Event {
-    /// Returns `None` for an unknown type. Bits that the type does not use may hold anything.
-    fn decode(info: u32, detail: u32) -> Option<Self> {
-        match info as u8 {
-            eqe_type::COMPLETION => QueueId::new(detail & LOW_24_BITS).map(Self::Completion),
-            eqe_type::THROTTLE => Some(Self::Throttle),
-            eqe_type::TEST_EVENT => Some(Self::Test),
-            eqe_type::RNIC_QP_FATAL => QueueId::new(detail).map(Self::QpFatal),
-            kind @ (eqe_type::HWC_FPGA_RECONFIG | eqe_type::HWC_RESET_REQUEST) => {
-                Some(Self::Service(kind))
-            }
-            _ => None,
-        }
-    }
-}
 
 /// Reads an EQ's entries in order, and arms it again.
 pub struct EqRing<R, D> {
-    ring: R,
+    memory: R,
     doorbell: D,
     id: u32,
     entries: u32,
@@ -69,14 +24,14 @@ pub struct EqRing<R, D> {
     head: u32,
 }
 
-impl<R: RingWords, D: Doorbell> EqRing<R, D> {
-    /// Takes over the ring of the new EQ `id`, whose size is a power of two.
+impl<R: RingReader, D: Doorbell> EqRing<R, D> {
+    /// The ring of the new EQ `id`. Its size must be a power of two.
     ///
-    /// The device starts with the EQ armed, and in lap 1, as zeroes read as lap 0.
-    pub fn new(id: u32, ring: R, doorbell: D) -> Self {
-        let entries = ring.bytes() / EQE_SIZE;
+    /// The device starts with the EQ armed, and in lap 1, because zeroed memory looks like lap 0.
+    pub fn new(id: u32, memory: R, doorbell: D) -> Self {
+        let entries = memory.size_in_bytes() / EQE_SIZE;
         Self {
-            ring,
+            memory,
             doorbell,
             id,
             entries,
@@ -84,23 +39,24 @@ impl<R: RingWords, D: Doorbell> EqRing<R, D> {
         }
     }
 
-    /// Serves an interrupt. The vector may be shared, so an empty EQ is left alone.
-    pub fn poll(&mut self, mut handle: impl FnMut(Event)) {
+    /// Serves an interrupt. The vector may be shared, so the EQ may be empty and still armed.
+    pub fn poll(&mut self, mut handle: impl FnMut(Eqe)) {
         let mut read_any = false;
         for _ in 0..EQES_PER_INTERRUPT {
             let offset = (self.head & self.entries.wrapping_sub(1)).wrapping_mul(EQE_SIZE);
-            let info = self.ring.read_word(offset | EQE_INFO_OFFSET);
+            let eqe_info = self.memory.read_word(offset | EQE_INFO_OFFSET);
             let lap = self.head.wrapping_shr(self.entries.trailing_zeros());
-            let laps_ahead = (info >> OWNER_SHIFT).wrapping_sub(lap) % OWNER_LAPS;
+            let laps_ahead = (eqe_info >> OWNER_SHIFT).wrapping_sub(lap) % OWNER_LAPS;
             if laps_ahead == OWNER_LAPS - 1 {
+                // The entry is still that of the previous lap.
                 break;
             }
             if laps_ahead != 0 {
-                // The device has overwritten unread entries, which is like leaving them out.
-                handle(Event::Throttle);
+                // The device has overwritten unread entries, so events are lost, as in throttling.
+                handle(Eqe::Throttle);
             }
-            if let Some(event) = Event::decode(info, self.ring.read_word(offset)) {
-                handle(event);
+            if let Some(eqe) = Eqe::decode(eqe_info, self.memory.read_word(offset)) {
+                handle(eqe);
             }
             let skipped = laps_ahead.wrapping_mul(self.entries);
             self.head = self.head.wrapping_add(skipped).wrapping_add(1);
@@ -109,8 +65,8 @@ impl<R: RingWords, D: Doorbell> EqRing<R, D> {
 
         if read_any {
             let index = self.head & OWNER_LAPS.wrapping_mul(self.entries).wrapping_sub(1);
-            let value = doorbell::arm_event_queue(self.id, index);
-            self.doorbell.ring(Register::Event, value);
+            let value = doorbell::arm_eq(self.id, index);
+            self.doorbell.ring(DoorbellOffset::Eq, value);
         }
     }
 }

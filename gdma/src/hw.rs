@@ -1,46 +1,53 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The formats of the data path: WQEs, CQEs, doorbells and address vectors.
+//! What the device reads and writes. This file has the ids of its queues.
+//!
+//! The C names in this module are from Linux's `gdma.h`, `mana.h` and `mana_ib.h`. Those of kernel
+//! RC, error CQEs and vendor errors were added to these headers after Linux 7.3.
 
-#[path = "hw/av.rs"]
-pub mod address;
-#[path = "hw/cqe.rs"]
+pub mod av;
+pub mod cmd;
 pub mod cqe;
-#[path = "hw/doorbell.rs"]
 pub mod doorbell;
-#[path = "hw/page_list.rs"]
+pub mod eqe;
+pub mod page;
 pub mod page_list;
-#[path = "hw/rc_wqe.rs"]
-pub mod rc;
-#[path = "hw/status.rs"]
+pub mod rc_wqe;
 pub mod status;
-#[path = "hw/wqe.rs"]
 pub mod wqe;
 
 /// Queue ids, QP numbers and PSNs are 24 bits wide.
-pub(crate) const LOW_24_BITS: u32 = 0x00ff_ffff;
+pub(crate) const MASK_24_BITS: u32 = 0x00ff_ffff;
 
-/// The half of a QP that a work queue belongs to.
+/// The low bits of a work queue's id tell apart the queues on one side of a QP.
+const QID_SUBTYPE_BITS: u32 = 2;
+const QID_SUBTYPE_MASK: u32 = (1 << QID_SUBTYPE_BITS) - 1;
+
+/// `is_sq` in the `cqe_info` of `struct gdma_cqe`. The queue id is below it.
+const CQE_IS_SQ: u32 = 1 << 24;
+
+/// The owner bits are the top three of a `cqe_info` or an `eqe_info`. They count the device's laps
+/// around the ring, modulo [`OWNER_LAPS`].
+pub(crate) const OWNER_SHIFT: u32 = 29;
+pub(crate) const OWNER_LAPS: u32 = 8;
+
+/// The side of a QP that a work queue is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
-    /// The send side.
+    /// An SQ.
     Send,
-    /// The receive side.
-    Receive,
+    /// An RQ.
+    Recv,
 }
 
-/// The device's name for a queue. CQs, send queues and receive queues are numbered apart.
+/// The device's id for a queue. CQs, SQs and RQs are numbered independently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QueueId(u32);
 
 impl QueueId {
-    /// Accepts an id that fits the doorbell's field.
-    pub const fn new(id: u32) -> Option<Self> {
-        if id <= LOW_24_BITS {
-            Some(Self(id))
-        } else {
-            None
-        }
+    /// Returns `None` if `id` does not fit in a doorbell.
+    pub fn new(id: u32) -> Option<Self> {
+        (id <= MASK_24_BITS).then_some(Self(id))
     }
 
     /// The id as a number.
@@ -49,75 +56,71 @@ impl QueueId {
         self.0
     }
 
-    /// The id of the queue of the same QP and side that has the given `subtype`.
-    pub const fn sibling(self, subtype: Subtype) -> Self {
-        Self(self.0 & QueueKey::ID | subtype.0)
+    /// The id of `queue`, given that `self` is on the same side of the same QP.
+    pub const fn sibling(self, queue: RcQueue) -> Self {
+        Self(self.0 & !QID_SUBTYPE_MASK | queue.0 & QID_SUBTYPE_MASK)
     }
 }
 
-/// Which of the queues on one side of an RC QP an id names.
+/// One of the five queues of an RC QP (`enum mana_rc_queue_type`), as a side and an id's subtype.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Subtype(u32);
+pub struct RcQueue(u32);
 
-impl Subtype {
-    /// The requester's send queue, or the responder's receive queue.
-    pub const MAIN: Self = Self(0);
-    /// A queue that works for the other side: the responder's send queue, or the receive queue for
-    /// the data of the requester's reads.
-    pub const CROSSED: Self = Self(1);
-    /// The memory-management queue, which is on the send side.
-    pub const KEYS: Self = Self(2);
+impl RcQueue {
+    /// Takes sends, RDMA writes and RDMA reads.
+    pub const REQUESTER_SQ: Self = Self(CQE_IS_SQ);
+    /// Only the device posts to this queue.
+    pub const RESPONDER_SQ: Self = Self(CQE_IS_SQ + 1);
+    /// The memory-management queue. It takes fast registrations and local invalidations.
+    pub const MMQ: Self = Self(CQE_IS_SQ + 2);
+    /// Takes receives. Its id is the QP number.
+    pub const RESPONDER_RQ: Self = Self(0);
+    /// Takes the destination buffers of RDMA reads.
+    pub const REQUESTER_RQ: Self = Self(1);
 
-    /// The subtype that a CQE's trailer names.
+    /// The queue that a CQE is for, assuming that its QP is RC. It may be none of the five.
     #[inline]
-    pub(crate) const fn from_trailer(trailer: u32) -> Self {
-        Self(trailer & LOW_24_BITS & !QueueKey::ID)
+    pub(crate) const fn from_cqe_info(cqe_info: u32) -> Self {
+        Self(cqe_info & (CQE_IS_SQ | QID_SUBTYPE_MASK))
     }
 }
 
-/// Finds a work queue, whatever the type of its QP.
+/// The key for looking up a work queue: its side, and its id without the subtype bits.
 ///
-/// The low two bits of a queue id tell apart the queues that one side of a QP has. The key leaves
-/// them out, so that all of those queues lead to the same place. It is laid out as in a CQE.
+/// All queues on one side of a QP have the same key. The bits are laid out as in `cqe_info`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueKey(u32);
 
 impl QueueKey {
-    const SUBTYPE_BITS: u32 = 2;
-    const ID: u32 = LOW_24_BITS >> Self::SUBTYPE_BITS << Self::SUBTYPE_BITS;
-    const SEND: u32 = 1 << 24;
+    const ID_MASK: u32 = MASK_24_BITS & !QID_SUBTYPE_MASK;
 
     /// The key of queue `id` on `side`.
     pub const fn new(side: Side, id: QueueId) -> Self {
         match side {
-            Side::Send => Self(id.0 & Self::ID | Self::SEND),
-            Side::Receive => Self(id.0 & Self::ID),
+            Side::Send => Self(id.0 & Self::ID_MASK | CQE_IS_SQ),
+            Side::Recv => Self(id.0 & Self::ID_MASK),
         }
     }
 
-    /// The key that a CQE's trailer names. The device never uses id 0.
+    /// The key of the queue that a CQE is for. Returns `None` for id 0, which is never assigned.
     #[inline]
-    pub(crate) const fn from_trailer(trailer: u32) -> Option<Self> {
-        if trailer & LOW_24_BITS == 0 {
-            None
-        } else {
-            Some(Self(trailer & (Self::ID | Self::SEND)))
-        }
+    pub(crate) fn from_cqe_info(cqe_info: u32) -> Option<Self> {
+        (cqe_info & MASK_24_BITS != 0).then_some(Self(cqe_info & (Self::ID_MASK | CQE_IS_SQ)))
     }
 
     /// The side of the queue.
     #[inline]
     pub const fn side(self) -> Side {
-        if self.0 & Self::SEND == 0 {
-            Side::Receive
-        } else {
-            Side::Send
+        match self.0 & CQE_IS_SQ {
+            0 => Side::Recv,
+            _ => Side::Send,
         }
     }
 
-    /// A hash whose high bits spread runs of ids evenly (Fibonacci hashing).
+    /// A Fibonacci hash: its high bits spread consecutive ids evenly.
     #[inline]
     pub(crate) const fn hash(self) -> u32 {
-        self.0.wrapping_mul(0x9e37_79b9 >> Self::SUBTYPE_BITS)
+        const GOLDEN_RATIO: u32 = 0x9e37_79b9;
+        self.0.wrapping_mul(GOLDEN_RATIO >> QID_SUBTYPE_BITS)
     }
 }

@@ -1,19 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the engine needs from its surroundings.
+//! What this crate needs from the kernel, or from a test.
 
 use core::ops::{Deref, DerefMut};
 
-use crate::{
-    shadow::Slot,
-    wire::{doorbell::Register, wqe::Unit},
-};
+use crate::hw::{cqe::CqeSlot, doorbell::DoorbellOffset, wqe::BasicUnit};
 
 /// An allocation failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OutOfMemory;
 
-/// The types that tie the engine to a kernel or to a test.
+/// The environment's types and its allocator.
 ///
 /// Only constructors allocate. Posting, polling and arming neither allocate nor free.
 pub trait Platform {
@@ -21,8 +18,12 @@ pub trait Platform {
     type Ring: Ring;
     /// The device's doorbell page.
     type Doorbell: Doorbell;
-    /// Tells a [`Sink`](crate::Sink) which QP a completion belongs to.
-    type Owner;
+    /// Identifies the QP of a work completion.
+    type QpRef;
+    /// The `wr_id` of a work request. It is opaque here, so this crate cannot make one up.
+    type WrId: Copy;
+    /// An atomic variable that holds a [`Self::WrId`].
+    type WrIdCell: Default;
     /// A `T` on the heap.
     type Boxed<T>: DerefMut<Target = T>;
     /// A reference-counted `T`.
@@ -30,55 +31,47 @@ pub trait Platform {
     /// An owned slice of `T`.
     type Array<T>: DerefMut<Target = [T]>;
 
-    /// Moves `value` into a shared allocation.
+    /// Reads `cell`, with relaxed ordering.
+    fn load_wr_id(cell: &Self::WrIdCell) -> Self::WrId;
+
+    /// Writes `cell`, with relaxed ordering.
+    fn store_wr_id(cell: &Self::WrIdCell, wr_id: Self::WrId);
+
+    /// Moves `value` into a reference-counted allocation.
     fn share<T>(value: T) -> Result<Self::Shared<T>, OutOfMemory>;
 
     /// Allocates `len` elements.
     fn array<T>(len: usize, element: impl FnMut() -> T) -> Result<Self::Array<T>, OutOfMemory>;
-
-    /// Allocates `len` slots for a shadow queue. A platform can save writing each.
-    fn shadow_slots(len: usize) -> Result<Self::Array<Slot>, OutOfMemory> {
-        Self::array(len, Slot::default)
-    }
 }
 
-/// A ring that the device reads or writes. It starts out zeroed.
+/// The memory of a work queue or a CQ. It starts out zeroed.
 ///
-/// Positions count bytes and run freely; the ring reduces them to its size.
+/// Offsets are in bytes. They may exceed the size, and are taken modulo the size.
 pub trait Ring {
     /// The size in bytes: a power of two, and at least one CQE.
     fn size(&self) -> u32;
 
-    /// Writes the basic unit at `position`.
-    fn write(&self, position: u32, unit: Unit);
+    /// Writes a part of a WQE.
+    fn write(&self, offset: u32, unit: BasicUnit);
 
-    /// Reads back the basic unit at `position`.
-    fn read(&self, position: u32) -> Unit;
+    /// Reads back a part of a WQE.
+    fn read(&self, offset: u32) -> BasicUnit;
 
-    /// The CQE at `position`.
-    fn cqe(&self, position: u32) -> impl CqeSlot;
+    /// The CQE at `offset`.
+    fn cqe(&self, offset: u32) -> impl CqeSlot;
 }
 
-/// A place in a [`Ring`] where the device writes a CQE.
-pub trait CqeSlot {
-    /// Reads the last word, which holds the owner bits.
-    fn trailer(&self) -> u32;
-
-    /// Reads the first `N` words, of at most 15. The reads are ordered after an earlier [`Self::trailer`].
-    fn body<const N: usize>(&self) -> [u32; N];
-}
-
-/// A ring that the device writes, read one word at a time.
-pub trait RingWords {
+/// The memory of an EQ or of a user CQ, which the driver only reads.
+pub trait RingReader {
     /// The size in bytes.
-    fn bytes(&self) -> u32;
+    fn size_in_bytes(&self) -> u32;
 
-    /// Reads the word at `offset`, a multiple of 4 inside the ring. Later reads are ordered after it.
+    /// Reads the word at `offset`, a multiple of 4 below the size, and then issues a read barrier.
     fn read_word(&self, offset: u32) -> u32;
 }
 
 /// A page of doorbell registers.
 pub trait Doorbell {
-    /// Writes `value` to `register`, once all earlier writes to rings are visible to the device.
-    fn ring(&self, register: Register, value: u64);
+    /// Writes `value` at `offset`, once all earlier writes to rings are visible to the device.
+    fn ring(&self, offset: DoorbellOffset, value: u64);
 }

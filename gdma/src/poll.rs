@@ -1,36 +1,46 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Polling: CQEs become completions in one pass, and flushing gets what is left of the budget.
+//! `poll_cq` and arming.
+//!
+//! A poll takes each CQE from the ring, looks up the [`QueueCompleter`] of its work queue, and
+//! passes it to the handler in `poll/ud.rs` or `poll/rc.rs`. The handler matches the CQE with the
+//! oldest shadow WQEs, and produces the work completions. Once the ring is empty, `poll/flush.rs`
+//! uses the rest of the budget for the WRs of QPs in the error state.
+
+mod attach;
+mod completer;
+mod empty_hint;
+mod flush;
+mod rc;
+mod rc_ack;
+mod ring;
+mod table;
+mod ud;
 
 use crate::{
-    cq::Lap,
-    flush_list::FlushList,
-    table::{Keyed, Table},
-    tracker::Applied,
-    wire::{QueueId, QueueKey, Subtype},
-    CqRing, OutOfMemory, Platform, QueueStats, Sink, Tracker,
+    hw::{
+        cqe::{CqeSlot, RecvCqe, UdSendCqe},
+        QueueId, QueueKey, RcQueue, Side,
+    },
+    platform::{OutOfMemory, Platform},
+    wc::WcSink,
 };
+pub use attach::QueueTables;
+pub use completer::{QueueCompleter, QueueKind, QueueStats};
+pub use empty_hint::EmptyHint;
+pub use rc_ack::RcAckState;
+pub use ring::CqRing;
 
-/// Whether the CQ's consumer is owed a call of its completion handler.
+/// What was already waiting to be polled when a CQ was armed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[must_use = "the CQ is no longer armed, so the wake-up would be lost"]
-pub enum Wake {
-    /// Call the handler, with no lock held and outside any verb.
-    Yes,
-    /// The CQ is not armed, or has nothing new.
-    No,
-}
-
-/// What was already waiting when a CQ was armed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[must_use = "the device raises no event for flush work"]
-pub enum Arming {
+#[must_use = "the device raises no event for WRs that are to be flushed"]
+pub enum MissedEvents {
     /// Nothing.
-    Idle,
-    /// Entries in the ring.
-    Entries,
-    /// Requests to flush. Either report them, or [`disarm`](CompletionQueue::disarm) and wake.
-    FlushWork,
+    None,
+    /// CQEs in the ring.
+    Cqes,
+    /// WRs to flush. The driver must report a missed event, or call the completion handler itself.
+    Flush,
 }
 
 /// The state of a CQ, for diagnostics.
@@ -38,67 +48,34 @@ pub enum Arming {
 pub struct CqStats {
     /// The device's id for the CQ.
     pub id: QueueId,
-    /// The index of the next entry. A new CQ starts at its number of entries.
+    /// The index of the next CQE. On a new CQ it is the number of entries.
     pub consumer: u64,
-    /// The number of work queues that have requests to flush.
+    /// The number of work queues that have WRs to flush.
     pub flushing: usize,
-    /// Whether the device has overrun the ring.
+    /// Whether the device has overwritten an unread CQE.
     pub overrun: bool,
-    /// The CQEs that completed nothing.
+    /// The number of CQEs that matched no WR.
     pub dropped: u64,
 }
 
-/// Leads from the key of an RC QP's [crossed](Subtype::CROSSED) queue to the side that it works for.
-struct Crossing {
-    from: QueueKey,
-    to: QueueKey,
+/// The result of handling a CQE.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum CqeResult {
+    Consumed,
+    /// The budget ran out before its last completion. The CQE stays in the ring for the next poll.
+    Unfinished,
+    /// It is stale, or matches no pending WR.
+    Dropped,
 }
 
-impl Keyed for Crossing {
-    #[inline]
-    fn key(&self) -> QueueKey {
-        self.from
-    }
-}
-
-/// Memory for a CQ to track its work queues in. Allocate and free it outside the CQ's lock.
-pub struct Room<P: Platform> {
-    table: Table<P, Tracker<P>>,
-    crossings: Table<P, Crossing>,
-    flush_list: FlushList<P>,
-}
-
-impl<P: Platform> Room<P> {
-    /// Room for at least `queues` work queues.
-    pub fn new(queues: usize) -> Result<Self, OutOfMemory> {
-        Self::exactly(queues.checked_next_power_of_two().ok_or(OutOfMemory)?)
-    }
-
-    fn exactly(queues: usize) -> Result<Self, OutOfMemory> {
-        Ok(Self {
-            table: Table::new(queues)?,
-            crossings: Table::new(queues)?,
-            flush_list: FlushList::new(queues)?,
-        })
-    }
-
-    /// The tracker for the CQEs of the queue that has `key` and `subtype`.
-    #[inline]
-    fn addressee(&mut self, key: QueueKey, subtype: Subtype) -> Option<&mut Tracker<P>> {
-        let crossing = (subtype == Subtype::CROSSED).then(|| self.crossings.get(key));
-        self.table
-            .get(crossing.flatten().map_or(key, |crossing| crossing.to))
-    }
-}
-
-/// A CQ and the completing ends of its work queues.
+/// A kernel CQ, with the polling ends of its work queues.
 ///
-/// All of it goes under one lock. Nothing here takes a work queue's lock, and the cost of a poll
+/// The caller protects all of it with one lock. Polling takes no work queue's lock, and its cost
 /// does not depend on the number of QPs.
 pub struct CompletionQueue<P: Platform> {
     ring: CqRing<P>,
-    room: Room<P>,
-    /// The consumer has asked for a wake-up and has not had it.
+    tables: QueueTables<P>,
+    /// The consumer has armed the CQ, and its completion handler has not been called since.
     armed: bool,
     dropped: u64,
 }
@@ -108,81 +85,82 @@ impl<P: Platform> CompletionQueue<P> {
     pub fn new(ring: CqRing<P>) -> Result<Self, OutOfMemory> {
         Ok(Self {
             ring,
-            room: Room::exactly(0)?,
+            tables: QueueTables::with_exact_capacity(0)?,
             armed: false,
             dropped: 0,
         })
     }
 
-    /// Fills `sink` with completions.
-    ///
-    /// Flushing starts only when the ring is empty, so a queue's real completions come first. It
-    /// goes on after an overrun, or its QPs could never be drained.
+    /// Adds work completions to `wcs`, until it is full or there are no more.
     #[inline(always)]
-    pub fn poll(&mut self, sink: &mut impl Sink<P::Owner>) {
-        if !self.read_usual(sink) {
-            sink.lend(|sink| self.poll_rest(sink));
+    pub fn poll_cq(&mut self, wcs: &mut impl WcSink<P>) {
+        if !self.poll_ud_fast_path(wcs) {
+            wcs.out_of_line(|wcs| self.poll_slow_path(wcs));
         }
     }
 
-    /// Applies CQEs for as long as they are the usual ones. Returns whether the poll is over.
+    /// Handles CQEs for as long as they are successful UD sends and receives. Returns `false` if
+    /// it leaves work for [`Self::poll_slow_path`], which could also handle these CQEs.
     ///
-    /// This is a short cut that calls no function, and so keeps all its state in registers.
+    /// This loop calls no function, so its state stays in registers.
     #[inline(always)]
-    fn read_usual(&mut self, sink: &mut impl Sink<P::Owner>) -> bool {
-        if self.ring.is_overrun() {
+    fn poll_ud_fast_path(&mut self, wcs: &mut impl WcSink<P>) -> bool {
+        if self.ring.overrun {
             return false;
         }
-        while sink.has_room() {
-            let index = self.ring.head();
-            let Some((slot, trailer)) = self.ring.peek() else {
-                return self.room.flush_list.is_empty();
+        while wcs.has_room() {
+            let index = self.ring.head;
+            let Some((cqe, cqe_info)) = self.ring.peek() else {
+                return self.tables.flush_list.is_empty();
             };
-            let apply = |tracker: &mut Tracker<P>| tracker.apply_usual(index, &slot, sink);
-            let applied =
-                QueueKey::from_trailer(trailer).and_then(|key| self.room.table.with(key, apply));
-            drop(slot);
-            if applied != Some(true) || !self.ring.advance() {
+            let handle = |queue: &mut QueueCompleter<P>| queue.handle_ud_success(index, &cqe, wcs);
+            let handled = QueueKey::from_cqe_info(cqe_info)
+                .and_then(|key| self.tables.completers.with(key, handle));
+            drop(cqe);
+            if handled != Some(true) || !self.ring.advance() {
                 return false;
             }
         }
         true
     }
 
+    /// Flushing starts only when the ring is empty, so that a queue's real completions come first.
+    /// It also runs after an overrun, because the QPs could otherwise never be drained.
     #[inline(never)]
-    fn poll_rest(&mut self, sink: &mut impl Sink<P::Owner>) {
+    fn poll_slow_path(&mut self, wcs: &mut impl WcSink<P>) {
         self.ring.renew_credit();
-        if self.ring.is_overrun() || self.read_any(sink) {
-            self.flush_into(sink);
+        if self.ring.overrun || self.poll_cqes(wcs) {
+            self.poll_flushed(wcs);
         }
     }
 
-    /// Applies CQEs while `sink` has room. Returns whether the ring has no more.
+    /// Handles CQEs of any type while `wcs` has room. Returns whether the ring is now empty.
     #[inline(always)]
-    fn read_any(&mut self, sink: &mut impl Sink<P::Owner>) -> bool {
+    fn poll_cqes(&mut self, wcs: &mut impl WcSink<P>) -> bool {
         let mut dropped = 0u64;
-        while sink.has_room() {
-            let index = self.ring.head();
-            let Some((slot, trailer)) = self.ring.peek() else {
+        while wcs.has_room() {
+            let index = self.ring.head;
+            let Some((cqe, cqe_info)) = self.ring.peek() else {
                 return true;
             };
-            let subtype = Subtype::from_trailer(trailer);
-            let applied = QueueKey::from_trailer(trailer).and_then(|key| {
-                let tracker = self.room.addressee(key, subtype)?;
-                Some(tracker.apply(index, &slot, (key.side(), subtype), sink))
-            });
-            drop(slot);
-            if applied == Some(Applied::Partly) {
+            let rc_queue = RcQueue::from_cqe_info(cqe_info);
+            let result = QueueKey::from_cqe_info(cqe_info)
+                .and_then(|key| self.tables.completer_for_cqe(key, rc_queue))
+                .map_or(CqeResult::Dropped, |queue| {
+                    handle_cqe(queue, index, &cqe, rc_queue, wcs)
+                });
+            drop(cqe);
+            if result == CqeResult::Unfinished {
                 break;
             }
             if !self.ring.advance() {
                 self.ring.renew_credit();
             }
-            if applied != Some(Applied::Fully) {
+            if result == CqeResult::Dropped {
                 self.dropped = self.dropped.wrapping_add(1);
                 dropped = dropped.wrapping_add(1);
-                // A device that writes nonsense without end must not hold the CPU.
-                if dropped > self.ring.entries() {
+                // Dropped CQEs use no budget, so a faulty device could keep this loop going.
+                if dropped > self.ring.entries.into() {
                     break;
                 }
             }
@@ -190,179 +168,80 @@ impl<P: Platform> CompletionQueue<P> {
         false
     }
 
-    /// What the ring looks like for as long as a poll has nothing to do, unless it has now.
+    /// Asks for one call of the completion handler, at the next completion (`req_notify_cq`).
     #[inline]
-    pub(crate) fn idle_while(&self) -> Option<(u32, Lap)> {
-        (!self.ring.is_overrun() && self.room.flush_list.is_empty()).then(|| self.ring.vacancy())
-    }
-
-    /// Gives each listed queue a turn. One that the budget cuts short goes to the back.
-    #[inline]
-    fn flush_into(&mut self, sink: &mut impl Sink<P::Owner>) {
-        let Room {
-            table, flush_list, ..
-        } = &mut self.room;
-        while sink.has_room() {
-            let Some(tracker) = flush_list.pop().and_then(|key| table.get(key)) else {
-                return;
-            };
-            tracker.flush_into(sink);
-            tracker.listed = tracker.has_pending();
-            if tracker.listed {
-                flush_list.push(tracker.key);
-            }
-        }
-    }
-
-    /// Whether the device has overwritten an unread entry. No CQE is read after that.
-    #[inline]
-    pub fn is_overrun(&self) -> bool {
-        self.ring.is_overrun()
-    }
-
-    /// Asks for one wake-up at the next completion.
-    #[inline]
-    pub fn arm(&mut self) -> Arming {
+    pub fn arm(&mut self) -> MissedEvents {
         self.armed = true;
         self.ring.arm();
-        if !self.room.flush_list.is_empty() {
-            Arming::FlushWork
-        } else if self.ring.has_entry() {
-            Arming::Entries
+        if !self.tables.flush_list.is_empty() {
+            MissedEvents::Flush
+        } else if self.ring.has_cqe() {
+            MissedEvents::Cqes
         } else {
-            Arming::Idle
+            MissedEvents::None
         }
     }
 
-    /// Uses up the arming, if there is one. Call this for every event from the device.
+    /// Disarms the CQ, for a completion event. Returns whether it was armed. If so, the driver
+    /// must call the completion handler, with no lock held and outside any verb.
     #[inline]
-    pub fn disarm(&mut self) -> Wake {
-        if core::mem::take(&mut self.armed) {
-            Wake::Yes
-        } else {
-            Wake::No
-        }
+    #[must_use = "the completion event would be lost"]
+    pub fn disarm(&mut self) -> bool {
+        core::mem::take(&mut self.armed)
     }
 
-    /// Makes polls flush the requests of queue `key`, which the device must have let go of.
-    ///
-    /// Call this again after each later post to the queue.
-    pub fn flush(&mut self, key: QueueKey) -> Wake {
-        let Some(tracker) = self.room.table.get(key) else {
-            return Wake::No;
-        };
-        tracker.flushing = true;
-        if !tracker.has_pending() {
-            return Wake::No;
-        }
-        if !core::mem::replace(&mut tracker.listed, true) {
-            self.room.flush_list.push(key);
-        }
-        self.disarm()
+    /// Whether the device has overwritten an unread CQE. No CQE is read after that.
+    #[inline]
+    pub fn is_overrun(&self) -> bool {
+        self.ring.overrun
     }
 
-    /// Discards the requests and the unread CQEs of queue `key`, and makes it healthy again.
-    ///
-    /// The device must have stopped the queue, and nobody may be posting to it.
-    pub fn reset(&mut self, key: QueueKey) {
-        if let Some(tracker) = self.room.table.get(key) {
-            if tracker.listed {
-                self.room.flush_list.remove(key);
-            }
-            tracker.restart(self.ring.end_of_written());
-        }
-    }
-
-    /// How many queues a new [`Room`] should hold, if [`Self::attach`] would find none.
-    pub fn room_needed(&self) -> Option<usize> {
-        let table = &self.room.table;
-        table
-            .is_full()
-            .then(|| table.capacity().saturating_mul(2).max(2))
-    }
-
-    /// Moves into `room` if it is larger than the present one. Returns the one left over.
-    pub fn grow(&mut self, mut room: Room<P>) -> Room<P> {
-        if room.table.capacity() > self.room.table.capacity() {
-            room.table.absorb(&mut self.room.table);
-            room.crossings.absorb(&mut self.room.crossings);
-            room.flush_list.absorb(&mut self.room.flush_list);
-            core::mem::swap(&mut self.room, &mut room);
-        }
-        room
-    }
-
-    /// Adds a work queue that nothing was posted to yet.
-    ///
-    /// The device reuses ids at once, so CQEs that are already in the ring are not the queue's.
-    /// Gives `tracker` back if there is no room or its key is in use.
-    pub fn attach(&mut self, mut tracker: Tracker<P>) -> Result<(), Tracker<P>> {
-        tracker.restart(self.ring.end_of_written());
-        let Room {
-            table, crossings, ..
-        } = &mut self.room;
-        let (to, from) = (tracker.key, tracker.opposite());
-        if from.is_some_and(|from| crossings.get(from).is_some()) {
-            return Err(tracker);
-        }
-        table.insert(tracker)?;
-        // There are no more crossings than trackers, so this one fits.
-        let _ = from.map(|from| crossings.insert(Crossing { from, to }));
-        Ok(())
-    }
-
-    /// Starts the connection of the RC requester `key`, once the device knows its first `psn`.
-    pub fn start(&mut self, key: QueueKey, psn: u32) {
-        if let Some(tracker) = self.room.table.get(key) {
-            tracker.start(psn);
-        }
-    }
-
-    /// Removes queue `key`. Drop the result outside the CQ's lock.
-    pub fn detach(&mut self, key: QueueKey) -> Option<Tracker<P>> {
-        let tracker = self.room.table.remove(key)?;
-        if let Some(from) = tracker.opposite() {
-            self.room.crossings.remove(from);
-        }
-        if tracker.listed {
-            self.room.flush_list.remove(key);
-        }
-        Some(tracker)
-    }
-
-    /// Puts `tracker` in the place of the UD queue `key`. Drop the result outside the CQ's lock.
-    ///
-    /// Gives `tracker` back if its key is another queue's.
-    pub fn replace(
-        &mut self,
-        key: QueueKey,
-        tracker: Tracker<P>,
-    ) -> Result<Option<Tracker<P>>, Tracker<P>> {
-        if tracker.key != key && self.room.table.get(tracker.key).is_some() {
-            return Err(tracker);
-        }
-        let old = self.detach(key);
-        self.attach(tracker).map(|()| old)
-    }
-
-    /// Whether the device has written a CQE that no poll has read.
-    pub fn has_unread(&self) -> bool {
-        self.ring.has_entry()
+    /// Whether the device has written a CQE that no poll has consumed.
+    pub fn has_unread_cqe(&self) -> bool {
+        self.ring.has_cqe()
     }
 
     /// The state of the CQ.
     pub fn stats(&self) -> CqStats {
         CqStats {
-            id: self.ring.id(),
-            consumer: self.ring.head(),
-            flushing: self.room.flush_list.len(),
-            overrun: self.ring.is_overrun(),
+            id: self.ring.id,
+            consumer: self.ring.head,
+            flushing: self.tables.flush_list.len,
+            overrun: self.ring.overrun,
             dropped: self.dropped,
         }
     }
 
-    /// The state of queue `key`.
+    /// The state of work queue `key`.
     pub fn queue_stats(&mut self, key: QueueKey) -> Option<QueueStats> {
-        self.room.table.get(key).map(|tracker| tracker.stats())
+        self.tables.completers.get(key).map(|queue| queue.stats())
+    }
+}
+
+/// Passes the CQE at `index` to the handler for the kind of `queue`.
+#[inline(always)]
+fn handle_cqe<P: Platform>(
+    queue: &mut QueueCompleter<P>,
+    index: u64,
+    cqe: &impl CqeSlot,
+    rc_queue: RcQueue,
+    wcs: &mut impl WcSink<P>,
+) -> CqeResult {
+    let matched = index >= queue.first_valid_cqe
+        && match (&queue.kind, queue.key.side()) {
+            (QueueKind::RcSend { .. }, _) => queue.handle_rc_send_cqe(cqe, rc_queue, wcs),
+            (QueueKind::RcRecv { .. }, _) => {
+                queue.handle_rc_recv_cqe(RecvCqe::read(cqe), rc_queue, wcs)
+            }
+            (_, Side::Send) => queue.handle_ud_send_cqe(UdSendCqe::read(cqe), wcs),
+            (_, Side::Recv) => queue.handle_ud_recv_cqe(RecvCqe::read(cqe), wcs),
+        };
+    if queue.cqe_unfinished {
+        CqeResult::Unfinished
+    } else if matched {
+        CqeResult::Consumed
+    } else {
+        queue.dropped = queue.dropped.wrapping_add(1);
+        CqeResult::Dropped
     }
 }

@@ -1,227 +1,123 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Posting: from the caller's SGE list straight into the ring.
+//! Posting: a work request (WR) becomes a WQE in the ring, and a shadow WQE for the poller.
+//!
+//! To post a list, call a `post_*` function for each WR and then ring the doorbell once. Those
+//! functions are in `post/ud.rs`, `post/rc.rs` and `post/recv.rs`.
 
-use crate::{
-    shadow::{Producer, Record},
-    wire::wqe::{self, Sge, UdSend, UdSource},
-    Geometry, Platform, WorkRing,
-};
+mod rc;
+mod recv;
+mod ring;
+pub mod shadow;
+mod shadow_wqe;
+mod size;
+mod ud;
 
-/// Why a request was not posted.
+use crate::{hw::wqe::GdmaSge, platform::Platform};
+pub use rc::RcRequester;
+pub use ring::WqRing;
+pub use shadow_wqe::ShadowWqe;
+pub(crate) use shadow_wqe::WrSeq;
+pub use size::WqSize;
+pub use ud::{UdSendWr, UdSender};
+
+/// Why a WR was not posted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PostError {
-    /// The queue holds as many requests as it can.
+    /// The queue has no room for another WR.
     Full,
-    /// The request has more SGEs than the queue was made for.
+    /// The WR has more SGEs than the queue was created for.
     TooManySges,
-    /// The request is longer than any message.
+    /// The WR exceeds the largest message size.
     TooLong,
 }
 
-/// The posting end of a send or receive queue.
-///
-/// Push a list of requests, then [`commit`](Self::commit) once.
+/// The posting end of an SQ or an RQ.
 pub struct WorkQueue<P: Platform> {
-    pub(crate) ring: WorkRing<P>,
-    pub(crate) shadow: Producer<P>,
-    pub(crate) sges: u32,
+    ring: WqRing<P>,
+    shadow: shadow::Producer<P>,
+    max_sge: u32,
 }
 
 impl<P: Platform> WorkQueue<P> {
-    /// Joins a ring and a shadow queue, both sized by `geometry`.
-    pub fn new(geometry: Geometry, ring: WorkRing<P>, shadow: Producer<P>) -> Self {
+    /// Joins a ring and a shadow queue, which were both allocated for `size`.
+    pub fn new(size: WqSize, ring: WqRing<P>, shadow: shadow::Producer<P>) -> Self {
         Self {
             ring,
             shadow,
-            sges: geometry.sges(),
+            max_sge: size.max_sge,
         }
     }
 
-    /// Writes a UD send of the data in `sges`.
-    #[inline(always)]
-    pub fn push_send<S>(
-        &mut self,
-        id: u64,
-        source: &mut UdSource,
-        send: &UdSend,
-        sges: &[S],
-    ) -> Result<(), PostError>
-    where
-        S: Copy + Into<Sge>,
-    {
-        // The usual case has an arm of its own, which compiles to straight-line code.
-        match sges {
-            [only] => self.write_send::<S>(id, source, send, || (*only).into(), &[]),
-            _ => split(sges, self.sges)
-                .and_then(|(first, rest)| self.write_send(id, source, send, || first, rest)),
-        }
-    }
-
-    /// Writes a receive into the buffers in `sges`.
-    #[inline(always)]
-    pub fn push_receive<S>(&mut self, id: u64, sges: &[S]) -> Result<(), PostError>
-    where
-        S: Copy + Into<Sge>,
-    {
-        match sges {
-            [only] => self.write_receive::<S>(id, (*only).into(), &[]),
-            _ => {
-                split(sges, self.sges).and_then(|(first, rest)| self.write_receive(id, first, rest))
-            }
-        }
-    }
-
-    /// Writes a receive whose last buffer is `overflow`. That takes what does not fit in `sges`,
-    /// and no completion counts it. The geometry must be [made for it](Geometry::with_overflow).
+    /// Accepts a WR on a QP in the error state. It gets no WQE, so only a flush can complete it.
     #[inline]
-    pub fn push_receive_with_overflow<S>(
-        &mut self,
-        id: u64,
-        sges: &[S],
-        overflow: Sge,
-    ) -> Result<(), PostError>
-    where
-        S: Copy + Into<Sge>,
-    {
-        let (first, rest) = split(sges, self.sges)?;
-        let start = self.ring.position;
-        self.record(Record::receive(id, start, length(first, rest)))?;
-        let unit = wqe::first_receive_unit(count(rest).wrapping_add(1), first);
-        let next = self.ring.write(start, unit);
-        let rest = rest.iter().map(|&sge| sge.into());
-        self.ring
-            .finish_with(next, Iterator::chain(rest, [overflow]));
-        Ok(())
+    pub fn post_for_flush(&mut self, wr_id: P::WrId) -> Result<(), PostError> {
+        self.push_shadow(ShadowWqe::flush_only(wr_id))
     }
 
-    /// Writes a receive of an RC QP, which is to be followed by [`Self::commit_counted`].
-    #[inline(always)]
-    pub fn push_counted<S>(&mut self, id: u64, sges: &[S]) -> Result<(), PostError>
-    where
-        S: Copy + Into<Sge>,
-    {
-        if self.shadow.unpublished() == u8::MAX.into() {
-            self.commit_counted();
-        }
-        self.push_receive(id, sges)
-    }
-
-    /// Takes a request for a queue that is being flushed. The device is not told.
+    /// Makes the posted WRs visible to the poller, and then to the device.
     #[inline]
-    pub fn push_withheld(&mut self, id: u64) -> Result<(), PostError> {
-        self.record(Record::withheld(id))
-    }
-
-    /// Hands what was pushed to the poller, then to the device with one doorbell.
-    #[inline]
-    pub fn commit(&mut self) {
+    pub fn ring_doorbell(&mut self) {
         self.shadow.publish();
-        self.ring.announce(0);
+        self.ring.ring_doorbell(0);
     }
 
-    /// Hands what was pushed to the poller alone. The next [`Self::commit`] tells the device.
+    /// Makes the posted WRs visible to the poller only. The next doorbell tells the device.
     #[inline]
     pub fn publish(&mut self) {
         self.shadow.publish();
     }
 
-    /// Makes sure that the device never learns of what was only [published](Self::publish).
-    pub fn withdraw(&mut self) {
-        self.ring.rewind();
+    /// Removes the WQEs that no doorbell has announced. Their WRs stay pending, to be flushed.
+    pub fn discard_unannounced(&mut self) {
+        self.ring.discard_unannounced();
     }
 
-    /// Posts the pending requests of `old` again, as far as [`Self::publish`].
+    /// Posts the pending WRs of `old` again on this empty queue, without ringing the doorbell.
     ///
-    /// Both are UD queues of one geometry. This one is empty, and `old` has no withheld request and
-    /// is no longer polled.
-    pub fn take_over(&mut self, old: &Self) {
-        let Some(start) = old.shadow.outstanding().next().map(|oldest| oldest.start()) else {
+    /// Both must be UD queues of the same size. `old` must be detached from its CQ, and have no WR
+    /// from [`Self::post_for_flush`].
+    pub fn repost_from(&mut self, old: &Self) {
+        let Some(oldest) = old.shadow.pending().next() else {
             return;
         };
-        let distance = self.ring.position.wrapping_sub(start);
-        self.ring.append(&old.ring, start);
-        for record in old.shadow.outstanding() {
-            // The two queues hold equally many.
-            let _ = self.record(record.moved_by(distance));
+        let distance = self.ring.head.wrapping_sub(oldest.wqe_offset());
+        self.ring.copy_wqes(&old.ring, oldest.wqe_offset());
+        for wqe in old.shadow.pending() {
+            // This cannot fail, as the queues have the same size.
+            let _ = self.push_shadow(wqe.moved_by(distance));
         }
         self.publish();
     }
 
-    /// Also tells the device how many receives there are, as an RC responder grants credit for them.
-    #[inline]
-    pub fn commit_counted(&mut self) {
-        let count = self.shadow.unpublished() as u8;
-        self.shadow.publish();
-        self.ring.announce(count);
-    }
-
-    /// `first` is read only when its turn comes, as there are not enough registers to hold it.
     #[inline(always)]
-    fn write_send<S: Copy + Into<Sge>>(
-        &mut self,
-        id: u64,
-        source: &mut UdSource,
-        send: &UdSend,
-        first: impl FnOnce() -> Sge,
-        rest: &[S],
-    ) -> Result<(), PostError> {
-        let start = self.ring.position;
-        self.record(Record::send(id, start, source.signals(send)))?;
-        let next = self
-            .ring
-            .write(start, source.first_unit(send, rest.len() as u32));
-        let next = self.ring.write(next, source.second_unit(send, first()));
-        self.ring.finish(next, rest);
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn write_receive<S: Copy + Into<Sge>>(
-        &mut self,
-        id: u64,
-        first: Sge,
-        rest: &[S],
-    ) -> Result<(), PostError> {
-        let start = self.ring.position;
-        self.record(Record::receive(id, start, length(first, rest)))?;
-        let next = self
-            .ring
-            .write(start, wqe::first_receive_unit(count(rest), first));
-        self.ring.finish(next, rest);
-        Ok(())
-    }
-
-    #[inline(always)]
-    pub(crate) fn record(&mut self, record: Record) -> Result<(), PostError> {
-        if self.shadow.push(record) {
-            Ok(())
-        } else {
-            Err(PostError::Full)
-        }
+    fn push_shadow(&mut self, wqe: ShadowWqe<P::WrId>) -> Result<(), PostError> {
+        self.shadow.push(wqe).then_some(()).ok_or(PostError::Full)
     }
 }
 
-/// The first SGE that a WQE will have, and the others, if there are at most `limit`.
+/// Splits off the first SGE, which every WQE has. An empty list gets a dummy.
 #[inline]
-pub(crate) fn split<S: Copy + Into<Sge>>(sges: &[S], limit: u32) -> Result<(Sge, &[S]), PostError> {
-    match sges {
-        _ if sges.len() > limit as usize => Err(PostError::TooManySges),
+fn split_sg_list<S>(sg_list: &[S], max_sge: u32) -> Result<(GdmaSge, &[S]), PostError>
+where
+    S: Copy + Into<GdmaSge>,
+{
+    match sg_list {
+        _ if sg_list.len() > max_sge as usize => Err(PostError::TooManySges),
         [first, rest @ ..] => Ok(((*first).into(), rest)),
-        [] => Ok((Sge::NOTHING, sges)),
+        [] => Ok((GdmaSge::DUMMY, sg_list)),
     }
 }
 
-/// The number of SGEs in a list that has one before `rest`.
+/// The number of SGEs in a list, given the `rest` after its first.
 #[inline]
-pub(crate) fn count<S>(rest: &[S]) -> u32 {
+fn num_sge<S>(rest: &[S]) -> u32 {
     (rest.len() as u32).wrapping_add(1)
 }
 
-/// The bytes in a list of SGEs, as far as they can be counted.
+/// The bytes in an SGE list. The sum saturates.
 #[inline(always)]
-pub(crate) fn length<S: Copy + Into<Sge>>(first: Sge, rest: &[S]) -> u32 {
-    rest.iter().fold(first.length, |sum, &sge| {
-        sum.saturating_add(sge.into().length)
-    })
+fn total_length<S: Copy + Into<GdmaSge>>(first: GdmaSge, rest: &[S]) -> u32 {
+    rest.iter()
+        .fold(first.size, |sum, &sge| sum.saturating_add(sge.into().size))
 }

@@ -1,77 +1,89 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a poll gives to its caller.
+//! Work completions: the results of a poll.
 
 use crate::{
-    record::Operation,
-    wire::{rc::Extra, status::Failure, Side},
+    hw::{rc_wqe::ImmOrInv, status::WcStatus, Side},
+    platform::Platform,
 };
 
-/// How a request ended.
+/// The members of `enum ib_wc_opcode` that occur. The values are not the kernel's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    /// A datagram was sent.
-    Sent,
-    /// A datagram arrived.
-    Received {
-        /// The bytes written, the 40 of the network header included.
-        length: u32,
-        /// The sender's QP number.
-        source_qp: u32,
-        /// The immediate data, in host order.
-        immediate: Option<u32>,
-    },
-    /// A request of an RC requester succeeded.
-    Done {
-        /// What it did.
-        operation: Operation,
-        /// The bytes that it moved.
-        length: u32,
-    },
-    /// An RC send arrived.
-    Message {
-        /// The bytes written.
-        length: u32,
-        /// What came with them.
-        extra: Extra,
-    },
-    /// An RDMA write with immediate data arrived, and used up the receive but not its buffers.
-    Written {
-        /// The bytes written.
-        length: u32,
-        /// The immediate data, in host order.
-        immediate: u32,
-    },
-    /// The request failed or was flushed.
-    Failed {
-        /// The side that it was posted to.
-        side: Side,
-        /// What went wrong.
-        failure: Failure,
-        /// The device's code, or 0 where the driver found the fault.
-        vendor_code: u32,
-    },
+#[expect(missing_docs, reason = "the names are those of `ib_verbs.h`")]
+pub enum WcOpcode {
+    Send,
+    RdmaWrite,
+    RdmaRead,
+    RegMr,
+    LocalInv,
+    Recv,
+    RecvRdmaWithImm,
 }
 
-/// Takes the results of a poll. `O` is the [`Platform::Owner`].
-pub trait Sink<O> {
+/// The contents of a `struct ib_wc`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names are those of `ib_verbs.h`")]
+pub struct WorkCompletion<WrId> {
+    pub wr_id: WrId,
+    pub status: WcStatus,
+    /// In a failed completion this only gives the side: it is `Send` or `Recv`.
+    pub opcode: WcOpcode,
+    pub vendor_err: u32,
+    pub byte_len: u32,
+    /// Only a UD receive has a source QP. Its `byte_len` then includes the 40-byte GRH.
+    pub src_qp: Option<u32>,
+    pub ex: ImmOrInv,
+}
+
+impl<WrId> WorkCompletion<WrId> {
+    /// A successful completion.
+    #[inline(always)]
+    pub fn success(wr_id: WrId, opcode: WcOpcode, byte_len: u32) -> Self {
+        Self {
+            wr_id,
+            status: WcStatus::Success,
+            opcode,
+            vendor_err: 0,
+            byte_len,
+            src_qp: None,
+            ex: ImmOrInv::None,
+        }
+    }
+
+    /// A failed or flushed completion, with the status that `vendor_err` maps to.
+    #[inline(always)]
+    pub fn error(wr_id: WrId, side: Side, vendor_err: u32) -> Self {
+        let opcode = match side {
+            Side::Send => WcOpcode::Send,
+            Side::Recv => WcOpcode::Recv,
+        };
+        Self {
+            status: WcStatus::from_vendor_err(vendor_err),
+            vendor_err,
+            ..Self::success(wr_id, opcode, 0)
+        }
+    }
+}
+
+/// Receives the results of a poll. In the kernel it is the `ib_wc` array of `ib_poll_cq`.
+pub trait WcSink<P: Platform> {
     /// Whether the poll's budget allows another completion.
     fn has_room(&self) -> bool;
 
-    /// Takes the completion of request `id`. Called only when there is room.
-    fn complete(&mut self, owner: &O, id: u64, outcome: Outcome);
+    /// Adds a completion. It is called only when there is room.
+    fn push(&mut self, qp: &P::QpRef, wc: WorkCompletion<P::WrId>);
 
-    /// Learns that a QP has failed.
+    /// Reports that `qp` has failed.
     ///
-    /// The caller is to stop the QP in the device, and then to
-    /// [`flush`](crate::CompletionQueue::flush) both of its sides. Until then the device may still
-    /// use the buffers of its requests.
-    fn fault(&mut self, owner: &O);
+    /// The driver must then stop the QP in the device, and call
+    /// [`flush_queue`](crate::poll::CompletionQueue::flush_queue) for both of its sides. Until the
+    /// QP has stopped, the device may still use the buffers of its WRs.
+    fn qp_failed(&mut self, qp: &P::QpRef);
 
-    /// Runs `work`, which is not inlined, on the sink. A small sink can move itself aside for
-    /// that, and so stay in registers on the other paths.
+    /// Calls `slow_path`, which is not inlined. An implementation can pass it a copy of the sink,
+    /// so that the address of the original is never taken and it can stay in registers.
     #[inline(always)]
-    fn lend(&mut self, work: impl FnOnce(&mut Self)) {
-        work(self);
+    fn out_of_line(&mut self, slow_path: impl FnOnce(&mut Self)) {
+        slow_path(self);
     }
 }

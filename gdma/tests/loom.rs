@@ -13,11 +13,18 @@
 use std::rc::Rc;
 
 use gdma::{
-    shadow::{self, Consumer, Producer, Record},
-    wire::{doorbell::Register, wqe::Unit},
-    CqeSlot, Doorbell, OutOfMemory, Platform, Ring,
+    hw::{cqe::CqeSlot, doorbell::DoorbellOffset, wqe::BasicUnit},
+    platform::{Doorbell, OutOfMemory, Platform, Ring},
+    post::{
+        shadow::{self, Consumer, Producer},
+        ShadowWqe,
+    },
 };
-use loom::{cell::Cell, thread};
+use loom::{
+    cell::Cell,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    thread,
+};
 
 /// The shadow queue has no use for a device.
 #[derive(Clone, Copy)]
@@ -28,9 +35,9 @@ impl Ring for NoDevice {
         match *self {}
     }
 
-    fn write(&self, _: u32, _: Unit) {}
+    fn write(&self, _: u32, _: BasicUnit) {}
 
-    fn read(&self, _: u32) -> Unit {
+    fn read(&self, _: u32) -> BasicUnit {
         unreachable!()
     }
 
@@ -40,17 +47,17 @@ impl Ring for NoDevice {
 }
 
 impl CqeSlot for NoDevice {
-    fn trailer(&self) -> u32 {
+    fn cqe_info(&self) -> u32 {
         match *self {}
     }
 
-    fn body<const N: usize>(&self) -> [u32; N] {
+    fn cqe_data<const N: usize>(&self) -> [u32; N] {
         match *self {}
     }
 }
 
 impl Doorbell for NoDevice {
-    fn ring(&self, _: Register, _: u64) {}
+    fn ring(&self, _: DoorbellOffset, _: u64) {}
 }
 
 /// Loom's threads all run on one of the host's, and `Rc` adds no ordering of its own.
@@ -59,10 +66,20 @@ struct Loom;
 impl Platform for Loom {
     type Ring = NoDevice;
     type Doorbell = NoDevice;
-    type Owner = ();
+    type QpRef = ();
+    type WrId = u64;
+    type WrIdCell = AtomicU64;
     type Boxed<T> = Box<T>;
     type Shared<T> = Rc<T>;
     type Array<T> = Vec<T>;
+
+    fn load_wr_id(cell: &AtomicU64) -> u64 {
+        cell.load(Relaxed)
+    }
+
+    fn store_wr_id(cell: &AtomicU64, wr_id: u64) {
+        cell.store(wr_id, Relaxed);
+    }
 
     fn share<T>(value: T) -> Result<Rc<T>, OutOfMemory> {
         Ok(Rc::new(value))
@@ -73,12 +90,12 @@ impl Platform for Loom {
     }
 }
 
-/// Request `n`, which differs from the others and from an unused slot in every field.
-fn record(n: u32) -> Record {
-    Record::receive(u64::from(n) + 1, 32 * (n + 1), n + 1)
+/// WR `n`, which differs from the others and from an unused slot in every field.
+fn shadow_wqe(n: u32) -> ShadowWqe<u64> {
+    ShadowWqe::recv(u64::from(n) + 1, 32 * (n + 1), n + 1)
 }
 
-/// One end of a queue, the cells that its slots guard, and how many requests it has dealt with.
+/// One end of a queue, the cells that its slots guard, and how many WRs it has dealt with.
 struct End<T> {
     queue: T,
     cells: Rc<[Cell<u32>]>,
@@ -95,10 +112,10 @@ impl<T> End<T> {
 }
 
 impl Poster {
-    /// Posts a list of up to `requests`, as far as there is room.
-    fn post(&mut self, requests: u32) {
-        for _ in 0..requests {
-            if self.queue.push(record(self.count)) {
+    /// Posts a list of up to `wrs`, as far as there is room.
+    fn post(&mut self, wrs: u32) {
+        for _ in 0..wrs {
+            if self.queue.push(shadow_wqe(self.count)) {
                 self.cell(self.count).set(self.count);
                 self.count += 1;
             }
@@ -108,11 +125,11 @@ impl Poster {
 }
 
 impl Poller {
-    /// Retires up to `budget` requests, which have to be the next ones and whole.
+    /// Retires up to `budget` WRs, which have to be the next ones and whole.
     fn poll(&mut self, budget: usize) {
         let mut pending = self.queue.pending();
         for seen in pending.by_ref().take(budget) {
-            assert_eq!(seen, record(self.count));
+            assert_eq!(seen, shadow_wqe(self.count));
             let cell = &self.cells[self.count as usize % self.cells.len()];
             assert_eq!(cell.get(), self.count);
             self.count += 1;
@@ -121,9 +138,9 @@ impl Poller {
     }
 }
 
-/// A queue whose indices wrap after the first request.
+/// A queue whose indices wrap after the first WR.
 fn ends(capacity: u32) -> (Poster, Poller) {
-    let (producer, consumer) = shadow::channel(capacity, u32::MAX).unwrap();
+    let (producer, consumer) = shadow::new(capacity, u32::MAX).unwrap();
     let cells: Rc<[_]> = (0..capacity).map(|_| Cell::new(u32::MAX)).collect();
     let poster = End {
         queue: producer,
@@ -163,7 +180,7 @@ fn spawn<T: 'static>(mut end: T, work: fn(&mut T)) -> thread::JoinHandle<T> {
     })
 }
 
-fn every_request_comes_out_once(poster: Poster, mut poller: Poller) {
+fn every_wr_comes_out_once(poster: Poster, mut poller: Poller) {
     poller.poll(usize::MAX);
     assert_eq!(poller.count, poster.count);
     assert!(poller.count > 0 && poller.queue.is_empty());
@@ -175,7 +192,7 @@ fn one_slot_goes_back_and_forth() {
         1,
         |poster| (0..3).for_each(|_| poster.post(1)),
         |poller| (0..2).for_each(|_| poller.poll(1)),
-        every_request_comes_out_once,
+        every_wr_comes_out_once,
     );
 }
 
@@ -185,7 +202,7 @@ fn lists_meet_polls_of_another_size() {
         2,
         |poster| (0..2).for_each(|_| poster.post(2)),
         |poller| (1..=2).for_each(|budget| poller.poll(budget)),
-        every_request_comes_out_once,
+        every_wr_comes_out_once,
     );
 }
 

@@ -3,29 +3,35 @@
 //! Firmware commands.
 //!
 //! A request is a [`RequestHeader`] and a body that implements [`Command`]. The reply is a
-//! [`ReplyHeader`] and that command's [`Command::Reply`].
+//! [`ReplyHeader`] and that command's [`Command::Reply`]. The C structures that are named in this
+//! module include those headers, and the Rust ones do not.
+
+#![expect(missing_docs, reason = "the fields have the names of the C structures")]
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
+/// The `dev_id` of a command that is for no particular function.
+const GDMA_DEVICE_NONE: u32 = 0;
+
 /// Ties a request's body to its opcode and its reply.
 pub trait Command: IntoBytes + Immutable {
-    /// What the header says of this command.
-    const KIND: &'static Kind;
+    /// The opcode, the versions and the target.
+    const INFO: &'static CommandInfo;
     /// The body of the reply.
     type Reply: FromBytes + IntoBytes;
 }
 
-/// Implements [`Command`]. What follows the reply type overrides fields of its [`Kind`].
+/// Implements [`Command`]. Any `key: value` after the reply type overrides [`CommandInfo`].
 macro_rules! command {
-    ($request:ident = $opcode:literal to $target:ident -> $reply:ty $(, $key:ident: $value:expr)*) => {
-        impl $crate::command::Command for $request {
-            const KIND: &'static $crate::command::Kind = &$crate::command::Kind {
-                $($key: $value,)*
-                ..$crate::command::Kind::new(
+    ($request:ident = $opcode:ident to $target:ident -> $reply:ty $(, $key:ident: $val:expr)*) => {
+        impl $crate::hw::cmd::Command for $request {
+            const INFO: &'static $crate::hw::cmd::CommandInfo = &$crate::hw::cmd::CommandInfo {
+                $($key: $val,)*
+                ..$crate::hw::cmd::CommandInfo::new(
                     stringify!($request),
                     $opcode,
-                    $crate::command::Target::$target,
+                    $crate::hw::cmd::CommandTarget::$target,
                 )
             };
             type Reply = $reply;
@@ -33,16 +39,16 @@ macro_rules! command {
     };
 }
 
-/// A command that makes an object in the firmware.
+/// A command that creates an object in the firmware.
 pub trait Create: Command {
-    /// The command that ends the object.
+    /// The command that destroys the object.
     type Destroy: Destroy;
-    /// The object can be destroyed if this many bytes of the reply's body have come.
+    /// A truncated reply still identifies the object if its body has this many bytes.
     const HANDLE_END: usize;
-    /// The object can be used if this many have come.
+    /// A truncated reply has all fields that the driver needs if its body has this many bytes.
     const REPLY_END: usize;
 
-    /// The command that ends the object that `reply` names.
+    /// The command that destroys the object that `reply` names.
     fn destroy(&self, reply: &Self::Reply) -> Self::Destroy;
 }
 
@@ -50,7 +56,7 @@ pub trait Create: Command {
 macro_rules! creates {
     ($request:ty, handle_end: $handle_end:expr, reply_end: $reply_end:expr,
         |$command:pat_param, $reply:pat_param| -> $destroy:ty $body:block) => {
-        impl $crate::command::Create for $request {
+        impl $crate::hw::cmd::Create for $request {
             type Destroy = $destroy;
             const HANDLE_END: usize = $handle_end;
             const REPLY_END: usize = $reply_end;
@@ -63,23 +69,21 @@ macro_rules! creates {
     };
 }
 
-/// A command that ends an object in the firmware.
+/// A command that destroys an object in the firmware.
 pub trait Destroy: Command<Reply = ()> {
-    /// The type of the object.
     const OBJECT_TYPE: ObjectType;
 
-    /// The firmware's name for the object.
     fn handle(&self) -> Handle;
 }
 
 /// Implements [`Destroy`].
 macro_rules! destroys {
     ($request:ty, $object_type:ident, |$command:ident| $handle:expr) => {
-        impl $crate::command::Destroy for $request {
-            const OBJECT_TYPE: $crate::command::ObjectType =
-                $crate::command::ObjectType::$object_type;
+        impl $crate::hw::cmd::Destroy for $request {
+            const OBJECT_TYPE: $crate::hw::cmd::ObjectType =
+                $crate::hw::cmd::ObjectType::$object_type;
 
-            fn handle(&self) -> $crate::command::Handle {
+            fn handle(&self) -> $crate::hw::cmd::Handle {
                 let $command = self;
                 $handle
             }
@@ -89,7 +93,6 @@ macro_rules! destroys {
 
 /// The types of object in the firmware. Objects of different types may have equal handles.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "each is the object that it names")]
 pub enum ObjectType {
     Adapter,
     Cq,
@@ -103,43 +106,36 @@ pub enum ObjectType {
     WqObject,
 }
 
-#[path = "cmd/eq.rs"]
 pub mod eq;
-#[path = "cmd/ethernet.rs"]
 pub mod ethernet;
-#[path = "cmd/memory.rs"]
 pub mod memory;
-#[path = "cmd/qp.rs"]
 pub mod qp;
-#[path = "cmd/rnic.rs"]
 pub mod rnic;
 
 /// The part of the firmware that serves a command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Target {
+pub enum CommandTarget {
     /// The DMA engine, which all functions of the device share.
     Gdma,
     /// The function that the driver is bound to: the RNIC or the Ethernet NIC.
     Function,
 }
 
-/// What is fixed about a command.
+/// The constant properties of a command.
 #[derive(Debug)]
-pub struct Kind {
+pub struct CommandInfo {
     /// The name, for the log.
     pub name: &'static str,
-    /// The message type.
+    /// The `msg_type` of the request and the reply.
     pub opcode: u32,
-    /// Who serves it.
-    pub target: Target,
-    /// The version of the request.
+    pub target: CommandTarget,
     pub version: u16,
-    /// The version of the reply that is asked for.
+    /// The version of the reply that the request asks for.
     pub reply_version: u16,
 }
 
-impl Kind {
-    const fn new(name: &'static str, opcode: u32, target: Target) -> Self {
+impl CommandInfo {
+    const fn new(name: &'static str, opcode: u32, target: CommandTarget) -> Self {
         Self {
             name,
             opcode,
@@ -150,108 +146,110 @@ impl Kind {
     }
 }
 
-/// The firmware's name for an object.
+/// The firmware's handle for an object (`mana_handle_t`).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(transparent)]
 pub struct Handle(pub u64);
 
+/// `struct gdma_msg_hdr`.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct MessageHeader {
-    header_type: u32,
-    opcode: u32,
-    version: u16,
-    /// Filled in by the channel.
-    message_id: u16,
-    size: u32,
+    hdr_type: u32,
+    msg_type: u32,
+    msg_version: u16,
+    /// mana.ko fills this in.
+    hwc_msg_id: u16,
+    msg_size: u32,
 }
 
 impl MessageHeader {
-    fn new(opcode: u32, version: u16, header: usize, body: usize) -> Option<Self> {
+    fn new(msg_type: u32, msg_version: u16, header_size: usize, body_size: usize) -> Option<Self> {
         Some(Self {
-            opcode,
-            version,
-            size: header.checked_add(body)?.try_into().ok()?,
+            msg_type,
+            msg_version,
+            msg_size: header_size.checked_add(body_size)?.try_into().ok()?,
             ..Self::default()
         })
     }
 }
 
-/// The start of every request.
+/// The start of every request (`struct gdma_req_hdr`).
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct RequestHeader {
-    request: MessageHeader,
-    expected_reply: MessageHeader,
-    device: u32,
-    activity: u32,
+    req: MessageHeader,
+    resp: MessageHeader,
+    dev_id: u32,
+    activity_id: u32,
 }
 
 impl RequestHeader {
-    /// The header for bodies of the given sizes. `function` is the bound function's device id.
-    pub fn new(kind: &Kind, function: u32, body: usize, reply_body: usize) -> Option<Self> {
+    /// The header for bodies of the given sizes. `dev_id` is that of the bound function.
+    pub fn new(info: &CommandInfo, dev_id: u32, body: usize, reply_body: usize) -> Option<Self> {
         Some(Self {
-            request: MessageHeader::new(kind.opcode, kind.version, size_of::<Self>(), body)?,
-            expected_reply: MessageHeader::new(
-                kind.opcode,
-                kind.reply_version,
+            req: MessageHeader::new(info.opcode, info.version, size_of::<Self>(), body)?,
+            resp: MessageHeader::new(
+                info.opcode,
+                info.reply_version,
                 size_of::<ReplyHeader>(),
                 reply_body,
             )?,
-            device: match kind.target {
-                Target::Gdma => 0,
-                Target::Function => function,
+            dev_id: match info.target {
+                CommandTarget::Gdma => GDMA_DEVICE_NONE,
+                CommandTarget::Function => dev_id,
             },
-            activity: 0,
+            activity_id: 0,
         })
     }
 
-    /// Sets the number that the reply is to repeat.
-    pub fn with_activity(self, activity: u32) -> Self {
-        Self { activity, ..self }
+    /// Sets the id that the reply should echo.
+    pub fn with_activity_id(self, activity_id: u32) -> Self {
+        Self {
+            activity_id,
+            ..self
+        }
     }
 }
 
-/// The start of every reply.
+/// The start of every reply (`struct gdma_resp_hdr`).
 #[derive(Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct ReplyHeader {
-    reply: MessageHeader,
-    device: u32,
-    activity: u32,
+    response: MessageHeader,
+    dev_id: u32,
+    activity_id: u32,
     status: u32,
     reserved: u32,
 }
 
 impl ReplyHeader {
-    /// The firmware's verdict.
-    pub fn status(&self) -> Status {
-        Status(self.status)
+    pub fn status(&self) -> CommandStatus {
+        CommandStatus(self.status)
     }
 
-    /// The request's `activity_id`. Only the Ethernet function is known to repeat it.
-    pub fn activity(&self) -> u32 {
-        self.activity
+    /// The request's `activity_id`. Only the Ethernet function is known to echo it.
+    pub fn activity_id(&self) -> u32 {
+        self.activity_id
     }
 
     /// The size of the body, as the firmware states it.
     pub fn body_size(&self) -> usize {
-        (self.reply.size as usize).saturating_sub(size_of::<Self>())
+        (self.response.msg_size as usize).saturating_sub(size_of::<Self>())
     }
 }
 
-/// The firmware's verdict on a command.
+/// The `status` of a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Status(pub u32);
+pub struct CommandStatus(pub u32);
 
-impl Status {
-    /// The command is done.
-    pub const DONE: Self = Self(0);
-    /// The DMA region awaits more pages.
-    pub const MORE_PAGES: Self = Self(0x105);
+impl CommandStatus {
+    pub const SUCCESS: Self = Self(0);
+    /// The DMA region needs more pages (`GDMA_STATUS_MORE_ENTRIES`).
+    pub const MORE_ENTRIES: Self = Self(0x105);
 
-    /// Whether the command has had its effect.
+    /// Whether the command was carried out.
     pub fn is_success(self) -> bool {
-        self == Self::DONE || self == Self::MORE_PAGES
+        self == Self::SUCCESS || self == Self::MORE_ENTRIES
     }
 }

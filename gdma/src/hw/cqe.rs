@@ -1,131 +1,126 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Completion queue entries.
+//! Completion queue entries: `struct gdma_cqe`, whose data is a `struct mana_rdma_cqe`.
+//!
+//! Each `read` here copies the fields out of the ring, and checks none of them.
 
-use super::LOW_24_BITS;
-use crate::CqeSlot;
+use super::MASK_24_BITS;
 
-/// The size of a CQE in bytes.
+/// The size of a CQE in bytes (`GDMA_CQE_SIZE`).
 pub const CQE_SIZE: u32 = 64;
 
-/// The owner bits count the laps of the ring, modulo this.
-pub(crate) const OWNER_LAPS: u32 = 8;
+/// On an SQ, a UD send has finished. On an RQ, a UD send has arrived.
+pub(crate) const CQE_TYPE_UD_SEND: u8 = 1;
+// A message has arrived, and has used a receive.
+pub(crate) const CQE_TYPE_UD_SEND_IMM: u8 = 2;
+pub(crate) const CQE_TYPE_RC_SEND: u8 = 3;
+pub(crate) const CQE_TYPE_RC_SEND_IMM: u8 = 4;
+pub(crate) const CQE_TYPE_RC_SEND_INV: u8 = 5;
+pub(crate) const CQE_TYPE_RC_WRITE_IMM: u8 = 6;
+/// The peer has answered the armed PSN, or a later one.
+pub(crate) const CQE_TYPE_ARMED_CMPL: u8 = 7;
+/// A local work request, which is one on the MMQ, has finished.
+pub(crate) const CQE_TYPE_LWR: u8 = 8;
+/// The QP has failed. Only on an RC requester does the CQE identify the WR that failed.
+pub(crate) const CQE_TYPE_ERROR: u8 = 34;
 
-/// Where the owner bits start in the trailer. They are its highest.
-pub(crate) const OWNER_SHIFT: u32 = 29;
+/// A CQE in a ring, where the device may overwrite it at any time.
+pub trait CqeSlot {
+    /// Reads the last word, which has the queue id and the owner bits.
+    fn cqe_info(&self) -> u32;
 
-/// The types of CQE.
-pub(crate) mod kind {
-    /// A send ended, or a datagram arrived.
-    pub(crate) const UD: u8 = 1;
-    /// A datagram with immediate data arrived.
-    pub(crate) const UD_WITH_IMMEDIATE: u8 = 2;
-    /// An RC send arrived.
-    pub(crate) const SEND: u8 = 3;
-    /// An RC send with immediate data arrived.
-    pub(crate) const SEND_WITH_IMMEDIATE: u8 = 4;
-    /// An RC send arrived, and has invalidated a key.
-    pub(crate) const SEND_WITH_INVALIDATE: u8 = 5;
-    /// An RDMA write with immediate data arrived.
-    pub(crate) const WRITE_WITH_IMMEDIATE: u8 = 6;
-    /// The peer has answered the PSN that was armed, or a later one.
-    pub(crate) const ACKNOWLEDGED: u8 = 7;
-    /// A key change is done.
-    pub(crate) const KEY_CHANGED: u8 = 8;
-    /// The QP failed. Only for the requests of an RC requester does the CQE say on which.
-    pub(crate) const ERROR: u8 = 34;
+    /// Reads the first `N` words, at most 15, ordered after an earlier [`Self::cqe_info`].
+    fn cqe_data<const N: usize>(&self) -> [u32; N];
 }
 
 /// The first word of a CQE.
 #[derive(Clone, Copy)]
-pub(crate) struct Header(u32);
+pub(crate) struct CqeHeader(u32);
 
-impl Header {
-    /// One of [`kind`], or anything else.
+impl CqeHeader {
+    const VENDOR_ERR_SHIFT: u32 = 8;
+    const UD_SEND_VENDOR_ERR_MASK: u32 = 0x1ff;
+    const ERROR_VENDOR_ERR_MASK: u32 = 0x3ff;
+
     #[inline]
-    pub(crate) const fn kind(self) -> u8 {
+    pub(crate) const fn cqe_type(self) -> u8 {
         self.0 as u8
     }
 
-    /// The vendor code of a UD send. Firmware without error CQEs reports a failure there.
+    /// The vendor error of a UD send. Firmware without error CQEs reports failures in this field.
     #[inline]
-    pub(crate) const fn send_code(self) -> u32 {
-        self.0 >> 8 & 0x1ff
+    pub(crate) const fn ud_send_vendor_err(self) -> u32 {
+        self.0 >> Self::VENDOR_ERR_SHIFT & Self::UD_SEND_VENDOR_ERR_MASK
     }
 
-    /// Whether it is that of a UD send that succeeded.
+    /// The vendor error of an error CQE.
     #[inline]
-    pub(crate) const fn is_ud_success(self) -> bool {
-        self.0 & 0x1_ffff == kind::UD as u32
-    }
-
-    /// The vendor code of an error CQE.
-    #[inline]
-    pub(crate) const fn error_code(self) -> u32 {
-        self.0 >> 8 & 0x3ff
+    pub(crate) const fn vendor_err(self) -> u32 {
+        self.0 >> Self::VENDOR_ERR_SHIFT & Self::ERROR_VENDOR_ERR_MASK
     }
 }
 
-/// A private copy of a CQE of a send queue. Nothing in it has been checked.
-pub(crate) struct SendCqe {
-    pub(crate) header: Header,
-    /// The position of the WQE in bytes, above five bits of something else.
-    pub(crate) start: u32,
+/// The `ud_send` form of a CQE.
+pub(crate) struct UdSendCqe {
+    pub(crate) header: CqeHeader,
+    /// The offset of the WQE in bytes. The low five bits are another field, `sge_offset`.
+    pub(crate) wqe_offset: u32,
 }
 
-impl SendCqe {
+impl UdSendCqe {
     #[inline]
     pub(crate) fn read(slot: &impl CqeSlot) -> Self {
-        let [header, start] = slot.body();
+        let [header, wqe_offset] = slot.cqe_data();
+        let header = CqeHeader(header);
+        Self { header, wqe_offset }
+    }
+}
+
+/// The `ud_recv` and `rc_recv` forms of a CQE.
+pub(crate) struct RecvCqe {
+    pub(crate) header: CqeHeader,
+    pub(crate) msg_len: u32,
+    pub(crate) src_qpn: u32,
+    /// The immediate data, or the rkey that was invalidated.
+    pub(crate) imm_data: u32,
+    /// The offset of the WQE in bytes.
+    pub(crate) wqe_offset: u32,
+}
+
+impl RecvCqe {
+    #[inline]
+    pub(crate) fn read(slot: &impl CqeSlot) -> Self {
+        let [header, msg_len, src_qpn, imm_data, wqe_offset] = slot.cqe_data();
         Self {
-            header: Header(header),
-            start,
+            header: CqeHeader(header),
+            msg_len,
+            src_qpn: src_qpn & MASK_24_BITS,
+            imm_data,
+            wqe_offset,
         }
     }
 }
 
-/// A private copy of a CQE of a receive queue. Nothing in it has been checked.
-pub(crate) struct ReceiveCqe {
-    pub(crate) header: Header,
-    /// The position of the WQE in bytes.
-    pub(crate) start: u32,
-    pub(crate) length: u32,
-    pub(crate) source_qp: u32,
-    /// The immediate data, or the key that was invalidated.
-    pub(crate) immediate: u32,
-}
-
-impl ReceiveCqe {
-    #[inline]
-    pub(crate) fn read(slot: &impl CqeSlot) -> Self {
-        let [header, length, source_qp, immediate, start] = slot.body();
-        Self {
-            header: Header(header),
-            start,
-            length,
-            source_qp: source_qp & LOW_24_BITS,
-            immediate,
-        }
-    }
-}
-
-/// A private copy of a CQE for the requester of an RC QP. Nothing in it has been checked.
+/// A CQE for an RC requester: the `rc_armed_completion` and `error` forms, and that of the MMQ.
 pub(crate) struct RequesterCqe {
-    pub(crate) header: Header,
-    /// Whether the peer's answer is an ACK, and not a NAK.
+    pub(crate) header: CqeHeader,
+    /// Whether the AETH syndrome is an ACK, and not a NAK.
     pub(crate) is_ack: bool,
-    /// A PSN or, from the MMQ, an FSN.
-    pub(crate) number: u32,
+    /// An FSN if the CQE is for the MMQ, and otherwise a PSN.
+    pub(crate) psn_or_fsn: u32,
 }
 
 impl RequesterCqe {
+    /// The top three bits of the syndrome, which are 0 in an ACK.
+    const AETH_NAK_MASK: u32 = 0xe000_0000;
+
     #[inline]
     pub(crate) fn read(slot: &impl CqeSlot) -> Self {
-        let [header, answer, number] = slot.body();
+        let [header, aeth, psn_or_fsn] = slot.cqe_data();
         Self {
-            header: Header(header),
-            is_ack: answer >> 29 == 0,
-            number: number & LOW_24_BITS,
+            header: CqeHeader(header),
+            is_ack: aeth & Self::AETH_NAK_MASK == 0,
+            psn_or_fsn: psn_or_fsn & MASK_24_BITS,
         }
     }
 }

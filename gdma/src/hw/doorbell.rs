@@ -1,60 +1,48 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Doorbells: single 64-bit writes that tell the device how far a queue has come.
+//! Doorbells (`union gdma_doorbell_entry`): 64-bit writes that give the device a queue's position.
 
-use super::{QueueId, Side, LOW_24_BITS};
+use super::{QueueId, MASK_24_BITS};
 
-/// The registers of a doorbell page. Each value is the register's offset in bytes.
+const WQE_CNT_SHIFT: u32 = 24;
+const TAIL_PTR_SHIFT: u32 = 32;
+const ARM_SHIFT: u32 = 63;
+
+/// The registers of a doorbell page, by their offsets in bytes (`DOORBELL_OFFSET_*`).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u16)]
-pub enum Register {
-    /// Takes the producer position of a send queue.
-    Send = 0x000,
-    /// Takes the producer position of a receive queue.
-    Receive = 0x400,
-    /// Takes the PSN whose acknowledgement is to give a CQE.
-    Acknowledgement = 0x408,
-    /// Takes the consumer index of a CQ, and may arm it.
-    Completion = 0x800,
-    /// Takes the consumer index of an EQ, and may arm it.
-    Event = 0xff8,
+pub enum DoorbellOffset {
+    /// Takes the producer offset of an SQ.
+    Sq = 0x000,
+    /// Takes the producer offset of an RQ.
+    Rq = 0x400,
+    /// Takes the PSN whose acknowledgement is to produce a CQE.
+    ArmPsn = 0x408,
+    /// Takes the consumer index of a CQ, and can arm the CQ.
+    Cq = 0x800,
+    /// Takes the consumer index of an EQ, and can arm the EQ.
+    Eq = 0xff8,
 }
 
-impl From<Side> for Register {
-    #[inline]
-    fn from(side: Side) -> Self {
-        match side {
-            Side::Send => Self::Send,
-            Side::Receive => Self::Receive,
-        }
-    }
-}
-
-/// Says that work queue `id` is written up to `position`, in bytes.
+/// Work queue `id` is written up to byte `tail_ptr`, and has `wqe_cnt` new WQEs.
 #[inline]
-pub(crate) const fn work_queue(id: QueueId, position: u32) -> u64 {
-    (position as u64) << 32 | id.get() as u64
+pub(crate) const fn wq(id: QueueId, tail_ptr: u32, wqe_cnt: u8) -> u64 {
+    (tail_ptr as u64) << TAIL_PTR_SHIFT | (wqe_cnt as u64) << WQE_CNT_SHIFT | id.get() as u64
 }
 
-/// Adds to a doorbell that it brings `count` new WQEs.
+/// Asks an RC QP for one CQE when `psn` is acknowledged.
 #[inline]
-pub(crate) const fn counting(value: u64, count: u8) -> u64 {
-    value | (count as u64) << 24
+pub(crate) const fn arm_psn(requester_rq: QueueId, psn: u32) -> u64 {
+    wq(requester_rq, psn & MASK_24_BITS, 1)
 }
 
-/// Asks the QP whose requester has the receive queue `id` for a CQE once `psn` is acknowledged.
+/// CQ `id` is read up to entry `index`. With `arm`, asks for an event when that entry is written.
 #[inline]
-pub(crate) const fn acknowledgement(id: QueueId, psn: u32) -> u64 {
-    counting(work_queue(id, psn & LOW_24_BITS), 1)
+pub(crate) const fn cq(id: QueueId, index: u32, arm: bool) -> u64 {
+    (arm as u64) << ARM_SHIFT | wq(id, index, 0)
 }
 
-/// Reports `index` for CQ `id`. With `arm`, asks for an event once that entry is written.
-#[inline]
-pub(crate) const fn completion_queue(id: QueueId, index: u32, arm: bool) -> u64 {
-    (arm as u64) << 63 | work_queue(id, index)
-}
-
-/// Reports `index` for EQ `id`, and asks for an interrupt once that entry is written.
-pub(crate) const fn arm_event_queue(id: u32, index: u32) -> u64 {
-    1 << 63 | (index as u64) << 32 | id as u16 as u64
+/// EQ `id` is read up to entry `index`. Asks for an interrupt when that entry is written.
+pub(crate) const fn arm_eq(id: u32, index: u32) -> u64 {
+    1 << ARM_SHIFT | (index as u64) << TAIL_PTR_SHIFT | id as u16 as u64
 }

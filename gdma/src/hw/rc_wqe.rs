@@ -1,125 +1,130 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The work queue entries of a kernel RC QP's requester.
+//! The WQEs that the requester of a kernel RC QP posts.
 //!
-//! A send, write or read is a WQE of a fixed size on the send queue. A read also has one on the
-//! requester's receive queue, for its buffers. Registering or invalidating a key is a WQE on the
-//! memory-management queue (MMQ).
+//! A send, RDMA write or RDMA read is a fixed-size WQE on the requester's SQ. A read also has a WQE
+//! on the requester's RQ, for its destination buffers. A fast registration or local invalidation
+//! is a WQE on the memory-management queue (MMQ).
 
 use super::{
     wqe::{
-        mtu_field, pair, SendFlags, Sge, Unit, FIRST_SGE_IS_OOB, MAX_SEND_SIZE, OOB_8_BYTES,
-        PSN_SHIFT,
+        client_data_unit, join_words, BasicUnit, GdmaSge, WqeFlags, CLIENT_OOB_IN_SGL,
+        INLINE_OOB_32_BYTES, INLINE_OOB_8_BYTES, MAX_SQE_SIZE, OOB_FENCE, OOB_PSN_SHIFT, SGE_SIZE,
     },
-    LOW_24_BITS,
+    MASK_24_BITS,
 };
 
-/// The most SGEs in a send or write.
-pub const MAX_SGES: u32 = slots(MAX_SEND_SIZE);
-
+/// The most SGEs in a send or an RDMA write.
+pub const MAX_RC_SEND_SGE: u32 = sge_slots(MAX_SQE_SIZE);
 /// The longest message in bytes.
-pub const MAX_MESSAGE: u32 = 16 << 20;
+pub const MAX_MSG_SIZE: u32 = 16 << 20;
 
-/// The size in bytes of a WQE on the MMQ.
-pub(crate) const KEY_WQE_SIZE: u32 = 64;
+/// The header and the OOB take this many bytes.
+const SGL_OFFSET: u32 = 48;
+/// The size of a WQE with one SGE in bytes. All WQEs on the MMQ have this size.
+pub(crate) const MIN_WQE_SIZE: u32 = SGL_OFFSET + SGE_SIZE;
 
-const SGE_SIZE: u32 = 16;
-const FIRST_SGE: u32 = 48;
+// `enum WQE_OPCODE_TYPES`.
+const WQE_TYPE_RC_SEND: u32 = 2;
+const WQE_TYPE_RC_SEND_IMM: u32 = 3;
+const WQE_TYPE_RC_SEND_INV: u32 = 4;
+const WQE_TYPE_WRITE: u32 = 5;
+const WQE_TYPE_WRITE_IMM: u32 = 6;
+const WQE_TYPE_READ: u32 = 7;
+const WQE_TYPE_REG_MR: u32 = 10;
+const WQE_TYPE_LOCAL_INV: u32 = 12;
 
-// The first word of the header.
-const GENERATION_1: u32 = 1 << 5;
+// The first word of the header. Its low five bits count the unused SGE slots.
+const HEADER_GENERATION_1: u32 = 1 << 5;
 
 // The second word of the header.
-const OOB_32_BYTES: u32 = 7 << 8;
-const CHECK_RSN: u32 = 1 << 12;
-const FENCE: u32 = 1 << 13;
-const EXTENDED_FENCE: u32 = 1 << 14;
-const CHECK_SEQUENCE: u32 = 1 << 30;
+const HEADER_CHECK_RSN: u32 = 1 << 12;
+const HEADER_FENCE: u32 = 1 << 13;
+const HEADER_EXTENDED_FENCE: u32 = 1 << 14;
+const HEADER_CHECK_SN: u32 = 1 << 30;
 
-/// The size in bytes of each WQE on a send queue for `sges` SGEs, if the device takes that many.
-pub const fn fixed_size(sges: u32) -> Option<u32> {
-    if sges > MAX_SGES {
-        return None;
-    }
-    let size = sges.wrapping_mul(SGE_SIZE).wrapping_add(FIRST_SGE);
-    Some(if sges == 0 {
-        64
-    } else {
-        size.next_power_of_two()
-    })
+/// The size in bytes of every WQE on an SQ. Returns `None` if `max_send_sge` is too large.
+pub fn fixed_wqe_size(max_send_sge: u32) -> Option<u32> {
+    let size = max_send_sge.wrapping_mul(SGE_SIZE).wrapping_add(SGL_OFFSET);
+    (max_send_sge <= MAX_RC_SEND_SGE).then(|| size.next_power_of_two())
 }
 
-/// How many SGEs a WQE of `size` bytes has room for.
+/// How many SGEs fit in a WQE of `wqe_size` bytes.
 #[inline]
-pub(crate) const fn slots(size: u32) -> u32 {
-    size.saturating_sub(FIRST_SGE) / SGE_SIZE
+pub(crate) const fn sge_slots(wqe_size: u32) -> u32 {
+    wqe_size.saturating_sub(SGL_OFFSET) / SGE_SIZE
 }
 
-/// What a message carries besides its data.
+/// How many packets `psn` comes after `base`.
+#[inline]
+pub(crate) const fn psn_distance(base: u32, psn: u32) -> u32 {
+    psn.wrapping_sub(base) & MASK_24_BITS
+}
+
+/// What a message carries besides its payload: the `ex` union of `ib_send_wr` and `ib_wc`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Extra {
+pub enum ImmOrInv {
     /// Nothing.
-    Nothing,
+    None,
     /// Immediate data, in host order.
-    Immediate(u32),
-    /// A key of the receiver, which the message invalidates.
-    Invalidate(u32),
+    ImmData(u32),
+    /// An rkey of the receiver, which the message invalidates.
+    InvalidateRkey(u32),
 }
 
-/// Memory of the peer.
+/// The peer's memory in an RDMA write or read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Remote {
-    /// Where it starts, in the address space of `key`.
-    pub address: u64,
-    /// The peer's key.
-    pub key: u32,
+#[expect(missing_docs, reason = "the names are those of `struct ib_rdma_wr`")]
+pub struct RdmaTarget {
+    pub remote_addr: u64,
+    pub rkey: u32,
 }
 
-/// A request that goes over the wire.
+/// An operation that goes on the requester's SQ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Transfer {
-    /// A send.
-    Send(Extra),
-    /// An RDMA write, perhaps with immediate data in host order.
-    Write(Remote, Option<u32>),
-    /// An RDMA read.
-    Read(Remote),
+pub enum SqOp {
+    /// `IB_WR_SEND`, `IB_WR_SEND_WITH_IMM` or `IB_WR_SEND_WITH_INV`.
+    Send(ImmOrInv),
+    /// `IB_WR_RDMA_WRITE`, or `IB_WR_RDMA_WRITE_WITH_IMM` with its data in host order.
+    RdmaWrite(RdmaTarget, Option<u32>),
+    /// `IB_WR_RDMA_READ`.
+    RdmaRead(RdmaTarget),
 }
 
-/// A request that changes a local key.
+/// An operation that goes on the MMQ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum KeyChange {
-    /// A fast registration.
-    Register {
-        /// The key that the region is to have.
+pub enum MmOp {
+    /// `IB_WR_REG_MR`.
+    RegMr {
+        /// The MR's new key.
         key: u32,
-        /// The buffer with its [page list](super::page_list).
-        pages: Sge,
+        /// The buffer with the [page list](super::page_list).
+        page_list: GdmaSge,
         /// Whether the device wants that buffer marked as out-of-band data.
-        pages_are_oob: bool,
+        page_list_is_oob: bool,
     },
-    /// The invalidation of a key.
-    Invalidate(u32),
+    /// `IB_WR_LOCAL_INV` of this key.
+    LocalInv(u32),
 }
 
-/// The numbers that the next request gets. Only their low bits reach the device.
+/// The sequence numbers for the next WR. The device sees at most the low 24 bits of each.
 #[derive(Clone, Copy, Debug)]
-pub struct Numbers {
+pub struct SeqNumbers {
     /// Counts packets.
     pub psn: u32,
-    /// Counts transfers.
+    /// Counts WRs on the SQ.
     pub ssn: u32,
-    /// Counts reads.
+    /// Counts RDMA reads.
     pub rsn: u16,
-    /// Counts key changes.
+    /// Counts WRs on the MMQ.
     pub fsn: u32,
 }
 
-impl Numbers {
-    /// Those of a new connection, whose first packet is `psn`.
-    pub const fn starting_at(psn: u32) -> Self {
+impl SeqNumbers {
+    /// The numbers of a new connection.
+    pub const fn starting_at(sq_psn: u32) -> Self {
         Self {
-            psn,
+            psn: sq_psn,
             ssn: 1,
             rsn: 1,
             fsn: 1,
@@ -127,135 +132,113 @@ impl Numbers {
     }
 }
 
-/// A WQE of the send queue or the MMQ, as far as its first SGE.
-pub(crate) struct Head {
+/// The header and the OOB (`struct rdma_send_oob`) of a WQE on the SQ or the MMQ.
+pub(crate) struct RcWqe {
     header: [u32; 2],
     oob: [u32; 8],
 }
 
-impl Head {
-    /// A transfer of `length` bytes, which uses `sges` of the WQE's `slots`.
+impl RcWqe {
+    /// A WQE for `dma_len` bytes, which uses `num_sge` of its `sge_slots`.
     #[inline(always)]
-    pub(crate) fn of_transfer(
-        transfer: Transfer,
-        flags: SendFlags,
-        numbers: Numbers,
-        length: u32,
-        (sges, slots): (u32, u32),
+    pub(crate) fn for_sq(
+        op: SqOp,
+        flags: WqeFlags,
+        seq: SeqNumbers,
+        dma_len: u32,
+        (num_sge, sge_slots): (u32, u32),
         mtu: u32,
     ) -> Self {
-        let target = |Remote { address, key }, last| {
-            [
-                (address >> u32::BITS) as u32,
-                address as u32,
-                key,
-                length,
-                last,
-            ]
+        let rdma = |RdmaTarget { remote_addr, rkey }, imm_or_rsn| {
+            let (address_hi, address_low) = ((remote_addr >> u32::BITS) as u32, remote_addr as u32);
+            [address_hi, address_low, rkey, dma_len, imm_or_rsn]
         };
-        let (kind, [w2, w3, w4, w5, w6]) = match transfer {
-            Transfer::Send(Extra::Nothing) => (2, [0; 5]),
-            Transfer::Send(Extra::Immediate(data)) => (3, [data, 0, 0, 0, 0]),
-            Transfer::Send(Extra::Invalidate(key)) => (4, [key, 0, 0, 0, 0]),
-            Transfer::Write(remote, None) => (5, target(remote, 0)),
-            Transfer::Write(remote, Some(data)) => (6, target(remote, data)),
-            Transfer::Read(remote) => (7, target(remote, numbers.rsn.into())),
+        let (wqe_type, [w2, w3, w4, w5, w6]) = match op {
+            SqOp::Send(ImmOrInv::None) => (WQE_TYPE_RC_SEND, [0; 5]),
+            SqOp::Send(ImmOrInv::ImmData(imm)) => (WQE_TYPE_RC_SEND_IMM, [imm, 0, 0, 0, 0]),
+            SqOp::Send(ImmOrInv::InvalidateRkey(key)) => (WQE_TYPE_RC_SEND_INV, [key, 0, 0, 0, 0]),
+            SqOp::RdmaWrite(target, None) => (WQE_TYPE_WRITE, rdma(target, 0)),
+            SqOp::RdmaWrite(target, Some(imm)) => (WQE_TYPE_WRITE_IMM, rdma(target, imm)),
+            SqOp::RdmaRead(target) => (WQE_TYPE_READ, rdma(target, seq.rsn.into())),
         };
-        let check = match transfer {
-            Transfer::Read(_) => CHECK_RSN,
-            _ => CHECK_SEQUENCE,
+        let check = match op {
+            SqOp::RdmaRead(_) => HEADER_CHECK_RSN,
+            _ => HEADER_CHECK_SN,
         };
-        let fence = if flags.fenced() { FENCE } else { 0 };
-        let first = first_oob_word(kind, flags, numbers.psn);
+        let fence = if flags.is_fenced() { HEADER_FENCE } else { 0 };
+        let w0 = first_oob_word(wqe_type, flags, seq.psn);
         Self {
             header: [
-                slots.wrapping_sub(sges) | GENERATION_1,
-                slots | OOB_32_BYTES | check | fence | mtu_field(mtu),
+                sge_slots.wrapping_sub(num_sge) | HEADER_GENERATION_1,
+                sge_slots | INLINE_OOB_32_BYTES | check | fence | client_data_unit(mtu),
             ],
-            oob: [first, numbers.ssn & LOW_24_BITS, w2, w3, w4, w5, w6, 0],
+            oob: [w0, seq.ssn & MASK_24_BITS, w2, w3, w4, w5, w6, 0],
         }
     }
 
-    /// Makes a transfer wait for the key changes before `fsn`. Its own fence moves to another bit.
+    /// Makes a WQE on the SQ wait until the MMQ has finished all WRs before `fsn`.
+    ///
+    /// This needs the header's fence bit, so `IB_SEND_FENCE` moves to the extended fence bit.
     #[inline(always)]
-    pub(crate) fn wait_for_keys(&mut self, fsn: u32) {
-        let ([_, header], [first, .., last]) = (&mut self.header, &mut self.oob);
-        *header |= if *header & FENCE == 0 {
-            FENCE
-        } else {
-            EXTENDED_FENCE
+    pub(crate) fn wait_for_mmq(&mut self, fsn: u32) {
+        let ([_, header_flags], [oob_flags, .., oob_fsn]) = (&mut self.header, &mut self.oob);
+        *header_flags |= match *header_flags & HEADER_FENCE {
+            0 => HEADER_FENCE,
+            _ => HEADER_EXTENDED_FENCE,
         };
-        *first |= SendFlags::FENCE;
-        *last = fsn & LOW_24_BITS;
+        *oob_flags |= OOB_FENCE;
+        *oob_fsn = fsn & MASK_24_BITS;
     }
 
-    /// A key change, and its one SGE. Its fields for the PSN and the FSN trade places.
+    /// A WQE for the MMQ, and its only SGE. Its `psn` field has the FSN, and `fsn` has the PSN.
     #[inline(always)]
-    pub(crate) fn of_key_change(
-        change: KeyChange,
-        flags: SendFlags,
-        numbers: Numbers,
-    ) -> (Self, Sge) {
-        let (kind, key, sge, is_oob) = match change {
-            KeyChange::Register {
+    pub(crate) fn for_mmq(op: MmOp, flags: WqeFlags, seq: SeqNumbers) -> (Self, GdmaSge) {
+        const NUM_SGE: u32 = 1;
+        const FENCES: u32 = HEADER_FENCE | HEADER_EXTENDED_FENCE;
+
+        let (wqe_type, mkey, sge, is_oob) = match op {
+            MmOp::RegMr {
                 key,
-                pages,
-                pages_are_oob,
-            } => (10, key, pages, pages_are_oob),
-            KeyChange::Invalidate(key) => (12, key, Sge::NOTHING, false),
+                page_list,
+                page_list_is_oob,
+            } => (WQE_TYPE_REG_MR, key, page_list, page_list_is_oob),
+            MmOp::LocalInv(key) => (WQE_TYPE_LOCAL_INV, key, GdmaSge::DUMMY, false),
         };
-        let oob = if is_oob { FIRST_SGE_IS_OOB } else { 0 };
-        let fence = if flags.fenced() {
-            FENCE | EXTENDED_FENCE
-        } else {
-            0
+        let oob_in_sgl = if is_oob { CLIENT_OOB_IN_SGL } else { 0 };
+        let fences = if flags.is_fenced() { FENCES } else { 0 };
+        let header_flags = NUM_SGE | INLINE_OOB_32_BYTES | oob_in_sgl | fences;
+        let w0 = first_oob_word(wqe_type, flags, seq.fsn);
+        let (ssn, psn) = (seq.ssn & MASK_24_BITS, seq.psn & MASK_24_BITS);
+        let wqe = Self {
+            header: [HEADER_GENERATION_1, header_flags],
+            oob: [w0, ssn, mkey, 0, 0, 0, 0, psn],
         };
-        let (ssn, psn) = (numbers.ssn & LOW_24_BITS, numbers.psn & LOW_24_BITS);
-        let head = Self {
-            header: [GENERATION_1, 1 | OOB_32_BYTES | oob | fence],
-            oob: [
-                first_oob_word(kind, flags, numbers.fsn),
-                ssn,
-                key,
-                0,
-                0,
-                0,
-                0,
-                psn,
-            ],
-        };
-        (head, sge)
+        (wqe, sge)
     }
 
-    /// The WQE's first two units, which end with the SGE `first`.
+    /// The first two basic units of the WQE, which end with `first_sge`.
     #[inline(always)]
-    pub(crate) fn units(&self, first: Sge) -> [Unit; 2] {
+    pub(crate) fn units(&self, first_sge: GdmaSge) -> [BasicUnit; 2] {
         let ([h0, h1], [w0, w1, w2, w3, w4, w5, w6, w7]) = (self.header, self.oob);
+        let join = join_words;
         [
-            [pair(h0, h1), pair(w0, w1), pair(w2, w3), pair(w4, w5)],
-            [
-                pair(w6, w7),
-                0,
-                first.address,
-                pair(first.key, first.length),
-            ],
+            [join(h0, h1), join(w0, w1), join(w2, w3), join(w4, w5)],
+            first_sge.after([join(w6, w7), 0]),
         ]
     }
 }
 
-/// The caller's fence goes into the header. The OOB's is for [`Head::wait_for_keys`].
+/// Leaves out the fence: `IB_SEND_FENCE` goes in the header, and [`RcWqe::wait_for_mmq`] sets this.
 #[inline(always)]
-const fn first_oob_word(kind: u32, flags: SendFlags, number: u32) -> u32 {
-    kind | flags.0 & !SendFlags::FENCE | number << PSN_SHIFT
+const fn first_oob_word(wqe_type: u32, flags: WqeFlags, psn: u32) -> u32 {
+    wqe_type | flags.0 & !OOB_FENCE | psn << OOB_PSN_SHIFT
 }
 
-/// The header, the OOB and the first SGE of the buffers of a read, which has `sges` of them.
+/// The header and the OOB (`struct rdma_recv_oob`) of the WQE for an RDMA read's buffers.
 #[inline(always)]
-pub(crate) const fn first_read_unit(numbers: Numbers, sges: u32, first: Sge) -> Unit {
+pub(crate) const fn read_buffers_header(seq: SeqNumbers, num_sge: u32) -> [u64; 2] {
     [
-        pair(0, sges | OOB_8_BYTES | CHECK_SEQUENCE),
-        pair(numbers.psn & LOW_24_BITS, numbers.ssn & LOW_24_BITS),
-        first.address,
-        pair(first.key, first.length),
+        join_words(0, num_sge | INLINE_OOB_8_BYTES | HEADER_CHECK_SN),
+        join_words(seq.psn & MASK_24_BITS, seq.ssn & MASK_24_BITS),
     ]
 }

@@ -1,56 +1,59 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Telling that a CQ is empty without taking its lock.
+//! Lets `poll_cq` return from an empty CQ without taking the CQ's lock.
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::{cq::Lap, CompletionQueue, CqeSlot, Platform, Ring};
+use super::{ring::OwnerBits, CompletionQueue};
+use crate::{
+    hw::{cqe::CqeSlot, wqe::join_words},
+    platform::{Platform, Ring},
+};
 
-/// Watches the one word that changes when the device writes a CQ's next entry.
+/// Remembers where the device will write the next CQE, and watches the owner bits there.
 ///
-/// Its answer can be out of date only while another CPU holds the lock, which is as if the caller
-/// had polled just before that CPU. Arming takes the lock, so no wake-up depends on this.
-pub struct Lookout<P: Platform> {
-    ring: P::Ring,
-    /// The lap that last wrote the next entry, above the entry's position. Or [`Self::BUSY`].
-    vacancy: AtomicU64,
+/// The answer can be out of date only while another CPU holds the lock, which is the same as having
+/// polled just before that CPU. Arming takes the lock, so no completion event depends on the hint.
+pub struct EmptyHint<P: Platform> {
+    memory: P::Ring,
+    /// The offset of the next CQE and its owner bits while it is unwritten, or [`Self::INVALID`].
+    next_cqe: AtomicU64,
 }
 
-impl<P: Platform> Lookout<P> {
-    /// No entry has this position.
-    const BUSY: u64 = 1;
+impl<P: Platform> EmptyHint<P> {
+    /// No CQE has this offset.
+    const INVALID: u64 = 1;
 
-    /// A lookout on `ring`, which is that of the CQ that it will be updated from.
-    pub fn new(ring: P::Ring) -> Self {
-        Self {
-            ring,
-            vacancy: AtomicU64::new(Self::BUSY),
-        }
+    /// `memory` must be the ring of the CQ that is passed to [`Self::update`].
+    pub fn new(memory: P::Ring) -> Self {
+        let next_cqe = AtomicU64::new(Self::INVALID);
+        Self { memory, next_cqe }
     }
 
-    /// Sends polls to the lock, until the next [`Self::update`].
+    /// Makes polls take the lock, until the next [`Self::update`].
     ///
-    /// Call one of the two under the CQ's lock after each poll and each flush. This one is cheaper,
-    /// and loses little after a poll that found something, as the next is likely to as well.
+    /// After each poll and each flush, call one of these two under the CQ's lock. This one is
+    /// cheaper, and suits a poll that found completions, as the next is likely to find some too.
     #[inline]
-    pub fn dismiss(&self) {
-        self.vacancy.store(Self::BUSY, Relaxed);
+    pub fn invalidate(&self) {
+        self.next_cqe.store(Self::INVALID, Relaxed);
     }
 
-    /// Catches up with `cq`, under its lock.
+    /// Sets the hint from `cq`. It stays invalid while there is an overrun or a flush to report.
     #[inline]
     pub fn update(&self, cq: &CompletionQueue<P>) {
-        let vacancy = cq.idle_while().map_or(Self::BUSY, |(position, lap)| {
-            u64::from(lap.0) << u32::BITS | u64::from(position)
-        });
-        self.vacancy.store(vacancy, Relaxed);
+        if cq.ring.overrun || !cq.tables.flush_list.is_empty() {
+            return self.invalidate();
+        }
+        let (offset, OwnerBits(owner_bits)) = cq.ring.next_cqe_while_empty();
+        self.next_cqe.store(join_words(offset, owner_bits), Relaxed);
     }
 
-    /// Whether a poll would find nothing. If not, the caller has to take the lock and poll.
+    /// Whether a poll would find nothing. Otherwise the caller has to take the lock and poll.
     #[inline]
-    pub fn is_idle(&self) -> bool {
-        let vacancy = self.vacancy.load(Relaxed);
-        let (position, lap) = (vacancy as u32, Lap((vacancy >> u32::BITS) as u32));
-        vacancy != Self::BUSY && lap.wrote(self.ring.cqe(position).trailer())
+    pub fn is_empty(&self) -> bool {
+        let next_cqe = self.next_cqe.load(Relaxed);
+        let (offset, owner_bits) = (next_cqe as u32, OwnerBits((next_cqe >> u32::BITS) as u32));
+        next_cqe != Self::INVALID && owner_bits.matches(self.memory.cqe(offset).cqe_info())
     }
 }

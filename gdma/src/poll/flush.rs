@@ -1,19 +1,89 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The work queues of a CQ that have requests to flush, in the order of their turns.
+//! Flushing a QP in the error state.
+//!
+//! The device writes no CQEs for the WRs of a stopped QP. So the driver puts each of its work
+//! queues on the CQ's flush list, and polls complete their WRs with `IB_WC_WR_FLUSH_ERR`.
 
-use crate::{wire::QueueKey, OutOfMemory, Platform};
+use super::{
+    completer::{QueueCompleter, NO_VALID_CQE},
+    rc_ack::WrStatus,
+    CompletionQueue,
+};
+use crate::{
+    hw::{status::VENDOR_ERR_SW_FLUSHED, QueueKey},
+    platform::{OutOfMemory, Platform},
+    wc::{WcSink, WorkCompletion},
+};
 
-/// A first-in, first-out ring of keys. It is as large as its CQ's table, so it never overflows.
-pub(crate) struct FlushList<P: Platform> {
-    /// None, or a power of two in number.
+impl<P: Platform> CompletionQueue<P> {
+    /// Makes polls flush the WRs of work queue `key`, which the device must have stopped. Call it
+    /// again after each later post to that queue.
+    ///
+    /// If there are WRs to flush, it [disarms](Self::disarm) the CQ and returns that result.
+    #[must_use = "the completion event would be lost"]
+    pub fn flush_queue(&mut self, key: QueueKey) -> bool {
+        let Some(queue) = self.tables.completers.get(key) else {
+            return false;
+        };
+        queue.flushing = true;
+        if queue.shadow.is_empty() {
+            return false;
+        }
+        if !core::mem::replace(&mut queue.on_flush_list, true) {
+            self.tables.flush_list.push(key);
+        }
+        self.disarm()
+    }
+
+    /// Flushes the listed queues in turn. If the budget runs out, the current one goes to the back.
+    #[inline]
+    pub(super) fn poll_flushed(&mut self, wcs: &mut impl WcSink<P>) {
+        let (completers, flush_list) = (&mut self.tables.completers, &mut self.tables.flush_list);
+        while wcs.has_room() {
+            let Some(queue) = flush_list.pop().and_then(|key| completers.get(key)) else {
+                return;
+            };
+            flush_wrs(queue, wcs);
+            queue.on_flush_list = !queue.shadow.is_empty();
+            if queue.on_flush_list {
+                flush_list.push(queue.key);
+            }
+        }
+    }
+}
+
+/// Completes pending WRs as flushed, signaled or not, while `wcs` has room.
+#[inline]
+fn flush_wrs<P: Platform>(queue: &mut QueueCompleter<P>, wcs: &mut impl WcSink<P>) {
+    let side = queue.key.side();
+    let mut pending = queue.shadow.pending();
+    while wcs.has_room() {
+        let Some(wqe) = pending.next() else { break };
+        let mut wc = WorkCompletion::error(wqe.wr_id, side, VENDOR_ERR_SW_FLUSHED);
+        // On RC, the WR that failed can come after WRs with an unknown result. It keeps its error.
+        if let Some(acks) = queue.kind.acks() {
+            if let WrStatus::Failed(vendor_err) = acks.status_of_oldest(&wqe) {
+                wc = WorkCompletion::error(wqe.wr_id, side, vendor_err);
+            }
+            acks.retire_oldest(&wqe);
+        }
+        queue.first_valid_cqe = NO_VALID_CQE;
+        wcs.push(&queue.qp, wc);
+    }
+    pending.retire();
+}
+
+/// A FIFO of the work queues that have WRs to flush. It has room for all queues of its CQ.
+pub(super) struct FlushList<P: Platform> {
+    /// A circular buffer, whose size is zero or a power of two.
     keys: P::Array<QueueKey>,
     first: usize,
-    len: usize,
+    pub(super) len: usize,
 }
 
 impl<P: Platform> FlushList<P> {
-    pub(crate) fn new(capacity: usize) -> Result<Self, OutOfMemory> {
+    pub(super) fn new(capacity: usize) -> Result<Self, OutOfMemory> {
         Ok(Self {
             keys: P::array(capacity, QueueKey::default)?,
             first: 0,
@@ -22,17 +92,12 @@ impl<P: Platform> FlushList<P> {
     }
 
     #[inline]
-    pub(crate) fn len(&self) -> usize {
-        self.len
-    }
-
-    #[inline]
-    pub(crate) fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.len == 0
     }
 
     #[inline]
-    pub(crate) fn push(&mut self, key: QueueKey) {
+    fn push(&mut self, key: QueueKey) {
         if let Some(slot) = self.slot(self.first.wrapping_add(self.len)) {
             *slot = key;
             self.len = self.len.wrapping_add(1);
@@ -40,15 +105,15 @@ impl<P: Platform> FlushList<P> {
     }
 
     #[inline]
-    pub(crate) fn pop(&mut self) -> Option<QueueKey> {
+    fn pop(&mut self) -> Option<QueueKey> {
         self.len = self.len.checked_sub(1)?;
         let key = *self.slot(self.first)?;
         self.first = self.first.wrapping_add(1);
         Some(key)
     }
 
-    /// Takes `key` out, and keeps the others in order.
-    pub(crate) fn remove(&mut self, key: QueueKey) {
+    /// Removes `key`, and keeps the others in order.
+    pub(super) fn remove(&mut self, key: QueueKey) {
         for _ in 0..self.len {
             if let Some(other) = self.pop().filter(|&other| other != key) {
                 self.push(other);
@@ -56,8 +121,8 @@ impl<P: Platform> FlushList<P> {
         }
     }
 
-    /// Takes all keys of `smaller`, in order.
-    pub(crate) fn absorb(&mut self, smaller: &mut Self) {
+    /// Moves all keys of `smaller` into this list, in order.
+    pub(super) fn take_all(&mut self, smaller: &mut Self) {
         while let Some(key) = smaller.pop() {
             self.push(key);
         }

@@ -1,98 +1,107 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The CQEs of RC QPs. The responder's name one receive. The requester's go to its
-//! [`Progress`](crate::Progress), which says what can be retired.
+//! Turns the CQEs of RC QPs into work completions.
+//!
+//! A CQE on the receive side completes one WR. A CQE on the send side can complete many:
+//! `rc_ack.rs` works out which.
 
-use super::{failure, Tracker, NEVER};
+use super::{
+    completer::{QueueCompleter, NO_VALID_CQE},
+    rc_ack::{CqeEffect, WrStatus},
+};
 use crate::{
-    progress::{Fate, News},
-    wire::{
-        cqe::{kind, ReceiveCqe, RequesterCqe},
-        rc::Extra,
-        status::Failure,
-        Side, Subtype,
+    hw::{
+        cqe::{
+            CqeSlot, RecvCqe, RequesterCqe, CQE_TYPE_RC_SEND, CQE_TYPE_RC_SEND_IMM,
+            CQE_TYPE_RC_SEND_INV, CQE_TYPE_RC_WRITE_IMM,
+        },
+        rc_wqe::ImmOrInv,
+        status::WcStatus,
+        RcQueue, Side,
     },
-    CqeSlot, Outcome, Platform, Sink,
+    platform::Platform,
+    wc::{WcOpcode, WcSink, WorkCompletion},
 };
 
-impl<P: Platform> Tracker<P> {
+impl<P: Platform> QueueCompleter<P> {
     #[inline(always)]
-    pub(super) fn responded(
+    pub(super) fn handle_rc_recv_cqe(
         &mut self,
-        cqe: ReceiveCqe,
-        subtype: Subtype,
-        sink: &mut impl Sink<P::Owner>,
+        cqe: RecvCqe,
+        rc_queue: RcQueue,
+        wcs: &mut impl WcSink<P>,
     ) -> bool {
-        let (length, immediate) = (cqe.length, cqe.immediate);
-        let message = |extra| (length, Outcome::Message { length, extra });
-        let (used, outcome) = match (cqe.header.kind(), subtype) {
-            (kind::SEND, Subtype::MAIN) => message(Extra::Nothing),
-            (kind::SEND_WITH_IMMEDIATE, Subtype::MAIN) => message(Extra::Immediate(immediate)),
-            (kind::SEND_WITH_INVALIDATE, Subtype::MAIN) => message(Extra::Invalidate(immediate)),
-            (kind::WRITE_WITH_IMMEDIATE, Subtype::MAIN) => {
-                (0, Outcome::Written { length, immediate })
-            }
-            _ => return self.failed(cqe.header, subtype == Subtype::MAIN, sink),
+        if rc_queue != RcQueue::RESPONDER_RQ {
+            return self.handle_error_cqe(cqe.header, false, wcs);
+        }
+        let (opcode, ex) = match cqe.header.cqe_type() {
+            CQE_TYPE_RC_SEND => (WcOpcode::Recv, ImmOrInv::None),
+            CQE_TYPE_RC_SEND_IMM => (WcOpcode::Recv, ImmOrInv::ImmData(cqe.imm_data)),
+            CQE_TYPE_RC_SEND_INV => (WcOpcode::Recv, ImmOrInv::InvalidateRkey(cqe.imm_data)),
+            CQE_TYPE_RC_WRITE_IMM => (WcOpcode::RecvRdmaWithImm, ImmOrInv::ImmData(cqe.imm_data)),
+            _ => return self.handle_error_cqe(cqe.header, true, wcs),
         };
-        self.received(&cqe, used, outcome, sink) || self.overflowed(&cqe, sink)
-    }
-
-    /// Fails the oldest receive for its length, if `cqe` names it.
-    #[cold]
-    fn overflowed(&mut self, cqe: &ReceiveCqe, sink: &mut impl Sink<P::Owner>) -> bool {
-        self.retire_if(|record| record.starts_at(cqe.start))
-            .map(|record| self.fail(Some(record.id), Some(Failure::LocalLength), 0, sink))
-            .is_some()
-    }
-
-    /// Applies a CQE from the requester's queue of `subtype`, or else from the responder's.
-    #[inline(always)]
-    pub(super) fn requested(
-        &mut self,
-        slot: &impl CqeSlot,
-        subtype: Option<Subtype>,
-        sink: &mut impl Sink<P::Owner>,
-    ) -> bool {
-        let Some(progress) = self.role.progress() else {
+        let Some(wqe) = self.retire_oldest_if(|wqe| wqe.is_at(cqe.wqe_offset)) else {
             return false;
         };
-        let news = if core::mem::take(&mut self.resuming) {
-            News::Success
+        // An RDMA write with immediate data uses up a receive, but not its buffers.
+        if opcode == WcOpcode::Recv && cqe.msg_len > wqe.length {
+            let mut wc = WorkCompletion::error(wqe.wr_id, Side::Recv, 0);
+            wc.status = WcStatus::LocLenErr;
+            wcs.push(&self.qp, wc);
+            self.fail_queue(wcs);
         } else {
-            let cqe = RequesterCqe::read(slot);
-            match subtype {
-                Some(subtype) => progress.learn(&cqe, subtype, self.records.pending()),
-                None if cqe.header.kind() == kind::ERROR => progress.fail(),
-                None => News::Nothing,
-            }
+            let wc = WorkCompletion::success(wqe.wr_id, opcode, cqe.msg_len);
+            wcs.push(&self.qp, WorkCompletion { ex, ..wc });
+        }
+        true
+    }
+
+    /// Records what the CQE says, and then retires the WRs that are known to have finished.
+    #[inline(always)]
+    pub(super) fn handle_rc_send_cqe(
+        &mut self,
+        cqe: &impl CqeSlot,
+        rc_queue: RcQueue,
+        wcs: &mut impl WcSink<P>,
+    ) -> bool {
+        let Some(acks) = self.kind.acks() else {
+            return false;
         };
-        if news == News::Failure {
-            sink.fault(&self.owner);
+        let effect = if core::mem::take(&mut self.cqe_unfinished) {
+            // An earlier poll has already recorded this CQE.
+            CqeEffect::Progress
+        } else {
+            acks.record_cqe(&RequesterCqe::read(cqe), rc_queue, self.shadow.pending())
+        };
+        if effect == CqeEffect::QpFailed {
+            wcs.qp_failed(&self.qp);
         }
 
-        let mut pending = self.records.pending();
-        while let Some(record) = pending.peek() {
-            let fate = progress.fate(&record);
-            let is_reported = record.is_signalled() || fate != Fate::Succeeded;
-            if fate == Fate::Unknown || (is_reported && !sink.has_room()) {
-                self.resuming = fate != Fate::Unknown;
+        let mut pending = self.shadow.pending();
+        while let Some(wqe) = pending.peek() {
+            let status = acks.status_of_oldest(&wqe);
+            let needs_wc = wqe.is_signaled() || status != WrStatus::Succeeded;
+            if status == WrStatus::Unknown || (needs_wc && !wcs.has_room()) {
+                self.cqe_unfinished = status != WrStatus::Unknown;
                 break;
             }
             pending.next();
-            progress.pass(&record);
-            if let Fate::Failed(code) = fate {
-                self.first_valid = NEVER;
-                sink.complete(&self.owner, record.id, failure(Side::Send, None, code));
+            acks.retire_oldest(&wqe);
+            if let WrStatus::Failed(vendor_err) = status {
+                self.first_valid_cqe = NO_VALID_CQE;
+                let wc = WorkCompletion::error(wqe.wr_id, Side::Send, vendor_err);
+                wcs.push(&self.qp, wc);
                 break;
-            } else if is_reported {
-                let (operation, length) = (record.operation(), record.length);
-                sink.complete(&self.owner, record.id, Outcome::Done { operation, length });
+            } else if needs_wc {
+                let wc = WorkCompletion::success(wqe.wr_id, wqe.opcode(), wqe.length);
+                wcs.push(&self.qp, wc);
             }
         }
         pending.retire();
-        if !self.resuming && !self.flushing {
-            progress.arm(self.records.pending());
+        if !self.cqe_unfinished && !self.flushing {
+            acks.rearm_psn(self.shadow.pending());
         }
-        news != News::Nothing
+        effect != CqeEffect::None
     }
 }

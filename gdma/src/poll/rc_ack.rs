@@ -1,314 +1,297 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How far the requester of an RC QP has come.
+//! Works out which WRs of an RC requester have finished.
 //!
-//! Its CQEs name no request. They give a PSN or an FSN, and so can settle many requests at once.
-//! Such a number is only ever looked for among the pending records, and what it shows is noted as
-//! a count of the oldest ones. The [`Tracker`](crate::Tracker) then retires those, over as many
-//! polls as that takes.
+//! The requester's CQEs identify no WQE. They carry a PSN, or an FSN for the MMQ, and one CQE can
+//! finish many WRs. The number is searched for among the pending shadow WQEs, and the result is
+//! kept as a position in the shadow queue, where the oldest pending WR has position 0.
 
 use crate::{
-    record::{distance, Number, Operation, Record},
-    wire::{
-        cqe::{kind, RequesterCqe},
-        doorbell::{self, Register},
-        status::FLUSHED_BY_DEVICE,
-        QueueId, Subtype, LOW_24_BITS,
+    hw::{
+        cqe::{RequesterCqe, CQE_TYPE_ARMED_CMPL, CQE_TYPE_ERROR, CQE_TYPE_LWR},
+        doorbell::{self, DoorbellOffset},
+        rc_wqe::psn_distance,
+        status::VENDOR_ERR_RX_NOT_EMPTY_ON_DISABLE,
+        QueueId, RcQueue, MASK_24_BITS,
     },
-    Doorbell, Platform,
+    platform::{Doorbell, Platform},
+    post::{shadow::Cursor, ShadowWqe, WrSeq},
+    wc::WcOpcode,
 };
 
-/// What is known of the oldest pending request.
+/// What the CQEs so far have shown about a pending WR.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Fate {
+pub(super) enum WrStatus {
     Unknown,
     Succeeded,
-    /// It failed with this vendor code.
+    /// It failed with this vendor error.
     Failed(u32),
 }
 
-/// What a CQE has turned out to be.
+/// What a CQE has changed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum News {
-    /// It is stale, or fits nothing that was posted.
-    Nothing,
-    /// It tells of success.
-    Success,
-    /// It is the first to tell that the QP has failed.
-    Failure,
+pub(super) enum CqeEffect {
+    /// Nothing: it is stale, repeated, or matches no pending WR.
+    None,
+    /// It reports a success.
+    Progress,
+    /// It is the first error CQE of the QP.
+    QpFailed,
 }
 
-/// The completing end of a [`Requester`](crate::Requester).
-pub struct Progress<P: Platform> {
+/// The acknowledgements and errors that an RC requester has received, and its armed PSN.
+pub struct RcAckState<P: Platform> {
     doorbell: P::Doorbell,
-    /// The requester's receive queue, on which PSNs are armed.
-    reads: QueueId,
-    /// The first PSN of the oldest pending transfer, or else of the next one.
-    base: u32,
-    /// The PSN whose acknowledgement gives the next CQE, or that is about to be armed.
-    armed: u32,
-    /// A CQE has used up the arming.
-    must_arm: bool,
-    /// So many of the oldest requests have succeeded.
+    /// PSNs are armed through the doorbell of this queue.
+    requester_rq: QueueId,
+    /// The first PSN of the oldest pending WR on the SQ or, if there is none, of the next one.
+    base_psn: u32,
+    /// The PSN that is armed. While `must_rearm` is set, the first one that is not acknowledged.
+    armed_psn: u32,
+    /// Each arming gives only one CQE, and that CQE has come.
+    must_rearm: bool,
+    /// All WRs before this position have succeeded.
     succeeded: u32,
-    /// Among so many of the oldest requests, the key changes have succeeded.
-    keys_changed: u32,
-    /// How many requests come before the one that failed, and its vendor code.
-    culprit: Option<(u32, u32)>,
-    failed: bool,
+    /// The WRs on the MMQ before this position have succeeded.
+    mmq_succeeded: u32,
+    /// The position and the vendor error of the WR that failed.
+    failed_wr: Option<(u32, u32)>,
+    qp_failed: bool,
 }
 
-impl<P: Platform> Progress<P> {
-    /// Follows the QP whose requester has the receive queue `reads`.
-    pub fn new(reads: QueueId, doorbell: P::Doorbell) -> Self {
+impl<P: Platform> RcAckState<P> {
+    /// The state for the QP that has the queue `requester_rq`.
+    pub fn new(requester_rq: QueueId, doorbell: P::Doorbell) -> Self {
         Self {
             doorbell,
-            reads,
-            base: 0,
-            armed: 0,
-            must_arm: false,
+            requester_rq,
+            base_psn: 0,
+            armed_psn: 0,
+            must_rearm: false,
             succeeded: 0,
-            keys_changed: 0,
-            culprit: None,
-            failed: false,
+            mmq_succeeded: 0,
+            failed_wr: None,
+            qp_failed: false,
         }
     }
 
-    /// Forgets all requests and failures.
-    pub(crate) fn restart(&mut self) {
-        (self.succeeded, self.keys_changed, self.culprit) = (0, 0, None);
-        (self.must_arm, self.failed) = (false, false);
+    pub(super) fn reset(&mut self) {
+        (self.succeeded, self.mmq_succeeded, self.failed_wr) = (0, 0, None);
+        (self.must_rearm, self.qp_failed) = (false, false);
     }
 
-    /// Starts a connection whose first packet is `psn`. Posting never arms, so this has to.
-    pub(crate) fn start(&mut self, psn: u32) {
-        (self.base, self.armed) = (psn, psn);
-        self.ring();
+    /// Starts a connection, and arms its first PSN, because posting never arms.
+    pub(super) fn start(&mut self, sq_psn: u32) {
+        (self.base_psn, self.armed_psn) = (sq_psn, sq_psn);
+        self.ring_doorbell();
     }
 
-    /// Notes what a CQE from the queue of `subtype` says of the `pending` requests.
+    /// Records what a CQE for `rc_queue` says about the `pending` WRs.
     #[inline]
-    pub(crate) fn learn(
+    pub(super) fn record_cqe(
         &mut self,
         cqe: &RequesterCqe,
-        subtype: Subtype,
-        pending: impl Iterator<Item = Record>,
-    ) -> News {
-        let pending = posted(pending);
-        let fits = match (cqe.header.kind(), subtype) {
-            (kind::ACKNOWLEDGED, Subtype::CROSSED) => self.acknowledged(cqe, pending),
-            (kind::KEY_CHANGED, Subtype::KEYS) => self.key_changed(cqe.number, pending),
-            (kind::ERROR, _) => {
-                self.blame(cqe, subtype, pending);
-                return self.fail();
-            }
+        rc_queue: RcQueue,
+        pending: Cursor<'_, P>,
+    ) -> CqeEffect {
+        let is_progress = match (cqe.header.cqe_type(), rc_queue) {
+            (CQE_TYPE_ARMED_CMPL, RcQueue::REQUESTER_RQ) => self.record_ack(cqe, pending),
+            (CQE_TYPE_LWR, RcQueue::MMQ) => self.record_mm_op(cqe.psn_or_fsn, pending),
+            (CQE_TYPE_ERROR, _) => return self.record_error(cqe, rc_queue, pending),
             _ => false,
         };
-        if fits {
-            News::Success
+        if is_progress {
+            CqeEffect::Progress
         } else {
-            News::Nothing
-        }
-    }
-
-    /// Notes that the QP has failed.
-    pub(crate) fn fail(&mut self) -> News {
-        if core::mem::replace(&mut self.failed, true) {
-            News::Nothing
-        } else {
-            News::Failure
+            CqeEffect::None
         }
     }
 
     #[inline]
-    fn acknowledged(
-        &mut self,
-        cqe: &RequesterCqe,
-        pending: impl Iterator<Item = (u32, Record)>,
-    ) -> bool {
-        let psn = cqe.number;
-        if cqe.is_ack && precedes(psn, self.armed) {
+    fn record_ack(&mut self, cqe: &RequesterCqe, pending: Cursor<'_, P>) -> bool {
+        let psn = cqe.psn_or_fsn;
+        if cqe.is_ack && psn_precedes(psn, self.armed_psn) {
             return false;
         }
-        // Even an answer that is of no use may have used up the arming.
-        self.must_arm = true;
+        // A NAK, or an ACK that matches no WR, may also have used up the arming.
+        self.must_rearm = true;
         if !cqe.is_ack {
             return false;
         }
-        if precedes(psn, self.base) {
-            // A fenced key change has told already.
-            self.armed = self.base;
+        if psn_precedes(psn, self.base_psn) {
+            // The CQE of a fenced WR on the MMQ has already retired the WR with this PSN.
+            self.armed_psn = self.base_psn;
             return true;
         }
-        let Some((before, record)) = self.transfer_with(psn, pending) else {
+        let Some((position, wqe)) = self.find_psn(psn, with_positions(pending)) else {
             return false;
         };
-        let ends = record.number() == Number::LastPsn(psn);
-        self.succeed(before.wrapping_add(ends.into()));
-        self.armed = psn.wrapping_add(1);
+        let is_last_packet = wqe.seq() == WrSeq::LastPsn(psn);
+        // This covers earlier WRs on the MMQ too, because a WR on the SQ waits for them.
+        self.mark_succeeded(position.wrapping_add(is_last_packet.into()));
+        self.armed_psn = psn.wrapping_add(1);
         true
     }
 
     #[inline]
-    fn key_changed(&mut self, fsn: u32, pending: impl Iterator<Item = (u32, Record)>) -> bool {
-        let Some((before, fenced)) = key_change_with(fsn, pending) else {
+    fn record_mm_op(&mut self, fsn: u32, pending: Cursor<'_, P>) -> bool {
+        let Some((position, last_fence)) = find_fsn(fsn, pending) else {
             return false;
         };
-        self.succeed(fenced);
-        let is_new = self.keys_changed <= before;
-        self.keys_changed = self.keys_changed.max(before.wrapping_add(1));
+        self.mark_succeeded(last_fence);
+        let is_new = self.mmq_succeeded <= position;
+        self.mmq_succeeded = self.mmq_succeeded.max(position.wrapping_add(1));
         is_new
     }
 
-    /// Finds the request that an error CQE is about, and those that must have succeeded before it.
+    /// Finds the WR that failed, and the WRs that must have succeeded before it.
     #[cold]
-    fn blame(
+    fn record_error(
         &mut self,
         cqe: &RequesterCqe,
-        subtype: Subtype,
-        pending: impl Iterator<Item = (u32, Record)>,
-    ) {
-        let code = cqe.header.error_code();
-        // Which number such a CQE has is not established. All that is left gets flushed anyway.
-        if code == FLUSHED_BY_DEVICE {
-            return;
-        }
-        let before = match subtype {
-            Subtype::MAIN => self.succeed_before(cqe.number, pending),
-            // The buffers of a read can fail while earlier transfers are still on their way.
-            Subtype::CROSSED => self
-                .transfer_with(cqe.number, pending)
-                .filter(|(_, record)| record.operation() == Operation::Read)
-                .map(|(before, _)| before),
-            Subtype::KEYS => key_change_with(cqe.number, pending).map(|(before, fenced)| {
-                self.succeed(fenced);
-                self.keys_changed = self.keys_changed.max(before);
-                before
+        rc_queue: RcQueue,
+        pending: Cursor<'_, P>,
+    ) -> CqeEffect {
+        let vendor_err = cqe.header.vendor_err();
+        let position = match rc_queue {
+            // It is not known which PSN such a CQE carries. The remaining WRs are flushed anyway.
+            _ if vendor_err == VENDOR_ERR_RX_NOT_EMPTY_ON_DISABLE => None,
+            RcQueue::REQUESTER_SQ => self.record_sq_error(cqe.psn_or_fsn, pending),
+            // A read's buffers can fail while earlier WRs are in flight, so those stay unknown.
+            RcQueue::REQUESTER_RQ => self
+                .find_psn(cqe.psn_or_fsn, with_positions(pending))
+                .filter(|(_, wqe)| wqe.opcode() == WcOpcode::RdmaRead)
+                .map(|(position, _)| position),
+            RcQueue::MMQ => find_fsn(cqe.psn_or_fsn, pending).map(|(position, last_fence)| {
+                self.mark_succeeded(last_fence);
+                self.mmq_succeeded = self.mmq_succeeded.max(position);
+                position
             }),
             _ => None,
         };
-        self.culprit = self.culprit.or(before.map(|before| (before, code)));
+        let failed_wr = position.map(|position| (position, vendor_err));
+        self.failed_wr = self.failed_wr.or(failed_wr);
+        if core::mem::replace(&mut self.qp_failed, true) {
+            CqeEffect::None
+        } else {
+            CqeEffect::QpFailed
+        }
     }
 
-    /// Notes the successes before the transfer that has failed at `psn`, and returns its place.
+    /// Returns the position of the WR that failed at `psn`, and marks earlier WRs as succeeded.
     ///
-    /// It may have failed while it still waited for key changes. So a signalled one needs its own
-    /// CQE: a key must not be reported invalid while it still works.
-    fn succeed_before(
-        &mut self,
-        psn: u32,
-        pending: impl Iterator<Item = (u32, Record)>,
-    ) -> Option<u32> {
-        let (mut in_doubt, mut awaited) = (None, None);
-        let pending = pending.inspect(|&(before, record)| match record.number() {
-            Number::LastPsn(_) => in_doubt = awaited.take(),
-            Number::Fsn(_) if record.is_signalled() && before >= self.keys_changed => {
-                awaited = awaited.or(Some(before))
+    /// The WR may have failed while it waited for the MMQ. So a signaled MMQ WR just before it does
+    /// not succeed without its own CQE: a key that still works must not be reported as invalidated.
+    fn record_sq_error(&mut self, psn: u32, pending: Cursor<'_, P>) -> Option<u32> {
+        // The first such MMQ WR after the latest SQ WR, and the first that this SQ WR waited for.
+        let (mut unconfirmed, mut waited_for) = (None, None);
+        let pending = with_positions(pending).inspect(|&(position, wqe)| match wqe.seq() {
+            WrSeq::LastPsn(_) => waited_for = unconfirmed.take(),
+            WrSeq::Fsn(_) if wqe.is_signaled() && position >= self.mmq_succeeded => {
+                unconfirmed = unconfirmed.or(Some(position))
             }
-            Number::Fsn(_) => {}
+            WrSeq::Fsn(_) => {}
         });
-        let (before, _) = self.transfer_with(psn, pending)?;
-        self.succeed(in_doubt.unwrap_or(before));
-        Some(before)
+        let (position, _) = self.find_psn(psn, pending)?;
+        self.mark_succeeded(waited_for.unwrap_or(position));
+        Some(position)
     }
 
-    /// The pending transfer that has the packet `psn`, and how many requests come before it.
+    /// The WR on the SQ that includes the packet `psn`, and its position.
     #[inline]
-    fn transfer_with(
+    fn find_psn(
         &self,
         psn: u32,
-        mut pending: impl Iterator<Item = (u32, Record)>,
-    ) -> Option<(u32, Record)> {
-        let wanted = distance(self.base, psn);
-        pending.find(|(_, record)| {
-            matches!(record.number(), Number::LastPsn(last) if distance(self.base, last) >= wanted)
+        mut pending: impl Iterator<Item = (u32, ShadowWqe<P::WrId>)>,
+    ) -> Option<(u32, ShadowWqe<P::WrId>)> {
+        let wanted = psn_distance(self.base_psn, psn);
+        pending.find(|(_, wqe)| {
+            matches!(wqe.seq(), WrSeq::LastPsn(last) if psn_distance(self.base_psn, last) >= wanted)
         })
     }
 
-    /// A transfer waits for all key changes before it, so those that it counts are done too.
     #[inline]
-    fn succeed(&mut self, requests: u32) {
-        self.succeeded = self.succeeded.max(requests);
+    fn mark_succeeded(&mut self, before_position: u32) {
+        self.succeeded = self.succeeded.max(before_position);
     }
 
-    /// What is known of `oldest`.
     #[inline]
-    pub(crate) fn fate(&self, oldest: &Record) -> Fate {
-        match (self.culprit, oldest.number()) {
-            (Some((0, code)), _) => Fate::Failed(code),
-            _ if self.succeeded != 0 => Fate::Succeeded,
-            (_, Number::Fsn(_)) if self.keys_changed != 0 => Fate::Succeeded,
-            _ => Fate::Unknown,
+    pub(super) fn status_of_oldest(&self, oldest: &ShadowWqe<P::WrId>) -> WrStatus {
+        match (self.failed_wr, oldest.seq()) {
+            (Some((0, vendor_err)), _) => WrStatus::Failed(vendor_err),
+            _ if self.succeeded != 0 => WrStatus::Succeeded,
+            (_, WrSeq::Fsn(_)) if self.mmq_succeeded != 0 => WrStatus::Succeeded,
+            _ => WrStatus::Unknown,
         }
     }
 
-    /// Notes that `oldest` is retired.
+    /// Shifts all positions down by one, because `oldest` is leaving the shadow queue.
     #[inline]
-    pub(crate) fn pass(&mut self, oldest: &Record) {
-        if let Number::LastPsn(last) = oldest.number() {
-            self.base = last.wrapping_add(1);
+    pub(super) fn retire_oldest(&mut self, oldest: &ShadowWqe<P::WrId>) {
+        if let WrSeq::LastPsn(last_psn) = oldest.seq() {
+            self.base_psn = last_psn.wrapping_add(1);
         }
         self.succeeded = self.succeeded.saturating_sub(1);
-        self.keys_changed = self.keys_changed.saturating_sub(1);
-        self.culprit = self
-            .culprit
-            .and_then(|(before, code)| Some((before.checked_sub(1)?, code)));
+        self.mmq_succeeded = self.mmq_succeeded.saturating_sub(1);
+        self.failed_wr = self
+            .failed_wr
+            .and_then(|(position, vendor_err)| Some((position.checked_sub(1)?, vendor_err)));
     }
 
-    /// Arms again if that is due, once all that is known to have ended is retired.
+    /// Arms a PSN, if the last arming is used up. Call it after retiring the finished WRs.
     ///
-    /// The PSN is the last that the next signalled request has to wait for. Without such a
-    /// request it is the very next, since one may be posted at any time.
+    /// It arms the last PSN that the next signaled WR depends on. If there is none, it arms the
+    /// first unacknowledged PSN, because a signaled WR can be posted at any time.
     #[inline]
-    pub(crate) fn arm(&mut self, pending: impl Iterator<Item = Record>) {
-        if !core::mem::take(&mut self.must_arm) || self.failed {
+    pub(super) fn rearm_psn(&mut self, pending: Cursor<'_, P>) {
+        if !core::mem::take(&mut self.must_rearm) || self.qp_failed {
             return;
         }
-        let mut latest = None;
-        let awaited = posted(pending).find_map(|(_, record)| {
-            if let Number::LastPsn(last) = record.number() {
-                latest = Some(last);
+        let mut latest_psn = None;
+        let needed_psn = with_positions(pending).find_map(|(_, wqe)| {
+            if let WrSeq::LastPsn(last_psn) = wqe.seq() {
+                latest_psn = Some(last_psn);
             }
-            latest.filter(|_| record.is_signalled())
+            latest_psn.filter(|_| wqe.is_signaled())
         });
-        self.armed = awaited.unwrap_or(self.armed);
-        self.ring();
+        self.armed_psn = needed_psn.unwrap_or(self.armed_psn);
+        self.ring_doorbell();
     }
 
     #[inline]
-    fn ring(&self) {
-        let value = doorbell::acknowledgement(self.reads, self.armed);
-        self.doorbell.ring(Register::Acknowledgement, value);
+    fn ring_doorbell(&self) {
+        let value = doorbell::arm_psn(self.requester_rq, self.armed_psn);
+        self.doorbell.ring(DoorbellOffset::ArmPsn, value);
     }
 }
 
-/// The requests that the device has seen, each with the number of those before it.
+/// The pending WRs that have a WQE, each with its position.
 #[inline]
-fn posted(pending: impl Iterator<Item = Record>) -> impl Iterator<Item = (u32, Record)> {
-    (0..u32::MAX).zip(pending.take_while(|record| !record.is_withheld()))
+fn with_positions<P: Platform>(
+    pending: Cursor<'_, P>,
+) -> impl Iterator<Item = (u32, ShadowWqe<P::WrId>)> + '_ {
+    (0..u32::MAX).zip(pending.take_while(|wqe| !wqe.is_flush_only()))
 }
 
-/// How many requests come before the key change `fsn`, and how many its start shows to be done.
+/// The position of the MMQ WR `fsn`, and that of the last fenced MMQ WR up to it, or else 0.
 ///
-/// Key changes run in order, and a fenced one waits for all requests before it.
+/// The MMQ runs in order, and a fenced WR starts only when all earlier WRs have succeeded. So a CQE
+/// for `fsn` shows that all WRs before the second position have succeeded.
 #[inline]
-fn key_change_with(
-    fsn: u32,
-    mut pending: impl Iterator<Item = (u32, Record)>,
-) -> Option<(u32, u32)> {
-    let mut done = 0;
-    pending.find_map(|(before, record)| {
-        let Number::Fsn(number) = record.number() else {
+fn find_fsn<P: Platform>(fsn: u32, pending: Cursor<'_, P>) -> Option<(u32, u32)> {
+    let mut last_fence = 0;
+    with_positions(pending).find_map(|(position, wqe)| {
+        let WrSeq::Fsn(wqe_fsn) = wqe.seq() else {
             return None;
         };
-        if record.is_fenced() {
-            done = before;
+        if wqe.is_fenced() {
+            last_fence = position;
         }
-        (number == fsn).then_some((before, done))
+        (wqe_fsn == fsn).then_some((position, last_fence))
     })
 }
 
 #[inline]
-const fn precedes(psn: u32, other: u32) -> bool {
-    distance(other, psn) > LOW_24_BITS / 2
+const fn psn_precedes(psn: u32, other: u32) -> bool {
+    psn_distance(other, psn) > MASK_24_BITS / 2
 }

@@ -1,202 +1,173 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The ring of a CQ: owner bits, arming by index and poll credit.
+//! The ring of a CQ: owner bits, arming, and the CQ's doorbell.
+//!
+//! The device has two rules for that doorbell. It ignores one that repeats the previous one, and
+//! each index must be less than four laps of the ring ahead of the previous index. So each doorbell
+//! here has a new index, and polling rings one before its credit of four laps runs out.
 
 use crate::{
-    wire::{
-        cqe::{CQE_SIZE, OWNER_LAPS, OWNER_SHIFT},
-        doorbell::{self, Register},
-        QueueId,
+    hw::{
+        cqe::{CqeSlot, CQE_SIZE},
+        doorbell::{self, DoorbellOffset},
+        QueueId, OWNER_LAPS, OWNER_SHIFT,
     },
-    CqeSlot, Doorbell, Platform, Ring,
+    platform::{Doorbell, Platform, Ring},
 };
 
-/// The index in a doorbell must be less than this many laps ahead of the previous one.
 const CREDIT_LAPS: u64 = 4;
 
-/// A lap of the ring, in the bits where a CQE's trailer has it. The bits below mean nothing.
+/// The owner bits of one lap, in their place in `cqe_info`. The lower bits are ignored.
 #[derive(Clone, Copy)]
-pub(crate) struct Lap(pub(crate) u32);
+pub(super) struct OwnerBits(pub(super) u32);
 
-impl Lap {
-    const ONE: u32 = 1 << OWNER_SHIFT;
+impl OwnerBits {
+    const ONE_LAP: u32 = 1 << OWNER_SHIFT;
 
     #[inline]
-    fn previous(self) -> Self {
-        Self(self.0.wrapping_sub(Self::ONE))
+    fn previous_lap(self) -> Self {
+        Self(self.0.wrapping_sub(Self::ONE_LAP))
     }
 
-    /// Whether the entry with `trailer` was written in this lap.
     #[inline]
-    pub(crate) fn wrote(self, trailer: u32) -> bool {
-        self.0 ^ trailer < Self::ONE
+    pub(super) fn matches(self, cqe_info: u32) -> bool {
+        self.0 ^ cqe_info < Self::ONE_LAP
     }
 }
 
-/// Reads a CQ's entries in order, and keeps the device informed.
-///
-/// The device drops a doorbell that repeats the previous one, and compares indices modulo eight
-/// laps. So every doorbell here names a new index, and polling reports its progress before the
-/// last report is four laps old.
+/// Reads the CQEs of a CQ in order, and rings its doorbell.
 pub struct CqRing<P: Platform> {
-    ring: P::Ring,
+    memory: P::Ring,
     doorbell: P::Doorbell,
-    id: QueueId,
-    entries: u32,
-    /// Multiplying an index by this moves its lap to where the owner bits are.
-    lap_scale: u32,
-    /// The index of the next entry. It is too wide to wrap, so indices compare as numbers.
-    head: u64,
+    pub(super) id: QueueId,
+    pub(super) entries: u32,
+    /// Multiplying an index by this gives its owner bits.
+    owner_multiplier: u32,
+    /// The index of the next CQE. It has 64 bits so that it never wraps.
+    pub(super) head: u64,
     /// The index in the last doorbell.
-    reported: u64,
-    /// The head at which the next doorbell is due.
-    credit_ends: u64,
-    /// The device overwrote an unread entry. There is no way back from that.
-    overrun: bool,
+    doorbell_index: u64,
+    /// When `head` gets here, a doorbell is due.
+    credit_end: u64,
+    /// The device has overwritten an unread CQE. The CQ never recovers from that.
+    pub(super) overrun: bool,
 }
 
 impl<P: Platform> CqRing<P> {
-    /// Takes over the ring of a new CQ. The device starts in lap 1, as zeroes read as lap 0.
-    pub fn new(id: QueueId, ring: P::Ring, doorbell: P::Doorbell) -> Self {
-        let head = (ring.size() / CQE_SIZE).into();
-        Self::starting_at(id, ring, doorbell, head)
+    /// The ring of a new CQ. The device starts in lap 1, because zeroed memory looks like lap 0.
+    pub fn new(id: QueueId, memory: P::Ring, doorbell: P::Doorbell) -> Self {
+        let head = (memory.size() / CQE_SIZE).into();
+        Self::starting_at(id, memory, doorbell, head)
     }
 
-    /// Takes over a ring whose next entry has the index `head`.
-    pub fn starting_at(id: QueueId, ring: P::Ring, doorbell: P::Doorbell, head: u64) -> Self {
-        let (entries, reported) = (ring.size() / CQE_SIZE, head.wrapping_sub(1));
+    /// A ring whose next CQE has the index `head`.
+    pub fn starting_at(id: QueueId, memory: P::Ring, doorbell: P::Doorbell, head: u64) -> Self {
+        let (entries, doorbell_index) = (memory.size() / CQE_SIZE, head.wrapping_sub(1));
         Self {
-            entries,
-            lap_scale: Lap::ONE.wrapping_shr(entries.trailing_zeros()),
-            credit_ends: credit_ends(reported, entries),
-            ring,
+            memory,
             doorbell,
             id,
+            entries,
+            owner_multiplier: OwnerBits::ONE_LAP.wrapping_shr(entries.trailing_zeros()),
             head,
-            reported,
+            doorbell_index,
+            credit_end: credit_end(doorbell_index, entries),
             overrun: false,
         }
     }
 
-    pub(crate) fn id(&self) -> QueueId {
-        self.id
-    }
-
+    /// Whether [`Self::peek`] would return a CQE, or detect an overrun.
     #[inline]
-    pub(crate) fn head(&self) -> u64 {
-        self.head
-    }
-
-    #[inline]
-    pub(crate) fn entries(&self) -> u64 {
-        self.entries.into()
-    }
-
-    #[inline]
-    pub(crate) fn is_overrun(&self) -> bool {
-        self.overrun
-    }
-
-    /// Whether [`Self::peek`] would return an entry, or find an overrun.
-    #[inline]
-    pub(crate) fn has_entry(&self) -> bool {
+    pub(super) fn has_cqe(&self) -> bool {
         !self.overrun && self.is_written(self.head)
     }
 
-    /// The next entry and its trailer, if the device has written it. It stays the next until
-    /// [`Self::advance`].
+    /// The CQE at `head` and its `cqe_info`, if the device has written it.
     #[inline(always)]
-    pub(crate) fn peek(&mut self) -> Option<(impl CqeSlot + '_, u32)> {
-        let (lap, slot) = (self.lap(self.head), slot(&self.ring, self.head));
-        let trailer = slot.trailer();
-        if lap.wrote(trailer) {
-            return Some((slot, trailer));
+    pub(super) fn peek(&mut self) -> Option<(impl CqeSlot + '_, u32)> {
+        let expected = self.owner_bits(self.head);
+        let cqe = self.memory.cqe(cqe_offset(self.head));
+        let cqe_info = cqe.cqe_info();
+        if expected.matches(cqe_info) {
+            return Some((cqe, cqe_info));
         }
-        if !lap.previous().wrote(trailer) {
+        if !expected.previous_lap().matches(cqe_info) {
             self.overrun = true;
         }
         None
     }
 
-    /// Moves past the entry from [`Self::peek`]. Returns whether there is credit for another.
+    /// Consumes the CQE at `head`. Returns whether there is credit left.
     #[inline(always)]
-    #[must_use = "without credit, `renew_credit` must come next"]
-    pub(crate) fn advance(&mut self) -> bool {
+    #[must_use = "without credit, `renew_credit` must be called next"]
+    pub(super) fn advance(&mut self) -> bool {
         self.head = self.head.wrapping_add(1);
-        self.head != self.credit_ends
+        self.head != self.credit_end
     }
 
-    /// Tells the device how far polling has come, if the credit is used up.
+    /// Rings the doorbell without arming, if the credit has run out.
     #[inline]
-    pub(crate) fn renew_credit(&mut self) {
-        if self.head == self.credit_ends {
-            // Reporting the head itself would make the next arming a repeat.
-            self.report(self.head.wrapping_sub(1), false);
+    pub(super) fn renew_credit(&mut self) {
+        if self.head == self.credit_end {
+            // Not `head` itself, because a later arming at `head` would then be a repeat.
+            self.ring_doorbell(self.head.wrapping_sub(1), false);
         }
     }
 
-    /// Where the next entry will be, and the lap that wrote there before.
+    /// The offset of the next CQE, and the owner bits that it has until the device writes it.
     #[inline]
-    pub(crate) fn vacancy(&self) -> (u32, Lap) {
-        (position(self.head), self.lap(self.head).previous())
+    pub(super) fn next_cqe_while_empty(&self) -> (u32, OwnerBits) {
+        let owner_bits = self.owner_bits(self.head).previous_lap();
+        (cqe_offset(self.head), owner_bits)
     }
 
-    /// The index after the last entry that the device has written so far.
-    pub(crate) fn end_of_written(&self) -> u64 {
-        let limit = self.head.wrapping_add(self.entries());
+    /// The index after the last CQE that the device has written so far.
+    pub(super) fn producer_index(&self) -> u64 {
+        let limit = self.head.wrapping_add(self.entries.into());
         (self.head..limit)
             .find(|&index| !self.is_written(index))
             .unwrap_or(limit)
     }
 
-    /// Asks for an event when there is an entry that no event has announced.
+    /// Asks for an event at the first unread CQE that has not raised one yet.
     #[inline]
-    pub(crate) fn arm(&mut self) {
+    pub(super) fn arm(&mut self) {
         if self.overrun {
             // The event would come at once, and again after every failed poll.
-        } else if self.reported < self.head {
-            self.report(self.head, true);
-        } else if self.is_written(self.reported) {
-            // That arming has fired, and its index cannot be used again.
-            self.report(self.reported.wrapping_add(1), true);
+        } else if self.doorbell_index < self.head {
+            self.ring_doorbell(self.head, true);
+        } else if self.is_written(self.doorbell_index) {
+            // The last arming has raised its event, and its index cannot be used again.
+            self.ring_doorbell(self.doorbell_index.wrapping_add(1), true);
         }
     }
 
     #[inline]
-    fn lap(&self, index: u64) -> Lap {
-        Lap((index as u32).wrapping_mul(self.lap_scale))
+    fn owner_bits(&self, index: u64) -> OwnerBits {
+        OwnerBits((index as u32).wrapping_mul(self.owner_multiplier))
     }
 
-    /// An entry that was overrun has been written too, and the consumer must come and find out.
+    /// An overrun entry counts as written, so that the consumer polls and gets the error.
     #[inline]
     fn is_written(&self, index: u64) -> bool {
-        !self
-            .lap(index)
-            .previous()
-            .wrote(slot(&self.ring, index).trailer())
+        let cqe_info = self.memory.cqe(cqe_offset(index)).cqe_info();
+        !self.owner_bits(index).previous_lap().matches(cqe_info)
     }
 
-    fn report(&mut self, index: u64, arm: bool) {
-        self.reported = index;
-        self.credit_ends = credit_ends(index, self.entries);
+    fn ring_doorbell(&mut self, index: u64, arm: bool) {
+        self.doorbell_index = index;
+        self.credit_end = credit_end(index, self.entries);
         let mask = OWNER_LAPS.wrapping_mul(self.entries).wrapping_sub(1);
-        self.doorbell.ring(
-            Register::Completion,
-            doorbell::completion_queue(self.id, index as u32 & mask, arm),
-        );
+        let value = doorbell::cq(self.id, index as u32 & mask, arm);
+        self.doorbell.ring(DoorbellOffset::Cq, value);
     }
 }
 
-fn credit_ends(reported: u64, entries: u32) -> u64 {
-    reported.wrapping_add(CREDIT_LAPS.wrapping_mul(entries.into()))
+fn credit_end(doorbell_index: u64, entries: u32) -> u64 {
+    doorbell_index.wrapping_add(CREDIT_LAPS.wrapping_mul(entries.into()))
 }
 
 #[inline]
-fn position(index: u64) -> u32 {
+fn cqe_offset(index: u64) -> u32 {
     (index as u32).wrapping_mul(CQE_SIZE)
-}
-
-#[inline]
-fn slot(ring: &impl Ring, index: u64) -> impl CqeSlot + '_ {
-    ring.cqe(position(index))
 }

@@ -1,122 +1,133 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The CQEs of UD and GSI QPs. Each names one request, by the start of its WQE.
+//! Turns the CQEs of UD and GSI QPs into work completions.
 //!
-//! The C driver does not read a CQE's type. So any type but that of an error completes the request
-//! that the CQE names.
+//! A CQE identifies its WR by the offset of the WQE. The C driver does not read `cqe_type`, so a
+//! CQE of an unknown type completes its WR here too.
 
-use super::{failure, Role, Tracker};
+use super::completer::{QueueCompleter, QueueKind};
 use crate::{
-    shadow::Record,
-    wire::{
-        cqe::{kind, ReceiveCqe, SendCqe},
-        status::FLUSHED_BY_DEVICE,
+    hw::{
+        cqe::{
+            CqeSlot, RecvCqe, UdSendCqe, CQE_TYPE_ERROR, CQE_TYPE_UD_SEND, CQE_TYPE_UD_SEND_IMM,
+        },
+        rc_wqe::ImmOrInv,
+        status::VENDOR_ERR_RX_NOT_EMPTY_ON_DISABLE,
         Side,
     },
-    CqeSlot, Outcome, Platform, Sink,
+    platform::Platform,
+    post::ShadowWqe,
+    wc::{WcOpcode, WcSink, WorkCompletion},
 };
 
-impl<P: Platform> Tracker<P> {
-    /// Applies the CQE at `index` if it is the usual one: a plain datagram that was sent or has
-    /// arrived. Otherwise nothing changes, and the CQE is for [`Self::apply`].
+impl<P: Platform> QueueCompleter<P> {
+    /// The fast path: handles a successful send, or a receive that fits and has no immediate data.
+    /// For any other CQE it changes nothing, and returns `false`.
     #[inline(always)]
-    pub(crate) fn apply_usual(
+    pub(super) fn handle_ud_success(
         &mut self,
         index: u64,
-        slot: &impl CqeSlot,
-        sink: &mut impl Sink<P::Owner>,
+        cqe: &impl CqeSlot,
+        wcs: &mut impl WcSink<P>,
     ) -> bool {
-        if index < self.first_valid {
+        if index < self.first_valid_cqe {
             return false;
         }
         match self.key.side() {
+            // This needs no check of the kind: no `wqe_offset` matches a WR of an RC requester.
             Side::Send => {
-                let cqe = SendCqe::read(slot);
-                cqe.header.is_ud_success() && self.sent(cqe.start, sink)
+                let UdSendCqe { header, wqe_offset } = UdSendCqe::read(cqe);
+                header.cqe_type() == CQE_TYPE_UD_SEND
+                    && header.ud_send_vendor_err() == 0
+                    && self.complete_ud_send(wqe_offset, wcs)
             }
-            Side::Receive => {
-                let cqe = ReceiveCqe::read(slot);
-                cqe.header.kind() == kind::UD
-                    && matches!(self.role, Role::Datagrams | Role::Gsi)
-                    && self.received(&cqe, cqe.length, datagram(&cqe, cqe.length, None), sink)
+            Side::Recv => {
+                let cqe = RecvCqe::read(cqe);
+                let fits =
+                    |wqe: &ShadowWqe<_>| wqe.is_at(cqe.wqe_offset) && cqe.msg_len <= wqe.length;
+                cqe.header.cqe_type() == CQE_TYPE_UD_SEND
+                    && matches!(self.kind, QueueKind::Ud | QueueKind::Gsi)
+                    && self
+                        .retire_oldest_if(fits)
+                        .map(|wqe| wcs.push(&self.qp, recv_wc(wqe.wr_id, &cqe, cqe.msg_len)))
+                        .is_some()
             }
         }
     }
 
     #[inline(always)]
-    pub(super) fn datagram_sent(&mut self, cqe: SendCqe, sink: &mut impl Sink<P::Owner>) -> bool {
-        match (cqe.header.kind(), cqe.header.send_code()) {
-            (kind::ERROR, _) => {
-                // A send that the device has only flushed can still go out on the new GSI QP.
-                let is_flushed = cqe.header.error_code() == FLUSHED_BY_DEVICE;
-                let blame = !(is_flushed && matches!(self.role, Role::Gsi));
-                self.failed(cqe.header, blame, sink)
+    pub(super) fn handle_ud_send_cqe(&mut self, cqe: UdSendCqe, wcs: &mut impl WcSink<P>) -> bool {
+        match (cqe.header.cqe_type(), cqe.header.ud_send_vendor_err()) {
+            (CQE_TYPE_ERROR, _) => {
+                // A GSI send that was only waiting when the QP stopped can go out on the new QP.
+                let will_repost = matches!(self.kind, QueueKind::Gsi)
+                    && cqe.header.vendor_err() == VENDOR_ERR_RX_NOT_EMPTY_ON_DISABLE;
+                self.handle_error_cqe(cqe.header, !will_repost, wcs)
             }
-            (_, 0) => self.sent(cqe.start, sink),
-            // If the device has stopped the QP as well, it sends a fatal event.
-            (_, code) => self
-                .retire_sends(cqe.start)
-                .map(|record| {
-                    sink.complete(&self.owner, record.id, failure(Side::Send, None, code))
-                })
+            (_, 0) => self.complete_ud_send(cqe.wqe_offset, wcs),
+            // Only this send fails. If the device has also stopped the QP, it sends a fatal event.
+            (_, vendor_err) => self
+                .retire_ud_sends(cqe.wqe_offset)
+                .map(|wqe| WorkCompletion::error(wqe.wr_id, Side::Send, vendor_err))
+                .map(|wc| wcs.push(&self.qp, wc))
                 .is_some(),
         }
     }
 
     #[inline(always)]
-    fn sent(&mut self, start: u32, sink: &mut impl Sink<P::Owner>) -> bool {
-        let Some(record) = self.retire_sends(start) else {
+    fn complete_ud_send(&mut self, wqe_offset: u32, wcs: &mut impl WcSink<P>) -> bool {
+        let Some(wqe) = self.retire_ud_sends(wqe_offset) else {
             return false;
         };
-        if record.is_signalled() {
-            sink.complete(&self.owner, record.id, Outcome::Sent);
+        if wqe.is_signaled() {
+            let wc = WorkCompletion::success(wqe.wr_id, WcOpcode::Send, 0);
+            wcs.push(&self.qp, wc);
         }
         true
     }
 
-    /// Retires the send at `start`, and the unsignalled ones before it, which have had no CQE.
+    /// Retires the send at `wqe_offset` and the unsignaled sends before it, which get no CQE.
+    /// Retires nothing if a signaled send comes first.
     #[inline(always)]
-    fn retire_sends(&mut self, start: u32) -> Option<Record> {
-        let mut pending = self.records.pending();
+    fn retire_ud_sends(&mut self, wqe_offset: u32) -> Option<ShadowWqe<P::WrId>> {
+        let mut pending = self.shadow.pending();
         loop {
-            let record = pending.next()?;
-            if record.starts_at(start) {
+            let wqe = pending.next()?;
+            if wqe.is_at(wqe_offset) {
                 pending.retire();
-                return Some(record);
-            } else if record.is_signalled() {
+                return Some(wqe);
+            } else if wqe.is_signaled() {
                 return None;
             }
         }
     }
 
     #[inline(always)]
-    pub(super) fn datagram_received(
-        &mut self,
-        cqe: ReceiveCqe,
-        sink: &mut impl Sink<P::Owner>,
-    ) -> bool {
-        let immediate = match cqe.header.kind() {
-            // The MAD layer never posts a failed receive again, so a GSI QP keeps it.
-            kind::ERROR => return self.failed(cqe.header, !matches!(self.role, Role::Gsi), sink),
-            kind::UD_WITH_IMMEDIATE => Some(cqe.immediate),
-            _ => None,
+    pub(super) fn handle_ud_recv_cqe(&mut self, cqe: RecvCqe, wcs: &mut impl WcSink<P>) -> bool {
+        let ex = match cqe.header.cqe_type() {
+            CQE_TYPE_ERROR => {
+                // The MAD layer never reposts a failed receive, so a GSI QP keeps it pending.
+                let will_repost = matches!(self.kind, QueueKind::Gsi);
+                return self.handle_error_cqe(cqe.header, !will_repost, wcs);
+            }
+            CQE_TYPE_UD_SEND_IMM => ImmOrInv::ImmData(cqe.imm_data),
+            _ => ImmOrInv::None,
         };
-        let Some(record) = self.retire_if(|record| record.starts_at(cqe.start)) else {
+        let Some(wqe) = self.retire_oldest_if(|wqe| wqe.is_at(cqe.wqe_offset)) else {
             return false;
         };
-        // The length may count padding, or what went into a GSI QP's overflow buffer. The consumer
-        // must not be told of more than its own buffers hold.
-        let length = cqe.length.min(record.length);
-        sink.complete(&self.owner, record.id, datagram(&cqe, length, immediate));
+        // `msg_len` may count padding, or bytes in a GSI QP's overflow buffer. `byte_len` must not
+        // exceed the consumer's own buffers.
+        let wc = recv_wc(wqe.wr_id, &cqe, cqe.msg_len.min(wqe.length));
+        wcs.push(&self.qp, WorkCompletion { ex, ..wc });
         true
     }
 }
 
 #[inline(always)]
-fn datagram(cqe: &ReceiveCqe, length: u32, immediate: Option<u32>) -> Outcome {
-    Outcome::Received {
-        length,
-        source_qp: cqe.source_qp,
-        immediate,
+fn recv_wc<WrId>(wr_id: WrId, cqe: &RecvCqe, byte_len: u32) -> WorkCompletion<WrId> {
+    WorkCompletion {
+        src_qp: Some(cqe.src_qpn),
+        ..WorkCompletion::success(wr_id, WcOpcode::Recv, byte_len)
     }
 }

@@ -1,169 +1,170 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Posting to the send side of an RC QP.
+//! `post_send` on an RC QP.
 //!
-//! The device takes transfers and key changes from separate rings. They share one shadow queue all
-//! the same, so that they complete in posting order.
+//! The WRs go to two rings, the SQ and the MMQ. They share one shadow queue, so that they complete
+//! in posting order.
 
+use super::{
+    num_sge,
+    ring::WqRing,
+    shadow_wqe::{ShadowWqe, WrSeq},
+    size::WqSize,
+    split_sg_list, total_length, PostError, WorkQueue,
+};
 use crate::{
-    record::{distance, Number, Operation, Record},
-    wire::{
-        rc::{self, Head, KeyChange, Numbers, Transfer, MAX_MESSAGE},
-        wqe::{SendFlags, Sge, MAX_SEND_SIZE},
+    hw::{
+        rc_wqe::{self, psn_distance, MmOp, RcWqe, SeqNumbers, SqOp, MAX_MSG_SIZE, MIN_WQE_SIZE},
+        wqe::{GdmaSge, WqeFlags, MAX_SQE_SIZE},
     },
-    work_queue::{count, length, split},
-    Geometry, Platform, PostError, WorkQueue, WorkRing,
+    platform::Platform,
+    wc::WcOpcode,
 };
 
-/// The most packets between the oldest pending transfer and the newest.
+/// The most packets from the oldest pending WR to the newest.
 ///
-/// PSNs that are twice as far apart cannot be told from ones in the opposite order.
+/// PSNs have 24 bits, so two that are twice as far apart can no longer be put in order.
 const PSN_WINDOW: u32 = 1 << 22;
 
-/// What an RC QP adds to the [`WorkQueue`] of its send side, which each method must be given.
-pub struct Requester<P: Platform> {
-    reads: WorkRing<P>,
-    read_sges: u32,
-    keys: WorkRing<P>,
-    wqe_size: u32,
-    /// The path MTU is two to this power.
-    mtu_shift: u32,
-    numbers: Numbers,
-    /// No pending transfer ends before this PSN.
-    floor: u32,
-    /// No transfer was posted since the last key change.
-    keys_changed: bool,
+/// The state that posting needs on an RC QP, besides the [`WorkQueue`] of its SQ.
+pub struct RcRequester<P: Platform> {
+    /// The requester's RQ, which takes the destination buffers of RDMA reads.
+    read_rq: WqRing<P>,
+    max_sge_rd: u32,
+    mmq: WqRing<P>,
+    sq_wqe_size: u32,
+    log2_mtu: u32,
+    seq: SeqNumbers,
+    /// No pending WR ends before this PSN. It is updated only when the window seems full.
+    window_start: u32,
+    /// The last WR went to the MMQ, so the next one on the SQ has to wait for it.
+    last_was_mm_op: bool,
 }
 
-impl<P: Platform> Requester<P> {
-    /// The requester for a send queue of `transfers`. `reads` has room for `read_sges` in each.
-    pub fn new(transfers: Geometry, reads: WorkRing<P>, read_sges: u32, keys: WorkRing<P>) -> Self {
+impl<P: Platform> RcRequester<P> {
+    /// The WQEs of `read_rq` must have room for `max_sge_rd` SGEs.
+    pub fn new(sq_size: WqSize, read_rq: WqRing<P>, max_sge_rd: u32, mmq: WqRing<P>) -> Self {
         Self {
-            reads,
-            read_sges,
-            keys,
-            wqe_size: rc::fixed_size(transfers.sges()).unwrap_or(MAX_SEND_SIZE),
-            mtu_shift: 0,
-            numbers: Numbers::starting_at(0),
-            floor: 0,
-            keys_changed: false,
+            read_rq,
+            max_sge_rd,
+            mmq,
+            sq_wqe_size: rc_wqe::fixed_wqe_size(sq_size.max_sge).unwrap_or(MAX_SQE_SIZE),
+            log2_mtu: 0,
+            seq: SeqNumbers::starting_at(0),
+            window_start: 0,
+            last_was_mm_op: false,
         }
     }
 
-    /// Starts a connection at `numbers`. `mtu` is a power of two, in bytes.
-    pub fn start(&mut self, numbers: Numbers, mtu: u32) {
-        self.mtu_shift = mtu.trailing_zeros();
-        (self.numbers, self.floor) = (numbers, numbers.psn);
-        self.keys_changed = false;
+    /// Starts a connection. `mtu` is in bytes, and a power of two.
+    pub fn start(&mut self, seq: SeqNumbers, mtu: u32) {
+        self.log2_mtu = mtu.trailing_zeros();
+        (self.seq, self.window_start) = (seq, seq.psn);
+        self.last_was_mm_op = false;
     }
 
-    /// Writes a transfer of the data in `sges`.
+    /// Writes a send, an RDMA write or an RDMA read.
     #[inline(always)]
-    pub fn push_transfer<S: Copy + Into<Sge>>(
+    pub fn post_send<S: Copy + Into<GdmaSge>>(
         &mut self,
-        queue: &mut WorkQueue<P>,
-        id: u64,
-        transfer: Transfer,
-        flags: SendFlags,
-        sges: &[S],
+        sq: &mut WorkQueue<P>,
+        wr_id: P::WrId,
+        op: SqOp,
+        flags: WqeFlags,
+        sg_list: &[S],
     ) -> Result<(), PostError> {
-        let (operation, limit) = match transfer {
-            Transfer::Send(_) => (Operation::Send, queue.sges),
-            Transfer::Write(..) => (Operation::Write, queue.sges),
-            Transfer::Read(_) => (Operation::Read, self.read_sges),
+        let (opcode, max_sge) = match op {
+            SqOp::Send(_) => (WcOpcode::Send, sq.max_sge),
+            SqOp::RdmaWrite(..) => (WcOpcode::RdmaWrite, sq.max_sge),
+            SqOp::RdmaRead(_) => (WcOpcode::RdmaRead, self.max_sge_rd),
         };
-        let (mut first, mut rest) = split(sges, limit)?;
-        let length = length(first, rest);
-        if length > MAX_MESSAGE {
+        let (mut first, mut rest) = split_sg_list(sg_list, max_sge)?;
+        let length = total_length(first, rest);
+        if length > MAX_MSG_SIZE {
             return Err(PostError::TooLong);
         }
-        let numbers = self.numbers;
-        let further_packets = length.saturating_sub(1).wrapping_shr(self.mtu_shift);
-        let last = numbers.psn.wrapping_add(further_packets);
-        if distance(self.floor, last) >= PSN_WINDOW {
-            self.move_window(queue, last)?;
+        let seq = self.seq;
+        let further_packets = length.saturating_sub(1).wrapping_shr(self.log2_mtu);
+        let last_psn = seq.psn.wrapping_add(further_packets);
+        if psn_distance(self.window_start, last_psn) >= PSN_WINDOW {
+            self.advance_window(sq, last_psn)?;
         }
-        queue.record(Record::numbered(id, operation, last, flags, length))?;
+        sq.push_shadow(ShadowWqe::rc_send(wr_id, opcode, last_psn, flags, length))?;
 
-        if operation == Operation::Read {
-            let unit = rc::first_read_unit(numbers, count(rest), first);
-            let next = self.reads.write(self.reads.position, unit);
-            self.reads.finish(next, rest);
-            self.numbers.rsn = numbers.rsn.wrapping_add(1);
-            (first, rest) = (Sge::NOTHING, &[]);
+        if opcode == WcOpcode::RdmaRead {
+            let unit = first.after(rc_wqe::read_buffers_header(seq, num_sge(rest)));
+            let offset = self.read_rq.write_unit(self.read_rq.head, unit);
+            self.read_rq.finish_wqe(offset, rest.iter().copied());
+            self.seq.rsn = seq.rsn.wrapping_add(1);
+            (first, rest) = (GdmaSge::DUMMY, &[]);
         }
-        let sges = (count(rest), rc::slots(self.wqe_size));
-        let mtu = 1u32.wrapping_shl(self.mtu_shift);
-        let mut head = Head::of_transfer(transfer, flags, numbers, length, sges, mtu);
-        if core::mem::take(&mut self.keys_changed) {
-            head.wait_for_keys(numbers.fsn);
+        let sge_counts = (num_sge(rest), rc_wqe::sge_slots(self.sq_wqe_size));
+        let mtu = 1u32.wrapping_shl(self.log2_mtu);
+        let mut wqe = RcWqe::for_sq(op, flags, seq, length, sge_counts, mtu);
+        if core::mem::take(&mut self.last_was_mm_op) {
+            wqe.wait_for_mmq(seq.fsn);
         }
-        write(&mut queue.ring, head, first, rest, self.wqe_size);
-        self.numbers.psn = last.wrapping_add(1);
-        self.numbers.ssn = numbers.ssn.wrapping_add(1);
+        write_fixed_size_wqe(&mut sq.ring, wqe, first, rest, self.sq_wqe_size);
+        self.seq.psn = last_psn.wrapping_add(1);
+        self.seq.ssn = seq.ssn.wrapping_add(1);
         Ok(())
     }
 
-    /// Writes a key change.
+    /// Writes a fast registration or a local invalidation.
     #[inline(always)]
-    pub fn push_key_change(
+    pub fn post_mm_op(
         &mut self,
-        queue: &mut WorkQueue<P>,
-        id: u64,
-        change: KeyChange,
-        flags: SendFlags,
+        sq: &mut WorkQueue<P>,
+        wr_id: P::WrId,
+        op: MmOp,
+        flags: WqeFlags,
     ) -> Result<(), PostError> {
-        let operation = match change {
-            KeyChange::Register { .. } => Operation::Register,
-            KeyChange::Invalidate(_) => Operation::Invalidate,
+        let opcode = match op {
+            MmOp::RegMr { .. } => WcOpcode::RegMr,
+            MmOp::LocalInv(_) => WcOpcode::LocalInv,
         };
-        queue.record(Record::numbered(id, operation, self.numbers.fsn, flags, 0))?;
-        let (head, sge) = Head::of_key_change(change, flags, self.numbers);
-        write::<P, Sge>(&mut self.keys, head, sge, &[], rc::KEY_WQE_SIZE);
-        self.numbers.fsn = self.numbers.fsn.wrapping_add(1);
-        self.keys_changed = true;
+        sq.push_shadow(ShadowWqe::rc_send(wr_id, opcode, self.seq.fsn, flags, 0))?;
+        let (wqe, sge) = RcWqe::for_mmq(op, flags, self.seq);
+        write_fixed_size_wqe::<P, GdmaSge>(&mut self.mmq, wqe, sge, &[], MIN_WQE_SIZE);
+        self.seq.fsn = self.seq.fsn.wrapping_add(1);
+        self.last_was_mm_op = true;
         Ok(())
     }
 
-    /// Hands what was pushed to the poller, then to the device: last the ring that needs the others.
+    /// Makes the posted WRs visible to the poller, and then to the device. The SQ comes last,
+    /// because its WQEs depend on those of the other two rings.
     #[inline]
-    pub fn commit(&mut self, queue: &mut WorkQueue<P>) {
-        queue.shadow.publish();
-        self.reads.announce(0);
-        self.keys.announce(0);
-        queue.ring.announce(0);
+    pub fn ring_doorbells(&mut self, sq: &mut WorkQueue<P>) {
+        sq.shadow.publish();
+        self.read_rq.ring_doorbell(0);
+        self.mmq.ring_doorbell(0);
+        sq.ring.ring_doorbell(0);
     }
 
-    /// Catches up with the poller, and fails if `last` is still too far ahead.
+    /// Moves the window to the oldest pending WR on the SQ. Fails if `last_psn` is still outside.
     #[cold]
-    fn move_window(&mut self, queue: &WorkQueue<P>, last: u32) -> Result<(), PostError> {
-        let oldest = queue
-            .shadow
-            .outstanding()
-            .find_map(|record| match record.number() {
-                Number::LastPsn(psn) => Some(psn),
-                Number::Fsn(_) => None,
-            });
-        self.floor = oldest.unwrap_or(last);
-        if distance(self.floor, last) < PSN_WINDOW {
-            Ok(())
-        } else {
-            Err(PostError::Full)
-        }
+    fn advance_window(&mut self, sq: &WorkQueue<P>, last_psn: u32) -> Result<(), PostError> {
+        let oldest = sq.shadow.pending().find_map(|wqe| match wqe.seq() {
+            WrSeq::LastPsn(psn) => Some(psn),
+            WrSeq::Fsn(_) => None,
+        });
+        self.window_start = oldest.unwrap_or(last_psn);
+        let fits = psn_distance(self.window_start, last_psn) < PSN_WINDOW;
+        fits.then_some(()).ok_or(PostError::Full)
     }
 }
 
-/// Writes a WQE of `size` bytes. Its unused slots keep what they had.
+/// Unused SGE slots are skipped, not cleared. The header tells the device how many there are.
 #[inline(always)]
-fn write<P: Platform, S: Copy + Into<Sge>>(
-    ring: &mut WorkRing<P>,
-    head: Head,
-    first: Sge,
+fn write_fixed_size_wqe<P: Platform, S: Copy + Into<GdmaSge>>(
+    ring: &mut WqRing<P>,
+    wqe: RcWqe,
+    first: GdmaSge,
     rest: &[S],
-    size: u32,
+    wqe_size: u32,
 ) {
-    let (start, [a, b]) = (ring.position, head.units(first));
-    let next = ring.write(ring.write(start, a), b);
-    ring.finish(next, rest);
-    ring.position = start.wrapping_add(size);
+    let (wqe_offset, [unit_0, unit_1]) = (ring.head, wqe.units(first));
+    let offset = ring.write_unit(ring.write_unit(wqe_offset, unit_0), unit_1);
+    ring.finish_wqe(offset, rest.iter().copied());
+    ring.head = wqe_offset.wrapping_add(wqe_size);
 }

@@ -3,83 +3,82 @@
 //! The ring of a work queue, and its doorbell.
 
 use crate::{
-    wire::{
-        doorbell,
-        wqe::{Sge, Unit, UNIT_SIZE},
+    hw::{
+        doorbell::{self, DoorbellOffset},
+        wqe::{BasicUnit, GdmaSge, BU_SIZE},
         QueueId, Side,
     },
-    Doorbell, Platform, Ring,
+    platform::{Doorbell, Platform, Ring},
 };
 
-/// Writes WQEs, and tells the device of them. Its owner sees to it that they fit.
-pub struct WorkRing<P: Platform> {
-    ring: P::Ring,
+/// Writes WQEs and rings the doorbell. It does not check for space: the shadow queue does that.
+pub struct WqRing<P: Platform> {
+    memory: P::Ring,
     doorbell: P::Doorbell,
     id: QueueId,
     side: Side,
-    /// Where the next WQE goes.
-    pub(crate) position: u32,
-    /// The position that the device knows of.
+    /// The offset of the next WQE in bytes. It is not reduced to the size of the ring.
+    pub(super) head: u32,
+    /// The `head` in the last doorbell.
     announced: u32,
 }
 
-impl<P: Platform> WorkRing<P> {
-    /// The ring of queue `id` on `side`. The first WQE goes to `origin`.
-    pub fn new(side: Side, id: QueueId, ring: P::Ring, doorbell: P::Doorbell, origin: u32) -> Self {
+impl<P: Platform> WqRing<P> {
+    /// The ring of queue `id` on `side`. The first WQE goes to offset `head`.
+    pub fn new(side: Side, id: QueueId, memory: P::Ring, doorbell: P::Doorbell, head: u32) -> Self {
         Self {
-            ring,
+            memory,
             doorbell,
             id,
             side,
-            position: origin,
-            announced: origin,
+            head,
+            announced: head,
         }
     }
 
-    /// Writes `unit` at `position`, and returns the position after it.
+    /// Writes `unit` at `offset`, and returns the offset after it.
     #[inline(always)]
-    pub(crate) fn write(&self, position: u32, unit: Unit) -> u32 {
-        self.ring.write(position, unit);
-        position.wrapping_add(UNIT_SIZE)
+    pub(super) fn write_unit(&self, offset: u32, unit: BasicUnit) -> u32 {
+        self.memory.write(offset, unit);
+        offset.wrapping_add(BU_SIZE)
     }
 
-    /// Ends the WQE with `sges`, which go to `position`.
+    /// Writes the remaining `sges` of a WQE at `offset`, pads it, and moves `head` past it.
     #[inline(always)]
-    pub(crate) fn finish<S: Copy + Into<Sge>>(&mut self, position: u32, sges: &[S]) {
-        self.finish_with(position, sges.iter().map(|&sge| sge.into()));
-    }
-
-    /// As [`Self::finish`], for SGEs that are in no slice.
-    #[inline(always)]
-    pub(crate) fn finish_with(&mut self, mut position: u32, mut sges: impl Iterator<Item = Sge>) {
-        while let Some(first) = sges.next() {
-            position = self.write(
-                position,
-                first.followed_by(sges.next().unwrap_or(Sge::PADDING)),
-            );
+    pub(super) fn finish_wqe<S>(&mut self, mut offset: u32, mut sges: impl Iterator<Item = S>)
+    where
+        S: Into<GdmaSge>,
+    {
+        while let Some(sge) = sges.next() {
+            let [w0, w1] = sge.into().words();
+            let [w2, w3] = sges.next().map_or([0; 2], |sge| sge.into().words());
+            offset = self.write_unit(offset, [w0, w1, w2, w3]);
         }
-        self.position = position;
+        self.head = offset;
     }
 
-    /// Appends the WQEs that `other` has from `start` on.
-    pub(crate) fn append(&mut self, other: &Self, start: u32) {
-        for offset in (0..other.position.wrapping_sub(start)).step_by(UNIT_SIZE as usize) {
-            self.position = self.write(self.position, other.ring.read(start.wrapping_add(offset)));
+    /// Appends the WQEs of `other`, from its offset `start` to its head.
+    pub(super) fn copy_wqes(&mut self, other: &Self, start: u32) {
+        for offset in (0..other.head.wrapping_sub(start)).step_by(BU_SIZE as usize) {
+            self.head = self.write_unit(self.head, other.memory.read(start.wrapping_add(offset)));
         }
     }
 
-    /// Takes back the WQEs that the device has not been told of.
-    pub(crate) fn rewind(&mut self) {
-        self.position = self.announced;
+    pub(super) fn discard_unannounced(&mut self) {
+        self.head = self.announced;
     }
 
-    /// Rings for the new WQEs, if there are any. Only some queues want their `count`, and not 0.
+    /// Announces the new WQEs, if there are any. `wqe_cnt` is 0 except on an RC responder's RQ.
     #[inline(always)]
-    pub(crate) fn announce(&mut self, count: u8) {
-        if self.announced != self.position {
-            self.announced = self.position;
-            let value = doorbell::counting(doorbell::work_queue(self.id, self.position), count);
-            self.doorbell.ring(self.side.into(), value);
+    pub(super) fn ring_doorbell(&mut self, wqe_cnt: u8) {
+        if self.announced != self.head {
+            self.announced = self.head;
+            let offset = match self.side {
+                Side::Send => DoorbellOffset::Sq,
+                Side::Recv => DoorbellOffset::Rq,
+            };
+            let value = doorbell::wq(self.id, self.head, wqe_cnt);
+            self.doorbell.ring(offset, value);
         }
     }
 }

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The record of posted requests: a queue with one producer and one consumer.
+//! The shadow queue: the driver's list of the pending WRs of a work queue, oldest first.
 //!
-//! The poster holds the [`Producer`] and the poller the [`Consumer`], each under its own lock.
-//! They share two free-running indices. Each end writes one with release order and reads the
-//! other with acquire order, which hands the slots back and forth. No C code sees these atomics,
-//! so they are the language's own, and compile to plain loads and stores.
+//! Posting holds the [`Producer`] under the work queue's lock, and polling holds the [`Consumer`]
+//! under the CQ's lock. They share two free-running indices. Each end stores its own index with
+//! release ordering and loads the other with acquire ordering, which passes the slots between them.
+//!
+//! The atomics are `core`'s, because no C code sees them and the kernel's would be function calls.
 
 #[cfg(not(loom))]
 use core::sync::atomic::{AtomicU32, AtomicU64};
@@ -14,185 +15,172 @@ use loom::sync::atomic::{AtomicU32, AtomicU64};
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-pub use crate::record::Record;
-use crate::{OutOfMemory, Platform};
+use super::shadow_wqe::ShadowWqe;
+use crate::{
+    hw::wqe::join_words,
+    platform::{OutOfMemory, Platform},
+};
 
-/// A record's id, then its tag below its length.
-pub type Slot = [AtomicU64; 2];
+/// The `wr_id` of a [`ShadowWqe`], and its `tag` and `length` in one word.
+type Slot<P> = (<P as Platform>::WrIdCell, AtomicU64);
 
-struct Shadow<P: Platform> {
+struct ShadowQueue<P: Platform> {
     producer: AtomicU32,
     consumer: AtomicU32,
-    /// A power of two in number, so that indices can wrap.
-    slots: P::Array<Slot>,
-    mask: u32,
+    /// The number of slots is a power of two, so that the indices can wrap.
+    slots: P::Array<Slot<P>>,
+    index_mask: u32,
 }
 
-impl<P: Platform> Shadow<P> {
-    /// The two indices, as the consumer sees them.
+impl<P: Platform> ShadowQueue<P> {
     #[inline]
-    fn indices(&self) -> (u32, u32) {
-        (self.producer.load(Acquire), self.consumer.load(Relaxed))
-    }
-
-    #[inline]
-    fn slot(&self, index: u32) -> Option<&Slot> {
-        self.slots.get((index & self.mask) as usize)
-    }
-
-    #[inline]
-    fn record(&self, index: u32) -> Option<Record> {
-        let [id, rest] = self.slot(index)?;
-        let (id, rest) = (id.load(Relaxed), rest.load(Relaxed));
-        Some(Record {
-            id,
-            tag: rest as u32,
-            length: (rest >> u32::BITS) as u32,
-        })
+    fn slot(&self, index: u32) -> Option<&Slot<P>> {
+        self.slots.get((index & self.index_mask) as usize)
     }
 }
 
-/// Makes a queue for `capacity` records, with both indices at `origin`.
-pub fn channel<P: Platform>(
-    capacity: u32,
-    origin: u32,
+/// Allocates a shadow queue for `max_wr` WRs. Both of its indices start at `first_index`.
+pub fn new<P: Platform>(
+    max_wr: u32,
+    first_index: u32,
 ) -> Result<(Producer<P>, Consumer<P>), OutOfMemory> {
-    let slots = capacity.checked_next_power_of_two().ok_or(OutOfMemory)?;
-    let shadow = P::share(Shadow {
-        producer: AtomicU32::new(origin),
-        consumer: AtomicU32::new(origin),
-        slots: P::shadow_slots(slots as usize)?,
-        mask: slots.wrapping_sub(1),
+    let slots = max_wr.checked_next_power_of_two().ok_or(OutOfMemory)?;
+    let queue = P::share(ShadowQueue {
+        producer: AtomicU32::new(first_index),
+        consumer: AtomicU32::new(first_index),
+        slots: P::array(slots as usize, Slot::<P>::default)?,
+        index_mask: slots.wrapping_sub(1),
     })?;
     let producer = Producer {
-        shadow: shadow.clone(),
-        next: origin,
-        limit: origin,
-        capacity,
+        queue: queue.clone(),
+        next: first_index,
+        full_at: first_index,
+        max_wr,
     };
-    Ok((producer, Consumer { shadow }))
+    Ok((producer, Consumer { queue }))
 }
 
-/// The poster's end.
+/// The posting end of a shadow queue.
 pub struct Producer<P: Platform> {
-    shadow: P::Shared<Shadow<P>>,
-    /// Runs ahead of the shared index between [`Self::push`] and [`Self::publish`].
+    queue: P::Shared<ShadowQueue<P>>,
+    /// The index of the next free slot. [`Self::publish`] copies it to the shared index.
     next: u32,
-    /// The queue is full at this index, unless the consumer has moved since the last look.
-    limit: u32,
-    capacity: u32,
+    /// The queue is full when `next` gets here, unless the consumer has moved on meanwhile.
+    full_at: u32,
+    max_wr: u32,
 }
 
 impl<P: Platform> Producer<P> {
-    /// Appends `record`, unless the queue is full. The consumer does not see it yet.
+    /// Appends `wqe`, or returns `false` if the queue is full. The consumer does not see it yet.
     #[inline]
     #[must_use]
-    pub fn push(&mut self, record: Record) -> bool {
-        let shadow = &*self.shadow;
-        if self.next == self.limit {
-            self.limit = shadow.consumer.load(Acquire).wrapping_add(self.capacity);
-            if self.next == self.limit {
+    pub fn push(&mut self, wqe: ShadowWqe<P::WrId>) -> bool {
+        let queue = &*self.queue;
+        if self.next == self.full_at {
+            self.full_at = queue.consumer.load(Acquire).wrapping_add(self.max_wr);
+            if self.next == self.full_at {
                 return false;
             }
         }
-        let Some([id, rest]) = shadow.slot(self.next) else {
+        let Some((wr_id, tag_and_length)) = queue.slot(self.next) else {
             return false;
         };
         self.next = self.next.wrapping_add(1);
-        id.store(record.id, Relaxed);
-        let packed = u64::from(record.length) << u32::BITS | u64::from(record.tag);
-        rest.store(packed, Relaxed);
+        P::store_wr_id(wr_id, wqe.wr_id);
+        tag_and_length.store(join_words(wqe.tag, wqe.length), Relaxed);
         true
     }
 
-    /// The records that the consumer has not retired, oldest first. It may do so meanwhile.
+    /// Makes all pushed entries visible to the consumer.
     #[inline]
-    pub(crate) fn outstanding(&self) -> impl Iterator<Item = Record> + '_ {
-        Pending {
-            shadow: &*self.shadow,
-            next: self.shadow.consumer.load(Acquire),
+    pub fn publish(&mut self) {
+        self.queue.producer.store(self.next, Release);
+    }
+
+    /// How many entries were pushed since the last [`Self::publish`].
+    #[inline]
+    pub(super) fn unpublished(&self) -> u32 {
+        self.next.wrapping_sub(self.queue.producer.load(Relaxed))
+    }
+
+    /// The pending entries, published or not. The consumer may be retiring them concurrently.
+    pub(super) fn pending(&self) -> impl Iterator<Item = ShadowWqe<P::WrId>> + '_ {
+        Cursor {
+            queue: &*self.queue,
+            next: self.queue.consumer.load(Acquire),
             end: self.next,
         }
     }
-
-    /// How many records were pushed since [`Self::publish`].
-    #[inline]
-    pub(crate) fn unpublished(&self) -> u32 {
-        self.next.wrapping_sub(self.shadow.producer.load(Relaxed))
-    }
-
-    /// Shows the consumer all that was pushed.
-    #[inline]
-    pub fn publish(&mut self) {
-        self.shadow.producer.store(self.next, Release);
-    }
 }
 
-/// The poller's end.
+/// The polling end of a shadow queue.
 pub struct Consumer<P: Platform> {
-    shadow: P::Shared<Shadow<P>>,
+    queue: P::Shared<ShadowQueue<P>>,
 }
 
 impl<P: Platform> Consumer<P> {
-    /// The producer's index and the consumer's.
+    /// The producer index and the consumer index.
     #[inline]
     pub fn indices(&self) -> (u32, u32) {
-        self.shadow.indices()
+        let queue = &*self.queue;
+        (queue.producer.load(Acquire), queue.consumer.load(Relaxed))
     }
 
-    /// The published records, oldest first.
+    /// The published entries, oldest first.
     #[inline]
-    pub fn pending(&mut self) -> Pending<'_, P> {
-        let shadow = &*self.shadow;
-        let (end, next) = shadow.indices();
-        Pending { shadow, next, end }
+    pub fn pending(&mut self) -> Cursor<'_, P> {
+        let (queue, (end, next)) = (&*self.queue, self.indices());
+        Cursor { queue, next, end }
     }
 
-    /// Whether no published record is left.
+    /// Whether all published entries are retired.
     #[inline]
     pub fn is_empty(&self) -> bool {
         let (producer, consumer) = self.indices();
         producer == consumer
     }
 
-    /// Retires every published record.
+    /// Retires all published entries.
     pub fn clear(&mut self) {
         let (producer, _) = self.indices();
-        self.shadow.consumer.store(producer, Release);
+        self.queue.consumer.store(producer, Release);
     }
 }
 
-/// A look at the pending records. It changes nothing until [`Self::retire`].
-pub struct Pending<'a, P: Platform> {
-    shadow: &'a Shadow<P>,
+/// An iterator over pending entries. They stay in the queue until [`Self::retire`] is called.
+pub struct Cursor<'a, P: Platform> {
+    queue: &'a ShadowQueue<P>,
     next: u32,
     end: u32,
 }
 
-impl<P: Platform> Pending<'_, P> {
-    /// The next record, without seeing it.
+impl<P: Platform> Cursor<'_, P> {
+    /// The entry that `next` would return. The cursor does not move.
     #[inline]
-    pub(crate) fn peek(&self) -> Option<Record> {
+    pub(crate) fn peek(&self) -> Option<ShadowWqe<P::WrId>> {
         if self.next == self.end {
             return None;
         }
-        self.shadow.record(self.next)
+        let (wr_id, tag_and_length) = self.queue.slot(self.next)?;
+        let (wr_id, tag_and_length) = (P::load_wr_id(wr_id), tag_and_length.load(Relaxed));
+        let (tag, length) = (tag_and_length as u32, (tag_and_length >> u32::BITS) as u32);
+        Some(ShadowWqe { wr_id, tag, length })
     }
 
-    /// Gives the slots of all records seen so far back to the producer.
+    /// Removes the entries before the cursor from the queue, which frees their slots for posting.
     #[inline]
     pub fn retire(self) {
-        self.shadow.consumer.store(self.next, Release);
+        self.queue.consumer.store(self.next, Release);
     }
 }
 
-impl<P: Platform> Iterator for Pending<'_, P> {
-    type Item = Record;
+impl<P: Platform> Iterator for Cursor<'_, P> {
+    type Item = ShadowWqe<P::WrId>;
 
     #[inline]
-    fn next(&mut self) -> Option<Record> {
-        let record = self.peek()?;
+    fn next(&mut self) -> Option<Self::Item> {
+        let wqe = self.peek()?;
         self.next = self.next.wrapping_add(1);
-        Some(record)
+        Some(wqe)
     }
 }

@@ -1,170 +1,127 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the shadow queue holds for each request.
+//! The entries of a shadow queue.
 
-use crate::wire::{
-    wqe::{SendFlags, UNIT_SIZE},
-    LOW_24_BITS,
+use crate::{
+    hw::wqe::{WqeFlags, BU_SIZE},
+    wc::WcOpcode,
 };
 
-/// What a request of an RC requester does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
-    /// A send.
-    Send,
-    /// An RDMA write.
-    Write,
-    /// An RDMA read.
-    Read,
-    /// A fast registration.
-    Register,
-    /// The invalidation of a local key.
-    Invalidate,
-}
+// The flags in the low bits of a tag.
+const SIGNALED: u32 = 0x1;
+const FLUSH_ONLY: u32 = 0x2;
+const RC_SEND: u32 = 0x4;
+const FENCED: u32 = 0x8;
 
-/// What the device knows a request of an RC requester by.
+// The rest of a tag that has `RC_SEND`.
+const OPCODE_SHIFT: u32 = 4;
+const OPCODE_MASK: u32 = 0x7;
+const SEQ_SHIFT: u32 = 8;
+
+/// The bits of a WQE's offset that every CQE is known to report: 24 bits that count basic units.
+const WQE_OFFSET_MASK: u32 = 0x1fff_ffe0;
+
+/// The sequence number by which CQEs refer to a WR of an RC requester.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Number {
-    /// The last PSN of a transfer.
+pub(crate) enum WrSeq {
+    /// The PSN of the last packet of a WR on the SQ.
     LastPsn(u32),
-    /// The FSN of a key change.
+    /// The FSN of a WR on the MMQ.
     Fsn(u32),
 }
 
-/// How many packets `psn` comes after `base`.
-#[inline]
-pub(crate) const fn distance(base: u32, psn: u32) -> u32 {
-    psn.wrapping_sub(base) & LOW_24_BITS
-}
-
-/// What a completion needs to know of its request.
+/// What the poller needs to know about a posted WR.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Record {
-    /// The poster's name for the request.
-    pub id: u64,
-    /// What CQEs know the request by, above some flags: the start of its WQE, which is a multiple
-    /// of 32, or else a sequence number and the operation.
-    pub(crate) tag: u32,
-    /// How many bytes a receive has room for, or a transfer moves.
+pub struct ShadowWqe<WrId> {
+    pub(crate) wr_id: WrId,
+    /// The flags, and above them what a CQE is matched with. That is the offset of the WQE, a
+    /// multiple of 32, except on an RC requester, where it is the opcode and a [`WrSeq`].
+    pub(super) tag: u32,
+    /// The total size of the buffers of a receive or an RC send, write or read.
     pub(crate) length: u32,
 }
 
-impl Record {
-    const SIGNALLED: u32 = 1 << 0;
-    const WITHHELD: u32 = 1 << 1;
-    const NUMBERED: u32 = 1 << 2;
-    const FENCED: u32 = 1 << 3;
-    const OPERATION_SHIFT: u32 = 4;
-    const NUMBER_SHIFT: u32 = 8;
-    /// The bits of a start that every CQE is known to carry: 24 bits' worth of units.
-    const START: u32 = 0x1fff_ffe0;
-
-    /// A send whose WQE is at `start`.
+impl<WrId> ShadowWqe<WrId> {
     #[inline]
-    pub const fn send(id: u64, start: u32, signalled: bool) -> Self {
-        let flags = if signalled { Self::SIGNALLED } else { 0 };
-        Self {
-            id,
-            tag: start | flags,
-            length: 0,
+    fn new(wr_id: WrId, tag: u32, length: u32) -> Self {
+        Self { wr_id, tag, length }
+    }
+
+    /// A receive into `length` bytes of buffers.
+    #[inline]
+    pub fn recv(wr_id: WrId, wqe_offset: u32, length: u32) -> Self {
+        Self::new(wr_id, wqe_offset, length)
+    }
+
+    #[inline]
+    pub(super) fn ud_send(wr_id: WrId, wqe_offset: u32, signaled: bool) -> Self {
+        Self::new(wr_id, wqe_offset | if signaled { SIGNALED } else { 0 }, 0)
+    }
+
+    /// Any WR of an RC requester. `seq` is its last PSN, or its FSN if it goes to the MMQ.
+    #[inline]
+    pub(super) fn rc_send(wr_id: WrId, op: WcOpcode, seq: u32, flags: WqeFlags, len: u32) -> Self {
+        let signaled = if flags.is_signaled() { SIGNALED } else { 0 };
+        let fenced = if flags.is_fenced() { FENCED } else { 0 };
+        let tag = seq << SEQ_SHIFT | (op as u32) << OPCODE_SHIFT | RC_SEND | fenced | signaled;
+        Self::new(wr_id, tag, len)
+    }
+
+    /// A WR that has no WQE, so that no CQE matches it.
+    #[inline]
+    pub(super) fn flush_only(wr_id: WrId) -> Self {
+        Self::new(wr_id, FLUSH_ONLY | SIGNALED, 0)
+    }
+
+    /// Whether this is the UD send or the receive that a CQE with `wqe_offset` refers to.
+    #[inline]
+    pub(crate) fn is_at(&self, wqe_offset: u32) -> bool {
+        self.tag & (WQE_OFFSET_MASK | FLUSH_ONLY | RC_SEND) == wqe_offset & WQE_OFFSET_MASK
+    }
+
+    /// The offset of the WQE of a UD send or a receive.
+    pub(super) fn wqe_offset(&self) -> u32 {
+        self.tag & BU_SIZE.wrapping_neg()
+    }
+
+    /// The same WR, after its WQE was copied to an offset that is `bytes` higher.
+    pub(super) fn moved_by(self, bytes: u32) -> Self {
+        Self::new(self.wr_id, self.tag.wrapping_add(bytes), self.length)
+    }
+
+    /// The opcode of a WR of an RC requester.
+    #[inline]
+    pub(crate) fn opcode(&self) -> WcOpcode {
+        match self.tag >> OPCODE_SHIFT & OPCODE_MASK {
+            op if op == WcOpcode::Send as u32 => WcOpcode::Send,
+            op if op == WcOpcode::RdmaWrite as u32 => WcOpcode::RdmaWrite,
+            op if op == WcOpcode::RdmaRead as u32 => WcOpcode::RdmaRead,
+            op if op == WcOpcode::RegMr as u32 => WcOpcode::RegMr,
+            _ => WcOpcode::LocalInv,
         }
     }
 
-    /// A receive of up to `length` bytes whose WQE is at `start`.
+    /// The sequence number of a WR of an RC requester.
     #[inline]
-    pub const fn receive(id: u64, start: u32, length: u32) -> Self {
-        Self {
-            id,
-            tag: start,
-            length,
-        }
-    }
-
-    /// A request of an RC requester. `number` is a transfer's last PSN, or a key change's FSN.
-    #[inline]
-    pub(crate) const fn numbered(
-        id: u64,
-        operation: Operation,
-        number: u32,
-        flags: SendFlags,
-        length: u32,
-    ) -> Self {
-        let signalled = if flags.signalled() {
-            Self::SIGNALLED
-        } else {
-            0
-        };
-        let fenced = if flags.fenced() { Self::FENCED } else { 0 };
-        let what = number << Self::NUMBER_SHIFT | (operation as u32) << Self::OPERATION_SHIFT;
-        Self {
-            id,
-            tag: what | Self::NUMBERED | fenced | signalled,
-            length,
-        }
-    }
-
-    /// A request that the device never saw, and that no CQE can name.
-    #[inline]
-    pub const fn withheld(id: u64) -> Self {
-        Self {
-            id,
-            tag: Self::WITHHELD | Self::SIGNALLED,
-            length: 0,
-        }
-    }
-
-    #[inline]
-    pub(crate) const fn starts_at(&self, start: u32) -> bool {
-        self.tag & (Self::START | Self::WITHHELD | Self::NUMBERED) == start & Self::START
-    }
-
-    /// Where the WQE of a datagram or a receive starts.
-    pub(crate) const fn start(&self) -> u32 {
-        self.tag & UNIT_SIZE.wrapping_neg()
-    }
-
-    /// The same request, once its WQE has moved on by `bytes`, which is a multiple of a unit.
-    pub(crate) const fn moved_by(self, bytes: u32) -> Self {
-        Self {
-            tag: self.tag.wrapping_add(bytes),
-            ..self
-        }
-    }
-
-    /// The operation of a [numbered](Self::numbered) request.
-    #[inline]
-    pub(crate) const fn operation(&self) -> Operation {
-        match self.tag >> Self::OPERATION_SHIFT & 7 {
-            0 => Operation::Send,
-            1 => Operation::Write,
-            2 => Operation::Read,
-            3 => Operation::Register,
-            _ => Operation::Invalidate,
-        }
-    }
-
-    /// The number of a [numbered](Self::numbered) request.
-    #[inline]
-    pub(crate) const fn number(&self) -> Number {
-        let number = self.tag >> Self::NUMBER_SHIFT;
-        match self.operation() {
-            Operation::Register | Operation::Invalidate => Number::Fsn(number),
-            _ => Number::LastPsn(number),
+    pub(crate) fn seq(&self) -> WrSeq {
+        match self.opcode() {
+            WcOpcode::RegMr | WcOpcode::LocalInv => WrSeq::Fsn(self.tag >> SEQ_SHIFT),
+            _ => WrSeq::LastPsn(self.tag >> SEQ_SHIFT),
         }
     }
 
     #[inline]
-    pub(crate) const fn is_fenced(&self) -> bool {
-        self.tag & Self::FENCED != 0
+    pub(crate) fn is_fenced(&self) -> bool {
+        self.tag & FENCED != 0
     }
 
     #[inline]
-    pub(crate) const fn is_withheld(&self) -> bool {
-        self.tag & Self::WITHHELD != 0
+    pub(crate) fn is_flush_only(&self) -> bool {
+        self.tag & FLUSH_ONLY != 0
     }
 
     #[inline]
-    pub(crate) const fn is_signalled(&self) -> bool {
-        self.tag & Self::SIGNALLED != 0
+    pub(crate) fn is_signaled(&self) -> bool {
+        self.tag & SIGNALED != 0
     }
 }

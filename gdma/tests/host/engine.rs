@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Each behaviour of the engine, as a story.
+//! Posting, polling and arming: one scenario for each behaviour.
 
 mod arming;
 mod budget;
-mod distrust;
+mod empty_hint;
 mod errors;
 mod gsi;
-mod lookout;
 mod posting;
 mod queues;
-mod reliable;
+mod rc;
+mod untrusted_device;
 
 use crate::rig::Queue;
 

@@ -4,9 +4,12 @@
 
 use std::{cell::RefCell, rc::Rc};
 
-use gdma::{wire::QueueId, EqRing, Event};
+use gdma::{
+    eq::EqRing,
+    hw::{eqe::Eqe, QueueId},
+};
 
-use crate::rig::platform::{Bell, Memory};
+use crate::rig::platform::{FakeDoorbell, Memory};
 
 const ID: u32 = 9;
 const ENTRIES: u32 = 16;
@@ -14,7 +17,7 @@ const COMPLETION: u32 = 3;
 
 /// An EQ, and the device's end of it.
 struct Eq {
-    reader: EqRing<Memory, Bell>,
+    reader: EqRing<Memory, FakeDoorbell>,
     memory: Memory,
     /// The index of the next entry that the device writes.
     next: u32,
@@ -25,11 +28,11 @@ impl Eq {
     fn new() -> Self {
         let (memory, doorbells) = (Memory::new(ENTRIES * 16), Rc::new(RefCell::new(Vec::new())));
         let log = doorbells.clone();
-        let bell = Bell(Box::new(move |at, value| {
+        let doorbell = FakeDoorbell(Box::new(move |at, value| {
             log.borrow_mut().push((at, value))
         }));
         Self {
-            reader: EqRing::new(ID, memory.clone(), bell),
+            reader: EqRing::new(ID, memory.clone(), doorbell),
             memory,
             next: ENTRIES,
             doorbells,
@@ -44,7 +47,7 @@ impl Eq {
         self.next += 1;
     }
 
-    fn poll(&mut self) -> Vec<Event> {
+    fn poll(&mut self) -> Vec<Eqe> {
         let mut events = Vec::new();
         self.reader.poll(|event| events.push(event));
         events
@@ -57,8 +60,8 @@ impl Eq {
     }
 }
 
-fn completion(id: u32) -> Event {
-    Event::Completion(QueueId::new(id).unwrap())
+fn completion(id: u32) -> Eqe {
+    Eqe::Completion(QueueId::new(id).unwrap())
 }
 
 #[test]
@@ -85,15 +88,15 @@ fn one_interrupt_reads_five_events_and_arms_for_the_rest() {
 #[test]
 fn unknown_types_and_unused_bits_are_passed_over() {
     let mut eq = Eq::new();
-    for kind in 0..=255 {
-        let detail = if kind == 176 { 5 } else { 0xff00_0005 };
-        eq.write(0x1fff_ff00 | kind, [detail, !0, !0]);
-        let expected = match kind {
+    for eqe_type in 0..=255 {
+        let detail = if eqe_type == 176 { 5 } else { 0xff00_0005 };
+        eq.write(0x1fff_ff00 | eqe_type, [detail, !0, !0]);
+        let expected = match eqe_type {
             COMPLETION => Some(completion(5)),
-            4 => Some(Event::Throttle),
-            64 => Some(Event::Test),
-            132 | 135 => Some(Event::Service(kind as u8)),
-            176 => QueueId::new(5).map(Event::QpFatal),
+            4 => Some(Eqe::Throttle),
+            64 => Some(Eqe::Test),
+            132 | 135 => Some(Eqe::Service(eqe_type as u8)),
+            176 => QueueId::new(5).map(Eqe::QpFatal),
             _ => None,
         };
         assert_eq!(eq.poll(), Vec::from_iter(expected));
@@ -105,7 +108,7 @@ fn unknown_types_and_unused_bits_are_passed_over() {
 fn an_overflow_counts_as_throttling_and_reading_goes_on() {
     let mut eq = Eq::new();
     (0..2 * ENTRIES + 1).for_each(|id| eq.write(COMPLETION, [id, 0, 0]));
-    assert_eq!(eq.poll(), [Event::Throttle, completion(2 * ENTRIES)]);
+    assert_eq!(eq.poll(), [Eqe::Throttle, completion(2 * ENTRIES)]);
     eq.assert_armed_at(eq.next);
     eq.write(COMPLETION, [1, 0, 0]);
     assert_eq!(eq.poll(), [completion(1)]);

@@ -2,10 +2,10 @@
 
 //! The bytes that the device sees, against values worked out from the kernel's C headers.
 
-mod address;
+mod av;
 mod commands;
 mod cqe;
 mod page;
-mod rc;
+mod rc_wqe;
 mod status;
 mod wqe;

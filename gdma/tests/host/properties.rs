@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Random histories, in which the engine has to agree with a simple reference.
+//! Random histories, in which `gdma` has to agree with a simple reference.
 //!
 //! The seed is fixed. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` choose other and more histories.
 
 mod history;
+mod rc;
 mod reference;
-mod reliable;
 
 use proptest::{
     prelude::*,
@@ -23,7 +23,7 @@ const QPS: [u32; 4] = [4, 8, 56, 0xff_fffc];
 #[derive(Clone, Copy, Debug)]
 enum Step {
     Post {
-        signalled: bool,
+        signaled: bool,
         sges: usize,
     },
     Poll {
@@ -55,19 +55,19 @@ enum Step {
         id: Option<u32>,
         body: [u32; 5],
     },
-    /// The device writes a plausible CQE for the `nth` pending request.
-    Misname {
+    /// The device writes a plausible CQE for the `nth` pending WR.
+    ForgeForPendingWr {
         nth: usize,
-        kind: u32,
+        cqe_type: u32,
         length: u32,
     },
 }
 
-/// What happens while all goes well.
+/// The steps of normal operation.
 fn traffic() -> BoxedStrategy<Step> {
     prop_oneof![
         8 => (prop::bool::weighted(0.7), select(&[1, 1, 1, 2, 2, 2, 3]))
-            .prop_map(|(signalled, sges)| Step::Post { signalled, sges }),
+            .prop_map(|(signaled, sges)| Step::Post { signaled, sges }),
         8 => (0..=BUFFER).prop_map(|length| Step::Execute { length }),
         4 => select(&[0, 1, 1, 2, 3, 100]).prop_map(|budget| Step::Poll { budget }),
         2 => select(&[Step::Arm, Step::Interrupt]),
@@ -75,28 +75,30 @@ fn traffic() -> BoxedStrategy<Step> {
     .boxed()
 }
 
-/// What interrupts the traffic.
-fn upsets() -> BoxedStrategy<Step> {
+/// Errors, and changes to the QPs.
+fn disruptions() -> BoxedStrategy<Step> {
     prop_oneof![
         6 => select(&[Step::MoveToError, Step::MoveToError, Step::Reset, Step::Reset, Step::Destroy]),
         2 => (1..=6usize).prop_map(|capacity| Step::Recreate { capacity }),
         1 => (0..20usize).prop_map(|queues| Step::Grow { queues }),
         1 => (0..0x400u32).prop_map(|code| Step::Fail { code }),
         1 => (0..3 * BUFFER).prop_map(|length| Step::Execute { length }),
-        1 => any::<bool>().prop_map(|signalled| Step::Post { signalled, sges: 0 }),
+        1 => any::<bool>().prop_map(|signaled| Step::Post { signaled, sges: 0 }),
     ]
     .boxed()
 }
 
-fn lies() -> BoxedStrategy<Step> {
+fn forgeries() -> BoxedStrategy<Step> {
     let kinds = select(&[1, 1, 1, 2, 2, 0x1_0201, 0x2_0722, 7]);
     prop_oneof![
         (prop::option::of(0..1u32 << 24), any::<[u32; 5]>())
             .prop_map(|(id, body)| Step::Forge { id, body }),
-        (0..3usize, kinds, 0..3 * BUFFER).prop_map(|(nth, kind, length)| Step::Misname {
-            nth,
-            kind,
-            length
+        (0..3usize, kinds, 0..3 * BUFFER).prop_map(|(nth, cqe_type, length)| {
+            Step::ForgeForPendingWr {
+                nth,
+                cqe_type,
+                length,
+            }
         }),
     ]
     .boxed()
@@ -150,17 +152,17 @@ fn check(qps: usize, steps: BoxedStrategy<Step>) {
 }
 
 #[test]
-fn no_wake_up_is_lost_over_many_laps() {
+fn no_completion_event_is_lost_over_many_laps() {
     check(1, traffic());
 }
 
 #[test]
-fn every_request_ends_once_in_order_and_truly() {
-    check(4, prop_oneof![8 => traffic(), 1 => upsets()].boxed());
+fn every_wr_completes_once_in_order_and_never_as_a_false_success() {
+    check(4, prop_oneof![8 => traffic(), 1 => disruptions()].boxed());
 }
 
 #[test]
-fn a_lying_device_cannot_end_a_request_twice_or_out_of_order() {
-    let steps = prop_oneof![8 => traffic(), 1 => upsets(), 2 => lies()];
+fn forged_cqes_cannot_complete_a_wr_twice_or_out_of_order() {
+    let steps = prop_oneof![8 => traffic(), 1 => disruptions(), 2 => forgeries()];
     check(2, steps.boxed());
 }

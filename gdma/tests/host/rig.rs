@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The engine between a fake device and the least of a driver.
+//! A test bench for the data path: a fake device, and a minimal driver around `gdma`.
 
 pub mod connection;
 pub mod device;
@@ -14,18 +14,21 @@ use std::{
 };
 
 use gdma::{
-    shadow,
-    wire::{
-        status::Failure,
-        wqe::{SendFlags, Sge, UdSend, UdSource},
+    hw::{
+        rc_wqe::ImmOrInv,
+        status::WcStatus,
+        wqe::{GdmaSge, WqeFlags},
         QueueId, QueueKey, Side,
     },
-    CompletionQueue, CqRing, Geometry, Lookout, Outcome, PostError, QueueStats, Role, Room, Sink,
-    Tracker, Wake, WorkQueue, WorkRing,
+    poll::{
+        CompletionQueue, CqRing, EmptyHint, QueueCompleter, QueueKind, QueueStats, QueueTables,
+    },
+    post::{shadow, PostError, UdSendWr, UdSender, WorkQueue, WqRing, WqSize},
+    wc::{WcOpcode, WcSink, WorkCompletion},
 };
 
 use device::{Device, PEER};
-use platform::{Bell, Host, Memory};
+use platform::{FakeDoorbell, Host, Memory};
 
 /// The length of each buffer that [`Rig::post`] posts.
 pub const BUFFER: u32 = 100;
@@ -54,7 +57,7 @@ impl Queue {
         if self.sends {
             Side::Send
         } else {
-            Side::Receive
+            Side::Recv
         }
     }
 
@@ -67,80 +70,90 @@ impl Queue {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Completion {
     pub qp: u32,
-    pub id: u64,
-    pub outcome: Outcome,
+    pub wc: WorkCompletion<u64>,
 }
 
-pub fn sent(qp: u32, id: u64) -> Completion {
-    let outcome = Outcome::Sent;
-    Completion { qp, id, outcome }
-}
-
-pub fn received(qp: u32, id: u64, length: u32) -> Completion {
-    let outcome = Outcome::Received {
-        length,
-        source_qp: PEER,
-        immediate: None,
+/// Spells out every field, so that a mistake in `gdma`'s constructors cannot cancel out.
+pub fn succeeded(qp: u32, wr_id: u64, opcode: WcOpcode, byte_len: u32) -> Completion {
+    let wc = WorkCompletion {
+        wr_id,
+        status: WcStatus::Success,
+        opcode,
+        vendor_err: 0,
+        byte_len,
+        src_qp: None,
+        ex: ImmOrInv::None,
     };
-    Completion { qp, id, outcome }
+    Completion { qp, wc }
 }
 
-pub fn failed(queue: Queue, id: u64, failure: Failure, vendor_code: u32) -> Completion {
-    let (qp, side) = (queue.id, queue.side());
-    let outcome = Outcome::Failed {
-        side,
-        failure,
-        vendor_code,
+pub fn sent(qp: u32, wr_id: u64) -> Completion {
+    succeeded(qp, wr_id, WcOpcode::Send, 0)
+}
+
+pub fn received(qp: u32, wr_id: u64, byte_len: u32) -> Completion {
+    let mut completion = succeeded(qp, wr_id, WcOpcode::Recv, byte_len);
+    completion.wc.src_qp = Some(PEER);
+    completion
+}
+
+pub fn failed(queue: Queue, wr_id: u64, status: WcStatus, vendor_err: u32) -> Completion {
+    let opcode = if queue.sends {
+        WcOpcode::Send
+    } else {
+        WcOpcode::Recv
     };
-    Completion { qp, id, outcome }
+    let mut completion = succeeded(queue.id, wr_id, opcode, 0);
+    (completion.wc.status, completion.wc.vendor_err) = (status, vendor_err);
+    completion
 }
 
-pub fn flushed(queue: Queue, id: u64) -> Completion {
-    failed(queue, id, Failure::Flushed, 0xfff)
+pub fn flushed(queue: Queue, wr_id: u64) -> Completion {
+    failed(queue, wr_id, WcStatus::WrFlushErr, 0xfff)
 }
 
 /// The results of one poll.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Polled {
-    pub room: usize,
+    pub budget: usize,
     pub completions: Vec<Completion>,
-    pub faults: Vec<u32>,
+    pub failed_qps: Vec<u32>,
 }
 
-impl Sink<u32> for Polled {
+impl WcSink<Host> for Polled {
     fn has_room(&self) -> bool {
-        self.room > 0
+        self.budget > 0
     }
 
-    fn complete(&mut self, &qp: &u32, id: u64, outcome: Outcome) {
-        self.room = self.room.checked_sub(1).expect("over budget");
-        self.completions.push(Completion { qp, id, outcome });
+    fn push(&mut self, &qp: &u32, wc: WorkCompletion<u64>) {
+        self.budget = self.budget.checked_sub(1).expect("over budget");
+        self.completions.push(Completion { qp, wc });
     }
 
-    fn fault(&mut self, &qp: &u32) {
-        self.faults.push(qp);
+    fn qp_failed(&mut self, &qp: &u32) {
+        self.failed_qps.push(qp);
     }
 }
 
-/// Where the free-running counters start.
+/// Where the free-running counters wqe_offset.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Origins {
-    /// How many entries the CQ has had.
+    /// How many CQEs the CQ has had.
     pub cq: u64,
-    /// The position of each work queue's first WQE.
+    /// The offset of each work queue's first WQE.
     pub ring: u32,
-    /// The index of each work queue's first record.
+    /// The index of each work queue's first shadow WQE.
     pub shadow: u32,
 }
 
-/// A CQ and its QPs, driven in the way that the engine asks for.
+/// A CQ and its QPs, driven as `src/driver` drives them.
 pub struct Rig {
     pub cq: CompletionQueue<Host>,
-    pub lookout: Lookout<Host>,
+    pub empty_hint: EmptyHint<Host>,
     /// The QPs that polls have reported as failed.
-    pub faults: Vec<u32>,
-    /// How often the completion handler was due.
-    pub wakes: u32,
+    pub failed_qps: Vec<u32>,
+    /// How often the driver would have called the completion handler.
+    pub handler_calls: u32,
     device: Rc<RefCell<Device>>,
     origins: Origins,
     queues: BTreeMap<Queue, WorkQueue<Host>>,
@@ -153,16 +166,16 @@ impl Rig {
         let (id, memory) = (QueueId::new(Device::CQ_ID), Memory::new(entries * 64));
         let head = origins.cq + u64::from(entries);
         let device = Rc::new(RefCell::new(Device::new(memory.clone(), head)));
-        let lookout = Lookout::new(memory.clone());
+        let empty_hint = EmptyHint::new(memory.clone());
         let ring = match origins.cq {
-            0 => CqRing::new(id.unwrap(), memory, bell(&device)),
-            _ => CqRing::starting_at(id.unwrap(), memory, bell(&device), head),
+            0 => CqRing::new(id.unwrap(), memory, doorbell(&device)),
+            _ => CqRing::starting_at(id.unwrap(), memory, doorbell(&device), head),
         };
         Self {
             cq: CompletionQueue::new(ring).unwrap(),
-            lookout,
-            faults: Vec::new(),
-            wakes: 0,
+            empty_hint,
+            failed_qps: Vec::new(),
+            handler_calls: 0,
             device,
             origins,
             queues: BTreeMap::new(),
@@ -170,7 +183,7 @@ impl Rig {
         }
     }
 
-    /// A CQ of 16 entries, with `qps` that hold 8 requests of 2 SGEs on each side.
+    /// A CQ of 16 entries, with `qps` that hold 8 WRs of 2 SGEs on each side.
     pub fn with_qps(qps: &[u32]) -> Self {
         let mut rig = Self::new(16, Origins::default());
         for &qp in qps {
@@ -191,31 +204,31 @@ impl Rig {
         self.cq.queue_stats(queue.key()).unwrap()
     }
 
-    pub fn create(&mut self, qp: u32, requests: u32, sges: u32) {
-        self.create_queue(Queue::send(qp), requests, sges.min(2));
-        self.create_queue(Queue::receive(qp), requests, sges);
+    pub fn create(&mut self, qp: u32, max_wr: u32, sges: u32) {
+        self.create_queue(Queue::send(qp), max_wr, sges.min(2));
+        self.create_queue(Queue::receive(qp), max_wr, sges);
     }
 
-    fn create_queue(&mut self, queue: Queue, requests: u32, sges: u32) {
-        let geometry = Geometry::new(queue.side(), requests, sges).unwrap();
-        self.create_as(queue, geometry, Role::Datagrams);
+    fn create_queue(&mut self, queue: Queue, max_wr: u32, sges: u32) {
+        let size = ud_size(queue.side(), max_wr, sges).unwrap();
+        self.create_as(queue, size, QueueKind::Ud);
     }
 
-    pub fn create_as(&mut self, queue: Queue, geometry: Geometry, role: Role<Host>) {
-        if let Some(queues) = self.cq.room_needed() {
-            self.cq.grow(Room::new(queues).unwrap());
+    pub fn create_as(&mut self, queue: Queue, size: WqSize, role: QueueKind<Host>) {
+        if let Some(queues) = self.cq.capacity_needed() {
+            self.cq.grow(QueueTables::new(queues).unwrap());
         }
-        let (work_queue, tracker) = self.make(queue, geometry, role, self.origins.ring);
-        assert!(self.cq.attach(tracker).is_ok());
+        let (work_queue, completer) = self.make(queue, size, role, self.origins.ring);
+        assert!(self.cq.attach(completer).is_ok());
         self.queues.insert(queue, work_queue);
         self.in_error.insert(queue.id, false);
     }
 
-    /// Moves the pending requests of the GSI queue `old` to `new`. Fails if the CQ refuses that.
-    pub fn replace(&mut self, old: Queue, new: Queue, geometry: Geometry) -> Option<()> {
-        let (mut work_queue, tracker) = self.make(new, geometry, Role::Gsi, 0);
-        self.cq.replace(old.key(), tracker).ok()?;
-        work_queue.take_over(&self.queues.remove(&old).unwrap());
+    /// Moves the pending WRs of the GSI queue `old` to `new`. Fails if the CQ refuses that.
+    pub fn replace(&mut self, old: Queue, new: Queue, size: WqSize) -> Option<()> {
+        let (mut work_queue, completer) = self.make(new, size, QueueKind::Gsi, 0);
+        self.cq.replace(old.key(), completer).ok()?;
+        work_queue.repost_from(&self.queues.remove(&old).unwrap());
         self.queues.insert(new, work_queue);
         self.in_error.insert(new.id, false);
         Some(())
@@ -224,19 +237,18 @@ impl Rig {
     fn make(
         &self,
         queue: Queue,
-        geometry: Geometry,
-        role: Role<Host>,
+        size: WqSize,
+        role: QueueKind<Host>,
         origin: u32,
-    ) -> (WorkQueue<Host>, Tracker<Host>) {
-        let (producer, consumer) =
-            shadow::channel(geometry.requests(), self.origins.shadow).unwrap();
-        let memory = Memory::new(geometry.ring_size());
+    ) -> (WorkQueue<Host>, QueueCompleter<Host>) {
+        let (producer, consumer) = shadow::new(size.max_wr, self.origins.shadow).unwrap();
+        let memory = Memory::new(size.ring_size);
         self.device().create(queue, memory.clone(), origin);
-        let (id, bell) = (QueueId::new(queue.id).unwrap(), bell(&self.device));
-        let ring = WorkRing::new(queue.side(), id, memory, bell, origin);
+        let (id, doorbell) = (QueueId::new(queue.id).unwrap(), doorbell(&self.device));
+        let ring = WqRing::new(queue.side(), id, memory, doorbell, origin);
         (
-            WorkQueue::new(geometry, ring, producer),
-            Tracker::new(queue.key(), consumer, queue.id, role),
+            WorkQueue::new(size, ring, producer),
+            QueueCompleter::new(queue.key(), consumer, queue.id, role),
         )
     }
 
@@ -248,55 +260,55 @@ impl Rig {
         }
     }
 
-    /// Posts one request with `sges` buffers, which all have `id` as their address.
+    /// Posts one WR with `sges` buffers, which all have `wr_id` as their address.
     pub fn post(
         &mut self,
         queue: Queue,
-        id: u64,
-        signalled: bool,
+        wr_id: u64,
+        signaled: bool,
         sges: usize,
     ) -> Result<(), PostError> {
-        let sges = vec![buffer(id); sges];
+        let sges = vec![buffer(wr_id); sges];
         let in_error = self.in_error[&queue.id];
         let work_queue = self.queue(queue);
         let result = match queue.side() {
-            _ if in_error => work_queue.push_withheld(id),
-            Side::Send => work_queue.push_send(id, &mut source(), &datagram(signalled), &sges),
-            Side::Receive => work_queue.push_receive(id, &sges),
+            _ if in_error => work_queue.post_for_flush(wr_id),
+            Side::Send => ud_sender().post_send(work_queue, wr_id, &ud_wr(signaled), &sges),
+            Side::Recv => work_queue.post_recv(wr_id, &sges),
         };
-        work_queue.commit();
+        work_queue.ring_doorbell();
         if in_error {
             self.flush(queue);
         }
         result
     }
 
-    pub fn send(&mut self, qp: u32, id: u64) {
-        self.post(Queue::send(qp), id, true, 1).unwrap();
+    pub fn send(&mut self, qp: u32, wr_id: u64) {
+        self.post(Queue::send(qp), wr_id, true, 1).unwrap();
     }
 
-    pub fn send_unsignalled(&mut self, qp: u32, id: u64) {
-        self.post(Queue::send(qp), id, false, 1).unwrap();
+    pub fn send_unsignaled(&mut self, qp: u32, wr_id: u64) {
+        self.post(Queue::send(qp), wr_id, false, 1).unwrap();
     }
 
-    pub fn receive(&mut self, qp: u32, id: u64) {
-        self.post(Queue::receive(qp), id, true, 1).unwrap();
+    pub fn receive(&mut self, qp: u32, wr_id: u64) {
+        self.post(Queue::receive(qp), wr_id, true, 1).unwrap();
     }
 
-    pub fn poll_into(&mut self, room: usize) -> Polled {
+    pub fn poll_into(&mut self, budget: usize) -> Polled {
         let mut polled = Polled {
-            room,
+            budget,
             ..Polled::default()
         };
-        if !self.lookout.is_idle() {
-            self.cq.poll(&mut polled);
+        if !self.empty_hint.is_empty() {
+            self.cq.poll_cq(&mut polled);
             if polled.completions.is_empty() {
-                self.lookout.update(&self.cq);
+                self.empty_hint.update(&self.cq);
             } else {
-                self.lookout.dismiss();
+                self.empty_hint.invalidate();
             }
         }
-        self.faults.extend(&polled.faults);
+        self.failed_qps.extend(&polled.failed_qps);
         polled
     }
 
@@ -320,49 +332,57 @@ impl Rig {
         self.device().reset(qp);
         self.in_error.insert(qp, false);
         for queue in Queue::both(qp) {
-            self.cq.reset(queue.key());
+            self.cq.reset_queue(queue.key());
         }
     }
 
-    /// Delivers the device's events. Returns how often the handler was due since the last call.
-    pub fn take_wakes(&mut self) -> u32 {
+    /// Delivers the device's events. Returns and resets [`Self::handler_calls`].
+    pub fn take_handler_calls(&mut self) -> u32 {
         let events = std::mem::take(&mut self.device().events);
         for _ in 0..events {
-            self.wakes += u32::from(self.cq.disarm() == Wake::Yes);
+            self.handler_calls += u32::from(self.cq.disarm());
         }
-        std::mem::take(&mut self.wakes)
+        std::mem::take(&mut self.handler_calls)
     }
 
     fn flush(&mut self, queue: Queue) {
-        self.wakes += u32::from(self.cq.flush(queue.key()) == Wake::Yes);
-        self.lookout.dismiss();
+        self.handler_calls += u32::from(self.cq.flush_queue(queue.key()));
+        self.empty_hint.invalidate();
     }
 }
 
-fn bell(device: &Rc<RefCell<Device>>) -> Bell {
+fn doorbell(device: &Rc<RefCell<Device>>) -> FakeDoorbell {
     let device = device.clone();
-    Bell(Box::new(move |offset, value| {
+    FakeDoorbell(Box::new(move |offset, value| {
         device.borrow_mut().doorbell(offset, value)
     }))
 }
 
-pub fn buffer(address: u64) -> Sge {
-    Sge {
+pub fn buffer(address: u64) -> GdmaSge {
+    GdmaSge {
         address,
-        key: 0x77,
-        length: BUFFER,
+        mem_key: 0x77,
+        size: BUFFER,
     }
 }
 
-pub fn source() -> UdSource {
-    UdSource::new(0x77, SendFlags::new(false, false, false), 1024)
+pub fn ud_sender() -> UdSender {
+    UdSender::new(0x77, WqeFlags::new(false, false, false), 1024)
 }
 
-pub fn datagram(signalled: bool) -> UdSend {
-    UdSend {
-        address_vector: 0xa0a0,
-        remote_qp: PEER,
-        qkey: 0x8001_0000,
-        flags: SendFlags::new(false, signalled, false),
+pub fn ud_wr(signaled: bool) -> UdSendWr {
+    UdSendWr {
+        av_address: 0xa0a0,
+        remote_qpn: PEER,
+        remote_qkey: 0x8001_0000,
+        send_flags: WqeFlags::new(false, signaled, false),
+    }
+}
+
+/// The size of a UD QP's queue on `side`.
+pub fn ud_size(side: Side, max_wr: u32, max_sge: u32) -> Option<WqSize> {
+    match side {
+        Side::Send => WqSize::ud_sq(max_wr, max_sge),
+        Side::Recv => WqSize::rq(max_wr, max_sge),
     }
 }

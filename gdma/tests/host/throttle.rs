@@ -2,7 +2,7 @@
 
 //! Throttle events on the CQ of a process, which arms as rdma-core's provider does.
 
-use gdma::ThrottleRecovery;
+use gdma::throttle::ThrottleRecovery;
 use proptest::{
     prelude::*,
     test_runner::{Config, RngSeed, TestRunner},
@@ -83,13 +83,13 @@ impl Cq {
         if std::mem::take(&mut self.throttle_next_event) {
             self.throttle();
         } else {
-            self.recovery.completion(self.unread_events != 0);
+            self.recovery.on_completion_event(self.unread_events != 0);
             self.unread_events += 1;
         }
     }
 
     fn throttle(&mut self) {
-        self.recovery.throttled();
+        self.recovery.on_throttle_event();
         self.timer_runs = true;
     }
 

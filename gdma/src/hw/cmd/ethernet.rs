@@ -7,7 +7,7 @@ use core::mem::offset_of;
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
 use super::{Handle, RequestHeader};
-use crate::wire::Side;
+use crate::hw::Side;
 
 /// The number of entries in a vport's indirection table.
 pub const INDIRECTION_ENTRIES: usize = 64;
@@ -15,158 +15,161 @@ pub const INDIRECTION_ENTRIES: usize = 64;
 /// The size of the Toeplitz key in bytes.
 pub const HASH_KEY_SIZE: usize = 40;
 
-// From `enum gdma_queue_type`.
+// `enum gdma_request_type` and `enum mana_command_code`.
+const GDMA_QUERY_MAX_RESOURCES: u32 = 2;
+const MANA_QUERY_GF_STAT: u32 = 0x20002;
+const MANA_CREATE_WQ_OBJ: u32 = 0x20004;
+const MANA_DESTROY_WQ_OBJ: u32 = 0x20005;
+const MANA_CONFIG_VPORT_RX: u32 = 0x20007;
+
+// `enum gdma_queue_type`.
 const GDMA_SQ: u32 = 1;
 const GDMA_RQ: u32 = 2;
 
 /// Asks how many queues and keys the device has.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
-pub struct QueryResources;
-command!(QueryResources = 0x02 to Gdma -> Resources);
+pub struct QueryMaxResources;
+command!(QueryMaxResources = GDMA_QUERY_MAX_RESOURCES to Gdma -> MaxResources);
 
-/// The reply to [`QueryResources`].
+/// `struct gdma_query_max_resources_resp`.
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
-#[expect(missing_docs, reason = "each field is the limit that it names")]
-pub struct Resources {
+pub struct MaxResources {
     status: u32,
-    pub send_queues: u32,
-    pub receive_queues: u32,
-    pub cqs: u32,
-    event_queues: u32,
-    doorbell_pages: u32,
-    pub memory_regions: u32,
-    moderation_and_vectors: [u32; 3],
+    pub max_sq: u32,
+    pub max_rq: u32,
+    pub max_cq: u32,
+    max_eq: u32,
+    max_db: u32,
+    /// The most MRs.
+    pub max_mst: u32,
+    max_moderation_and_msix: [u32; 3],
 }
 
-/// Reads no counter, and so only shows that the firmware answers: `mana_query_gf_stat_req`.
+/// Asks for no counter, and so only checks that the firmware answers (`mana_query_gf_stat_req`).
 #[derive(Default, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct QueryStats {
-    requested: u64,
+pub struct QueryGfStat {
+    req_stats: u64,
 }
-command!(QueryStats = 0x20002 to Function -> [u64; 28], reply_version: 2);
+command!(QueryGfStat = MANA_QUERY_GF_STAT to Function -> [u64; 28], reply_version: 2);
 
-/// A queue for a WQ object to take over.
+/// The DMA region of a queue, and its size in bytes.
 #[derive(Clone, Copy)]
 pub struct QueueSpec {
-    /// Its DMA region.
-    pub region: Handle,
-    /// Its size in bytes.
-    pub size: u32,
+    pub gdma_region: Handle,
+    pub queue_size: u32,
 }
 
-/// Creates a WQ object, which is a work queue with a CQ of its own: `mana_create_wqobj_req`.
+/// Creates a WQ object: a work queue with its own CQ (`struct mana_create_wqobj_req`).
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
-pub struct CreateWqObject {
+pub struct CreateWqObj {
     vport: Handle,
-    queue_type: u32,
+    wq_type: u32,
     reserved: u32,
-    wq_region: Handle,
-    cq_region: Handle,
+    wq_gdma_region: Handle,
+    cq_gdma_region: Handle,
     wq_size: u32,
     cq_size: u32,
-    moderation_context: u32,
-    eq: u32,
+    cq_moderation_ctx_id: u32,
+    cq_parent_qid: u32,
     chaining_and_moderation: [u8; 8],
 }
-command!(CreateWqObject = 0x20004 to Function -> WqObjectCreated, version: 3, reply_version: 2);
-creates!(CreateWqObject, handle_end: 16, reply_end: 16, |command, reply| -> DestroyWqObject {
-    DestroyWqObject { queue_type: command.queue_type, reserved: 0, object: reply.handle }
+command!(CreateWqObj = MANA_CREATE_WQ_OBJ to Function -> WqObjCreated,
+    version: 3, reply_version: 2);
+creates!(CreateWqObj, handle_end: 16, reply_end: 16, |command, reply| -> DestroyWqObj {
+    DestroyWqObj { wq_type: command.wq_type, reserved: 0, wq_obj: reply.handle }
 });
 
-impl CreateWqObject {
-    /// A work queue on `side` of `vport`, whose CQ sends its events to the EQ with the id `eq`.
-    pub const fn new(vport: Handle, side: Side, wq: QueueSpec, cq: QueueSpec, eq: u32) -> Self {
+impl CreateWqObj {
+    /// A work queue on `side` of `vport`, whose CQ sends its events to EQ `eq_id`.
+    pub const fn new(vport: Handle, side: Side, wq: QueueSpec, cq: QueueSpec, eq_id: u32) -> Self {
         Self {
             vport,
-            queue_type: match side {
+            wq_type: match side {
                 Side::Send => GDMA_SQ,
-                Side::Receive => GDMA_RQ,
+                Side::Recv => GDMA_RQ,
             },
             reserved: 0,
-            wq_region: wq.region,
-            cq_region: cq.region,
-            wq_size: wq.size,
-            cq_size: cq.size,
-            moderation_context: 0,
-            eq,
+            wq_gdma_region: wq.gdma_region,
+            cq_gdma_region: cq.gdma_region,
+            wq_size: wq.queue_size,
+            cq_size: cq.queue_size,
+            cq_moderation_ctx_id: 0,
+            cq_parent_qid: eq_id,
             chaining_and_moderation: [0; 8],
         }
     }
 }
 
-/// The reply to [`CreateWqObject`].
+/// `struct mana_create_wqobj_resp`.
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
-pub struct WqObjectCreated {
-    /// The id of the work queue.
+pub struct WqObjCreated {
     pub wq_id: u32,
-    /// The id of the CQ.
     pub cq_id: u32,
-    /// The new WQ object.
     pub handle: Handle,
     moderation: [u8; 8],
 }
 
-/// Destroys a WQ object: a work queue together with its CQ.
+/// Destroys a work queue together with its CQ (`struct mana_destroy_wqobj_req`).
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
-pub struct DestroyWqObject {
-    queue_type: u32,
+pub struct DestroyWqObj {
+    wq_type: u32,
     reserved: u32,
-    object: Handle,
+    wq_obj: Handle,
 }
-command!(DestroyWqObject = 0x20005 to Function -> ());
-destroys!(DestroyWqObject, WqObject, |it| it.object);
+command!(DestroyWqObj = MANA_DESTROY_WQ_OBJ to Function -> ());
+destroys!(DestroyWqObj, WqObject, |it| it.wq_obj);
 
-/// Turns reception on for a vport, and says which WQ objects get its packets.
+/// Enables reception on a vport, and sets its RSS table (`struct mana_cfg_rx_steer_req_v2`).
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
-pub struct SteerReception {
+pub struct ConfigVportRx {
     vport: Handle,
-    table_entries: u16,
-    table_offset: u16,
-    receive: u32,
-    spread: u32,
-    update_default: u8,
-    update_key: u8,
-    update_table: u8,
+    num_indir_entries: u16,
+    indir_tab_offset: u16,
+    rx_enable: u32,
+    rss_enable: u32,
+    update_default_rxobj: u8,
+    update_hashkey: u8,
+    update_indir_tab: u8,
     reserved: u8,
-    default: Handle,
-    key: [u8; HASH_KEY_SIZE],
-    coalesce_cqes: u8,
-    reserved_too: [u8; 7],
-    table: [Handle; INDIRECTION_ENTRIES],
+    default_rxobj: Handle,
+    hashkey: [u8; HASH_KEY_SIZE],
+    cqe_coalescing_enable: u8,
+    reserved2: [u8; 7],
+    indir_tab: [Handle; INDIRECTION_ENTRIES],
 }
-command!(SteerReception = 0x20007 to Function -> [u32; 2], version: 2);
+command!(ConfigVportRx = MANA_CONFIG_VPORT_RX to Function -> [u32; 2], version: 2);
 
-impl SteerReception {
-    const TABLE_OFFSET: u16 = (size_of::<RequestHeader>() + offset_of!(Self, table)) as u16;
+impl ConfigVportRx {
+    const INDIR_TAB_OFFSET: u16 = (size_of::<RequestHeader>() + offset_of!(Self, indir_tab)) as u16;
 
-    /// Spreads packets over `objects`, which are repeated to fill the table. There must be one.
-    pub fn new(vport: Handle, objects: &[Handle], key: [u8; HASH_KEY_SIZE]) -> Option<Self> {
-        let mut table = [Handle::default(); INDIRECTION_ENTRIES];
-        for (entry, object) in table.iter_mut().zip(objects.iter().cycle()) {
+    /// Spreads packets over `objects`, repeated to fill the table. Fails if there are none.
+    pub fn new(vport: Handle, objects: &[Handle], hashkey: [u8; HASH_KEY_SIZE]) -> Option<Self> {
+        let mut indir_tab = [Handle::default(); INDIRECTION_ENTRIES];
+        for (entry, object) in indir_tab.iter_mut().zip(objects.iter().cycle()) {
             *entry = *object;
         }
         Some(Self {
             vport,
-            table_entries: INDIRECTION_ENTRIES as u16,
-            table_offset: Self::TABLE_OFFSET,
-            receive: 1,
-            spread: (objects.len() > 1).into(),
-            update_default: 1,
-            update_key: 1,
-            update_table: 1,
+            num_indir_entries: INDIRECTION_ENTRIES as u16,
+            indir_tab_offset: Self::INDIR_TAB_OFFSET,
+            rx_enable: 1,
+            rss_enable: (objects.len() > 1).into(),
+            update_default_rxobj: 1,
+            update_hashkey: 1,
+            update_indir_tab: 1,
             reserved: 0,
-            default: *objects.last()?,
-            key,
-            coalesce_cqes: 1,
-            reserved_too: [0; 7],
-            table,
+            default_rxobj: *objects.last()?,
+            hashkey,
+            cqe_coalescing_enable: 1,
+            reserved2: [0; 7],
+            indir_tab,
         })
     }
 }

@@ -1,23 +1,37 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Commands for what all functions share: doorbell pages, DMA regions, PDs and memory keys.
+//! Commands for what all functions share: doorbell pages, DMA regions, PDs, MRs and DM.
 
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
 use super::Handle;
+use crate::hw::wqe::join_words;
 
-const DOORBELL_PAGE_RESOURCE: u32 = 27;
+// `enum gdma_request_type`.
+const GDMA_ALLOCATE_RESOURCE_RANGE: u32 = 22;
+const GDMA_DESTROY_RESOURCE_RANGE: u32 = 24;
+const GDMA_CREATE_DMA_REGION: u32 = 25;
+const GDMA_DMA_REGION_ADD_PAGES: u32 = 26;
+const GDMA_DESTROY_DMA_REGION: u32 = 27;
+const GDMA_CREATE_PD: u32 = 29;
+const GDMA_DESTROY_PD: u32 = 30;
+const GDMA_CREATE_MR: u32 = 31;
+const GDMA_DESTROY_MR: u32 = 32;
+const GDMA_ALLOC_DM: u32 = 96;
+const GDMA_DESTROY_DM: u32 = 97;
 
-/// Asks for a doorbell page. The reply is its index.
+const GDMA_RESOURCE_DOORBELL_PAGE: u32 = 27;
+
+/// Allocates a doorbell page, and replies with its index (`gdma_allocate_resource_range_req`).
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct AllocateDoorbell {
-    resource: u32,
-    count: u32,
+    resource_type: u32,
+    num_resources: u32,
     alignment: u32,
-    search_from: u32,
+    allocated_resources: u32,
 }
-command!(AllocateDoorbell = 0x16 to Gdma -> u32);
+command!(AllocateDoorbell = GDMA_ALLOCATE_RESOURCE_RANGE to Gdma -> u32);
 creates!(AllocateDoorbell, handle_end: 4, reply_end: 4, |_, index| -> FreeDoorbell {
     FreeDoorbell::new(*index)
 });
@@ -26,277 +40,256 @@ impl AllocateDoorbell {
     /// Asks for an index that is a multiple of `alignment`.
     pub const fn new(alignment: u32) -> Self {
         Self {
-            resource: DOORBELL_PAGE_RESOURCE,
-            count: 1,
+            resource_type: GDMA_RESOURCE_DOORBELL_PAGE,
+            num_resources: 1,
             alignment,
-            search_from: 0,
+            allocated_resources: 0,
         }
     }
 }
 
-/// Gives a doorbell page back.
+/// Frees a doorbell page (`struct gdma_destroy_resource_range_req`).
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct FreeDoorbell {
-    resource: u32,
-    count: u32,
+    resource_type: u32,
+    num_resources: u32,
     index: u32,
 }
-command!(FreeDoorbell = 0x18 to Gdma -> ());
+command!(FreeDoorbell = GDMA_DESTROY_RESOURCE_RANGE to Gdma -> ());
 destroys!(FreeDoorbell, DoorbellPage, |it| Handle(it.index.into()));
 
 impl FreeDoorbell {
-    /// Frees page `index`.
     pub const fn new(index: u32) -> Self {
         Self {
-            resource: DOORBELL_PAGE_RESOURCE,
-            count: 1,
+            resource_type: GDMA_RESOURCE_DOORBELL_PAGE,
+            num_resources: 1,
             index,
         }
     }
 }
 
-/// Starts a DMA region: a list of pages for a queue or a memory region to take over.
+/// Creates a DMA region: a list of pages for a queue or an MR (`gdma_create_dma_region_req`).
 ///
-/// The addresses of the first pages follow the body. [`AddRegionPages`] brings the others.
+/// The addresses of the first pages follow the body. [`DmaRegionAddPages`] sends the rest.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
-pub struct CreateRegion {
-    /// The length of the region in bytes.
+pub struct CreateDmaRegion {
     pub length: u64,
-    /// Where it starts in its first page.
-    pub offset: u32,
-    /// The [`page_type`](crate::page::page_type).
-    pub page_type: u32,
-    /// The number of pages in the region.
-    pub total_pages: u32,
-    /// The number of pages in this message.
-    pub pages: u32,
+    pub offset_in_page: u32,
+    pub gdma_page_type: u32,
+    pub page_count: u32,
+    pub page_addr_list_len: u32,
 }
-command!(CreateRegion = 0x19 to Gdma -> Handle);
-creates!(CreateRegion, handle_end: 8, reply_end: 8, |_, handle| -> DestroyRegion {
-    DestroyRegion(*handle)
+command!(CreateDmaRegion = GDMA_CREATE_DMA_REGION to Gdma -> Handle);
+creates!(CreateDmaRegion, handle_end: 8, reply_end: 8, |_, handle| -> DestroyDmaRegion {
+    DestroyDmaRegion(*handle)
 });
 
-/// Continues a DMA region. The addresses of the pages follow the body.
+/// Adds the pages that follow the body to a DMA region (`struct gdma_dma_region_add_pages_req`).
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
-pub struct AddRegionPages {
-    region: Handle,
-    pages: u32,
+pub struct DmaRegionAddPages {
+    dma_region: Handle,
+    page_addr_list_len: u32,
     reserved: u32,
 }
-command!(AddRegionPages = 0x1a to Gdma -> ());
+command!(DmaRegionAddPages = GDMA_DMA_REGION_ADD_PAGES to Gdma -> ());
 
-impl AddRegionPages {
-    /// Adds `pages` pages to `region`.
-    pub const fn new(region: Handle, pages: u32) -> Self {
+impl DmaRegionAddPages {
+    pub const fn new(dma_region: Handle, page_addr_list_len: u32) -> Self {
         Self {
-            region,
-            pages,
+            dma_region,
+            page_addr_list_len,
             reserved: 0,
         }
     }
 }
 
-/// Destroys a DMA region that nothing has taken over.
+/// Destroys a DMA region that no queue or MR has taken over (`gdma_destroy_dma_region_req`).
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
-pub struct DestroyRegion(pub Handle);
-command!(DestroyRegion = 0x1b to Gdma -> ());
-destroys!(DestroyRegion, DmaRegion, |it| it.0);
+pub struct DestroyDmaRegion(pub Handle);
+command!(DestroyDmaRegion = GDMA_DESTROY_DMA_REGION to Gdma -> ());
+destroys!(DestroyDmaRegion, DmaRegion, |it| it.0);
 
-/// Creates a protection domain.
+/// `struct gdma_create_pd_req`.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct CreatePd {
     flags: u32,
     reserved: u32,
 }
-command!(CreatePd = 0x1d to Gdma -> PdCreated);
+command!(CreatePd = GDMA_CREATE_PD to Gdma -> PdCreated);
 creates!(CreatePd, handle_end: 8, reply_end: 12, |_, reply| -> DestroyPd {
     DestroyPd(reply.handle)
 });
 
 impl CreatePd {
-    /// A PD for the kernel, which may have a key for all of memory.
-    pub const KERNEL: Self = Self::with_flags(1 << 0);
-    /// A PD for the kernel, which may have fast-registration keys too.
-    pub const KERNEL_FAST_KEYS: Self = Self::with_flags(1 << 0 | 1 << 1);
-    /// A PD for a process.
+    // `enum gdma_pd_flags`.
+    const ALLOW_GPA_MR: u32 = 0x1;
+    const ALLOW_FMR_MR: u32 = 0x2;
+    const SHORT_PDN: u32 = 0x4;
+
+    /// A kernel PD, which can have an MR for all memory.
+    pub const KERNEL: Self = Self::with_flags(Self::ALLOW_GPA_MR);
+    /// A kernel PD that can also have MRs for fast registration.
+    pub const KERNEL_FAST_REG: Self = Self::with_flags(Self::ALLOW_GPA_MR | Self::ALLOW_FMR_MR);
     pub const USER: Self = Self::with_flags(0);
-    /// A PD for a process, whose number fits 16 bits.
-    pub const USER_SHORT_NUMBER: Self = Self::with_flags(1 << 2);
+    /// A user PD whose number fits in 16 bits.
+    pub const USER_SHORT_PDN: Self = Self::with_flags(Self::SHORT_PDN);
 
     const fn with_flags(flags: u32) -> Self {
         Self { flags, reserved: 0 }
     }
 }
 
-/// The reply to [`CreatePd`].
+/// `struct gdma_create_pd_resp`.
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
 pub struct PdCreated {
-    /// The new PD.
     pub handle: Handle,
-    /// Its number.
-    pub number: u32,
+    pub pd_id: u32,
     reserved: u32,
 }
 
-/// Destroys a protection domain.
+/// `struct gdma_destroy_pd_req`.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct DestroyPd(pub Handle);
-command!(DestroyPd = 0x1e to Gdma -> ());
+command!(DestroyPd = GDMA_DESTROY_PD to Gdma -> ());
 destroys!(DestroyPd, Pd, |it| it.0);
 
-/// What a memory key allows besides local reads.
+/// The access rights of an MR (`enum gdma_mr_access_flags`). Local reads are always allowed.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Rights {
-    /// The device may write for the local side.
+pub struct MrAccess {
     pub local_write: bool,
-    /// A peer may read.
     pub remote_read: bool,
-    /// A peer may write.
     pub remote_write: bool,
-    /// A peer may use atomic operations.
     pub remote_atomic: bool,
-    /// Windows may be bound to the region.
-    pub bind: bool,
+    pub bind_mw: bool,
 }
 
-impl Rights {
+impl MrAccess {
+    const LOCAL_READ: u32 = 1;
+    const LOCAL_WRITE_SHIFT: u32 = 1;
+    const REMOTE_READ_SHIFT: u32 = 2;
+    const REMOTE_WRITE_SHIFT: u32 = 3;
+    const REMOTE_ATOMIC_SHIFT: u32 = 4;
+    const BIND_MW_SHIFT: u32 = 5;
+
     #[inline]
     pub(crate) fn bits(self) -> u32 {
-        1 | u32::from(self.local_write) << 1
-            | u32::from(self.remote_read) << 2
-            | u32::from(self.remote_write) << 3
-            | u32::from(self.remote_atomic) << 4
-            | u32::from(self.bind) << 5
+        Self::LOCAL_READ
+            | u32::from(self.local_write) << Self::LOCAL_WRITE_SHIFT
+            | u32::from(self.remote_read) << Self::REMOTE_READ_SHIFT
+            | u32::from(self.remote_write) << Self::REMOTE_WRITE_SHIFT
+            | u32::from(self.remote_atomic) << Self::REMOTE_ATOMIC_SHIFT
+            | u32::from(self.bind_mw) << Self::BIND_MW_SHIFT
     }
 }
 
-/// Creates a memory key: a memory region or a window.
-#[derive(Default, IntoBytes, Immutable)]
+// `enum gdma_mr_type`.
+const MR_TYPE_GPA: u32 = 1;
+const MR_TYPE_GVA: u32 = 2;
+const MR_TYPE_FMR: u32 = 3;
+const MR_TYPE_ZBVA: u32 = 4;
+const MR_TYPE_DM: u32 = 5;
+const MR_TYPE_MW1: u32 = 6;
+const MR_TYPE_MW2: u32 = 7;
+
+/// Creates an MR or an MW (`struct gdma_create_mr_request`).
+#[derive(IntoBytes, Immutable)]
 #[repr(C)]
-pub struct CreateKey {
-    pd: Handle,
-    kind: u32,
+pub struct CreateMr {
+    pd_handle: Handle,
+    mr_type: u32,
     reserved: u32,
-    backing: Handle,
-    /// The meaning of these two depends on `kind`.
-    first_argument: u64,
-    second_argument: u32,
-    reserved_too: u32,
-    length: u64,
+    /// A union, whose layout depends on `mr_type`.
+    params: [u64; 4],
 }
-command!(CreateKey = 0x1f to Gdma -> KeyCreated, version: 2);
-creates!(CreateKey, handle_end: 8, reply_end: 16, |_, reply| -> DestroyKey {
-    DestroyKey(reply.handle)
+command!(CreateMr = GDMA_CREATE_MR to Gdma -> MrCreated, version: 2);
+creates!(CreateMr, handle_end: 8, reply_end: 16, |_, reply| -> DestroyMr {
+    DestroyMr(reply.handle)
 });
 
-impl CreateKey {
-    fn of_kind(pd: Handle, kind: u32) -> Self {
+impl CreateMr {
+    fn new(pd_handle: Handle, mr_type: u32, params: [u64; 4]) -> Self {
         Self {
-            pd,
-            kind,
-            ..Self::default()
+            pd_handle,
+            mr_type,
+            reserved: 0,
+            params,
         }
     }
 
-    /// A key for all memory, by DMA address.
-    pub fn all_memory(pd: Handle) -> Self {
-        Self::of_kind(pd, 1)
+    /// An MR for all memory, by DMA address.
+    pub fn dma(pd: Handle) -> Self {
+        Self::new(pd, MR_TYPE_GPA, [0; 4])
     }
 
-    /// A key that takes over `region`, and shows it at `address`.
-    pub fn at_address(pd: Handle, region: Handle, address: u64, rights: Rights) -> Self {
-        Self {
-            backing: region,
-            first_argument: address,
-            second_argument: rights.bits(),
-            ..Self::of_kind(pd, 2)
-        }
+    /// An MR that takes over `dma_region`, and starts at `iova`.
+    pub fn at_iova(pd: Handle, dma_region: Handle, iova: u64, access: MrAccess) -> Self {
+        let access = access.bits().into();
+        Self::new(pd, MR_TYPE_GVA, [dma_region.0, iova, access, 0])
     }
 
-    /// A key for fast registrations of up to `pages` pages. It starts out unregistered.
-    pub fn fast(pd: Handle, pages: u32) -> Self {
-        Self {
-            backing: Handle(u64::from(pages) << u32::BITS),
-            ..Self::of_kind(pd, 3)
-        }
+    /// An MR for fast registrations of up to `max_pages` pages. It starts out unregistered.
+    pub fn fast_reg(pd: Handle, max_pages: u32) -> Self {
+        Self::new(pd, MR_TYPE_FMR, [join_words(0, max_pages), 0, 0, 0])
     }
 
-    /// A key that takes over `region`, and shows it at address 0.
-    pub fn zero_based(pd: Handle, region: Handle, rights: Rights) -> Self {
-        Self {
-            backing: region,
-            first_argument: rights.bits().into(),
-            ..Self::of_kind(pd, 4)
-        }
+    /// An MR that takes over `dma_region`, and starts at address 0.
+    pub fn zero_based(pd: Handle, dma_region: Handle, access: MrAccess) -> Self {
+        Self::new(pd, MR_TYPE_ZBVA, [dma_region.0, access.bits().into(), 0, 0])
     }
 
-    /// A key for `length` bytes at `offset` in the device memory `memory`.
-    pub fn on_device(pd: Handle, memory: Handle, offset: u64, length: u64, rights: Rights) -> Self {
-        Self {
-            backing: memory,
-            first_argument: offset,
-            second_argument: rights.bits(),
-            length,
-            ..Self::of_kind(pd, 5)
-        }
+    /// An MR for `length` bytes at `offset` in the device memory `dm`.
+    pub fn on_dm(pd: Handle, dm: Handle, offset: u64, length: u64, access: MrAccess) -> Self {
+        Self::new(pd, MR_TYPE_DM, [dm.0, offset, access.bits().into(), length])
     }
 
-    /// An unbound window of type 1.
-    pub fn window_type_1(pd: Handle) -> Self {
-        Self::of_kind(pd, 6)
+    pub fn mw_type_1(pd: Handle) -> Self {
+        Self::new(pd, MR_TYPE_MW1, [0; 4])
     }
 
-    /// An unbound window of type 2.
-    pub fn window_type_2(pd: Handle) -> Self {
-        Self::of_kind(pd, 7)
+    pub fn mw_type_2(pd: Handle) -> Self {
+        Self::new(pd, MR_TYPE_MW2, [0; 4])
     }
 }
 
-/// The reply to [`CreateKey`].
+/// `struct gdma_create_mr_response`.
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
-pub struct KeyCreated {
-    /// The new region or window.
+pub struct MrCreated {
     pub handle: Handle,
-    /// The key for local use.
-    pub local_key: u32,
-    /// The key for peers.
-    pub remote_key: u32,
+    pub lkey: u32,
+    pub rkey: u32,
 }
 
-/// Destroys a memory region or a window.
+/// Destroys an MR or an MW (`struct gdma_destroy_mr_request`).
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
-pub struct DestroyKey(pub Handle);
-command!(DestroyKey = 0x20 to Gdma -> ());
-destroys!(DestroyKey, Mr, |it| it.0);
+pub struct DestroyMr(pub Handle);
+command!(DestroyMr = GDMA_DESTROY_MR to Gdma -> ());
+destroys!(DestroyMr, Mr, |it| it.0);
 
-/// Allocates memory on the device.
+/// Allocates device memory (`struct gdma_alloc_dm_req`).
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
-pub struct AllocateDeviceMemory {
-    /// The size in bytes.
+pub struct AllocDm {
     pub length: u64,
-    /// The alignment, as the verb gives it.
     pub alignment: u32,
-    /// The flags, as the verb gives them.
     pub flags: u32,
 }
-command!(AllocateDeviceMemory = 0x60 to Gdma -> Handle);
-creates!(AllocateDeviceMemory, handle_end: 8, reply_end: 8, |_, handle| -> FreeDeviceMemory {
-    FreeDeviceMemory(*handle)
+command!(AllocDm = GDMA_ALLOC_DM to Gdma -> Handle);
+creates!(AllocDm, handle_end: 8, reply_end: 8, |_, handle| -> DestroyDm {
+    DestroyDm(*handle)
 });
 
-/// Frees memory on the device.
+/// Frees device memory (`struct gdma_destroy_dm_req`).
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
-pub struct FreeDeviceMemory(pub Handle);
-command!(FreeDeviceMemory = 0x61 to Gdma -> ());
-destroys!(FreeDeviceMemory, Dm, |it| it.0);
+pub struct DestroyDm(pub Handle);
+command!(DestroyDm = GDMA_DESTROY_DM to Gdma -> ());
+destroys!(DestroyDm, Dm, |it| it.0);

@@ -7,174 +7,172 @@
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
 use super::{rnic::Features, Handle};
-use crate::wire::{
-    address::{reversed, Path},
-    rc,
-    wqe::UNIT_SIZE,
+use crate::hw::{
+    av::{reversed, Path},
+    rc_wqe::fixed_wqe_size,
+    wqe::BU_SIZE,
 };
 
-/// The objects that a QP is made from.
+// `enum mana_ib_command_code`.
+const MANA_IB_CREATE_UD_QP: u32 = 0x30006;
+const MANA_IB_DESTROY_UD_QP: u32 = 0x30007;
+const MANA_IB_CREATE_RC_QP: u32 = 0x3000a;
+const MANA_IB_DESTROY_RNIC_QP: u32 = 0x3000b;
+const MANA_IB_SET_QP_STATE: u32 = 0x3000d;
+const MANA_IB_CREATE_UC_QP: u32 = 0x30020;
+
+/// The handles at the start of every command that creates a QP.
 #[derive(Clone, Copy, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Parents {
-    /// The adapter.
+pub struct QpHandles {
     pub adapter: Handle,
-    /// The protection domain.
     pub pd: Handle,
-    /// The CQ of the send side.
     pub send_cq: Handle,
-    /// The CQ of the receive side.
-    pub receive_cq: Handle,
+    pub recv_cq: Handle,
 }
 
-/// The doorbell page and the limits of a QP.
+/// The doorbell page and the `ib_qp_cap` in every command that creates a QP.
 #[derive(Clone, Copy, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Shape {
-    /// The doorbell page that may post to it.
-    pub doorbell: u32,
-    /// The most pending sends.
-    pub sends: u32,
-    /// The most pending receives.
-    pub receives: u32,
-    /// The most SGEs in a send.
-    pub send_sges: u32,
-    /// The most SGEs in a receive.
-    pub receive_sges: u32,
+pub struct QpLimits {
+    /// The doorbell page that may post to the QP.
+    pub doorbell_page: u32,
+    pub max_send_wr: u32,
+    pub max_recv_wr: u32,
+    pub max_send_sge: u32,
+    pub max_recv_sge: u32,
 }
 
-/// Creates an RC QP.
+/// `struct mana_rnic_create_qp_req`.
 ///
-/// Its queues are the requester's and the responder's send queues, the memory-management queue,
-/// and the requester's and the responder's receive queues. The last one's id is the QP number.
+/// The queues are the requester's SQ, the responder's SQ, the MMQ, the requester's RQ and the
+/// responder's RQ, whose id is the QP number.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct CreateRcQp {
-    parents: Parents,
-    regions: [Handle; 5],
-    unused: [u64; 2],
+    handles: QpHandles,
+    dma_region: [Handle; 5],
+    deprecated: [u64; 2],
     flags: u64,
-    shape: Shape,
-    /// The size of a fixed-size WQE, in basic units.
-    wqe_units: u32,
+    limits: QpLimits,
+    wqe_size_in_bu: u32,
 }
-command!(CreateRcQp = 0x3000a to Function -> RcQpCreated);
-creates!(CreateRcQp, handle_end: 8, reply_end: 28, |command, reply| -> DestroyConnectedQp {
-    DestroyConnectedQp(command.parents.adapter, reply.handle)
+command!(CreateRcQp = MANA_IB_CREATE_RC_QP to Function -> RcQpCreated);
+creates!(CreateRcQp, handle_end: 8, reply_end: 28, |command, reply| -> DestroyRnicQp {
+    DestroyRnicQp(command.handles.adapter, reply.handle)
 });
 
 impl CreateRcQp {
-    const NO_MEMORY_MANAGEMENT_QUEUE: u64 = 1 << 1;
-    const FIXED_SIZE: u64 = 1 << 3;
-    const MSN_IN_WQE: u64 = 1 << 4;
+    // `enum mana_rnic_create_rc_flags`.
+    const FLAG_NO_MMQ: u64 = 1 << 1;
+    const FLAG_FIXED_SIZE_WQE: u64 = 1 << 3;
+    const FLAG_MSN_IN_WQE: u64 = 1 << 4;
 
-    /// A QP with all queues but the memory-management one, unless `keys` is its region.
-    pub fn new(parents: Parents, regions: [Handle; 4], keys: Option<Handle>, shape: Shape) -> Self {
-        let [send, responses, reads, receive] = regions;
+    /// `regions` are the DMA regions of the four queues other than the MMQ, which is optional.
+    pub fn new(
+        handles: QpHandles,
+        regions: [Handle; 4],
+        mmq: Option<Handle>,
+        limits: QpLimits,
+    ) -> Self {
+        let [requester_sq, responder_sq, requester_rq, responder_rq] = regions;
+        let (mmq, flags) = mmq.map_or((Handle(0), Self::FLAG_NO_MMQ), |mmq| (mmq, 0));
         Self {
-            parents,
-            regions: [send, responses, keys.unwrap_or_default(), reads, receive],
-            unused: [0; 2],
-            flags: keys.map_or(Self::NO_MEMORY_MANAGEMENT_QUEUE, |_| 0),
-            shape,
-            wqe_units: 0,
+            handles,
+            dma_region: [requester_sq, responder_sq, mmq, requester_rq, responder_rq],
+            deprecated: [0; 2],
+            flags,
+            limits,
+            wqe_size_in_bu: 0,
         }
     }
 
-    /// Gives its sends WQEs of a fixed size, if there is one for their SGEs.
-    pub fn with_fixed_size(self, offered: Features) -> Option<Self> {
+    /// Asks for fixed-size WQEs on the SQ. Returns `None` if `max_send_sge` is too large for them.
+    pub fn with_fixed_size_wqes(self, offered: Features) -> Option<Self> {
         let msn = if offered.has(Features::MSN_IN_WQE) {
-            Self::MSN_IN_WQE
+            Self::FLAG_MSN_IN_WQE
         } else {
             0
         };
         Some(Self {
-            flags: self.flags | Self::FIXED_SIZE | msn,
-            wqe_units: rc::fixed_size(self.shape.send_sges)? / UNIT_SIZE,
+            flags: self.flags | Self::FLAG_FIXED_SIZE_WQE | msn,
+            wqe_size_in_bu: fixed_wqe_size(self.limits.max_send_sge)? / BU_SIZE,
             ..self
         })
     }
 }
 
-/// The reply to [`CreateRcQp`].
+/// `struct mana_rnic_create_qp_resp`.
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
 pub struct RcQpCreated {
-    /// The new QP.
     pub handle: Handle,
-    /// The ids of its queues.
-    pub ids: [u32; 5],
+    pub queue_ids: [u32; 5],
     reserved: u32,
 }
 
-/// Creates a UC QP.
+/// `struct mana_rnic_create_uc_qp_req`.
 ///
-/// Its queues are the send queue, the receive queue, whose id is the QP number, and the
-/// memory-management queue.
+/// The queues are the SQ, the RQ, whose id is the QP number, and the MMQ.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct CreateUcQp {
-    parents: Parents,
-    regions: [Handle; 3],
+    handles: QpHandles,
+    dma_region: [Handle; 3],
     flags: u64,
-    shape: Shape,
+    limits: QpLimits,
     reserved: u32,
 }
-command!(CreateUcQp = 0x30020 to Function -> UcQpCreated);
-creates!(CreateUcQp, handle_end: 8, reply_end: 20, |command, reply| -> DestroyConnectedQp {
-    DestroyConnectedQp(command.parents.adapter, reply.handle)
+command!(CreateUcQp = MANA_IB_CREATE_UC_QP to Function -> UcQpCreated);
+creates!(CreateUcQp, handle_end: 8, reply_end: 20, |command, reply| -> DestroyRnicQp {
+    DestroyRnicQp(command.handles.adapter, reply.handle)
 });
 
 impl CreateUcQp {
-    /// A QP on `regions`.
-    pub const fn new(parents: Parents, regions: [Handle; 3], shape: Shape) -> Self {
+    pub const fn new(handles: QpHandles, dma_region: [Handle; 3], limits: QpLimits) -> Self {
         Self {
-            parents,
-            regions,
+            handles,
+            dma_region,
             flags: 0,
-            shape,
+            limits,
             reserved: 0,
         }
     }
 }
 
-/// The reply to [`CreateUcQp`].
+/// `struct mana_rnic_create_uc_qp_resp`.
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
 pub struct UcQpCreated {
-    /// The new QP.
     pub handle: Handle,
-    /// The ids of its queues.
-    pub ids: [u32; 3],
+    pub queue_ids: [u32; 3],
     reserved: u32,
 }
 
-/// Destroys an RC or UC QP: the adapter, then the QP.
+/// Destroys an RC or UC QP, given the adapter and the QP (`struct mana_rnic_destroy_rnic_qp_req`).
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
-pub struct DestroyConnectedQp(pub Handle, pub Handle);
-command!(DestroyConnectedQp = 0x3000b to Function -> ());
-destroys!(DestroyConnectedQp, Qp, |it| it.1);
+pub struct DestroyRnicQp(pub Handle, pub Handle);
+command!(DestroyRnicQp = MANA_IB_DESTROY_RNIC_QP to Function -> ());
+destroys!(DestroyRnicQp, Qp, |it| it.1);
 
-/// Creates a UD or GSI QP.
+/// Creates a UD or GSI QP (`struct mana_rnic_create_udqp_req`).
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct CreateUdQp {
-    /// What it is made from.
-    pub parents: Parents,
-    /// The send queue, then the receive queue, whose id is the QP number.
-    pub regions: [Handle; 2],
+    pub handles: QpHandles,
+    /// The SQ, and then the RQ, whose id is the QP number.
+    pub dma_region: [Handle; 2],
     /// The value of `enum ib_qp_type`.
     pub qp_type: u32,
-    /// Its doorbell page and limits.
-    pub shape: Shape,
+    pub limits: QpLimits,
 }
-command!(CreateUdQp = 0x30006 to Function -> UdQpCreated);
+command!(CreateUdQp = MANA_IB_CREATE_UD_QP to Function -> UdQpCreated);
 creates!(CreateUdQp, handle_end: 8, reply_end: 16, |command, reply| -> DestroyUdQp {
-    DestroyUdQp(command.parents.adapter, reply.handle)
+    DestroyUdQp(command.handles.adapter, reply.handle)
 });
 
-/// Creates the GSI QP of one port, which starts out in INIT.
+/// Version 2 of [`CreateUdQp`]. It creates the GSI QP of one port, in the INIT state.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct CreatePortGsiQp {
@@ -182,103 +180,102 @@ pub struct CreatePortGsiQp {
     mac: [u8; 6],
     flags: u16,
 }
-command!(CreatePortGsiQp = 0x30006 to Function -> UdQpCreated, version: 2);
+command!(CreatePortGsiQp = MANA_IB_CREATE_UD_QP to Function -> UdQpCreated, version: 2);
 creates!(CreatePortGsiQp, handle_end: 8, reply_end: 16, |command, reply| -> DestroyUdQp {
     command.qp.destroy(reply)
 });
 
 impl CreatePortGsiQp {
-    const START_IN_INIT: u16 = 1;
+    const FLAG_CREATE_IN_INIT: u16 = 1;
 
-    /// The QP `qp`, on the port that has `mac`.
+    /// `mac` selects the port.
     pub fn new(qp: CreateUdQp, mac: [u8; 6]) -> Self {
         Self {
             qp,
             mac: reversed(mac),
-            flags: Self::START_IN_INIT,
+            flags: Self::FLAG_CREATE_IN_INIT,
         }
     }
 }
 
-/// The reply to [`CreateUdQp`].
+/// `struct mana_rnic_create_udqp_resp`.
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
 pub struct UdQpCreated {
-    /// The new QP.
     pub handle: Handle,
-    /// The ids of its queues.
-    pub ids: [u32; 2],
+    pub queue_ids: [u32; 2],
 }
 
-/// Destroys a UD or GSI QP: the adapter, then the QP.
+/// Destroys a UD or GSI QP, given the adapter and the QP (`struct mana_rnic_destroy_udqp_req`).
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct DestroyUdQp(pub Handle, pub Handle);
-command!(DestroyUdQp = 0x30007 to Function -> ());
+command!(DestroyUdQp = MANA_IB_DESTROY_UD_QP to Function -> ());
 destroys!(DestroyUdQp, Qp, |it| it.1);
 
-/// A [`Path`] as a connected QP is given it.
+/// The path of a connected QP (`struct mana_ib_ah_attr`).
 #[derive(Default, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Connection {
-    source: [u8; 16],
-    destination: [u8; 16],
-    source_mac: [u8; 6],
-    destination_mac: [u8; 6],
-    source_version: u8,
-    destination_version: u8,
+pub struct QpPath {
+    src_addr: [u8; 16],
+    dest_addr: [u8; 16],
+    src_mac: [u8; 6],
+    dest_mac: [u8; 6],
+    src_addr_type: u8,
+    dest_addr_type: u8,
     hop_limit: u8,
+    /// `traffic_class` in C, but it holds only the DSCP.
     dscp: u8,
-    source_port: u16,
-    destination_port: u16,
+    src_port: u16,
+    dest_port: u16,
     flow_label: u32,
 }
 
-impl Connection {
-    const ROCE_V2_PORT: u16 = 4791;
+impl QpPath {
+    const ROCE_V2_UDP_DPORT: u16 = 4791;
 
-    /// The connection along `path` from the port with `source_mac`.
-    pub fn new(path: &Path, source_mac: [u8; 6]) -> Self {
+    pub fn new(path: &Path, src_mac: [u8; 6]) -> Self {
         Self {
-            source: reversed(path.source),
-            destination: reversed(path.destination),
-            source_mac: reversed(source_mac),
-            destination_mac: reversed(path.destination_mac),
-            source_version: path.version as u8,
-            destination_version: path.version as u8,
+            src_addr: reversed(path.sgid),
+            dest_addr: reversed(path.dgid),
+            src_mac: reversed(src_mac),
+            dest_mac: reversed(path.dmac),
+            src_addr_type: path.gid_type as u8,
+            dest_addr_type: path.gid_type as u8,
             hop_limit: path.hop_limit,
             dscp: path.dscp(),
-            source_port: path.source_port,
-            destination_port: Self::ROCE_V2_PORT,
+            src_port: path.udp_src_port,
+            dest_port: Self::ROCE_V2_UDP_DPORT,
             flow_label: path.flow_label,
         }
     }
 }
 
-/// Changes the state or the attributes of a QP.
+/// The command for `modify_qp` (`struct mana_rnic_set_qp_state_req`).
+///
+/// The mask and the values are those of `struct ib_qp_attr`.
 #[derive(Default, IntoBytes, Immutable)]
 #[repr(C)]
-#[expect(missing_docs, reason = "masks and values are those of `ib_qp_attr`")]
-pub struct ModifyQp {
+pub struct SetQpState {
     pub adapter: Handle,
-    pub qp: Handle,
-    pub mask: u64,
-    pub state: u32,
+    pub qp_handle: Handle,
+    pub attr_mask: u64,
+    pub qp_state: u32,
     pub path_mtu: u32,
-    pub receive_psn: u32,
-    pub send_psn: u32,
-    pub remote_qp: u32,
-    pub inbound_reads: u32,
-    pub retries: u32,
-    pub rnr_retries: u32,
+    pub rq_psn: u32,
+    pub sq_psn: u32,
+    pub dest_qpn: u32,
+    pub max_dest_rd_atomic: u32,
+    pub retry_cnt: u32,
+    pub rnr_retry: u32,
     pub min_rnr_timer: u32,
     pub rate_limit: u32,
-    pub connection: Connection,
-    pub reserved: u64,
+    pub ah_attr: QpPath,
+    pub reserved1: u64,
     pub qkey: u32,
-    pub access: u32,
-    pub ack_timeout: u8,
-    pub outbound_reads: u8,
-    pub padding: [u8; 6],
+    pub qp_access_flags: u32,
+    pub local_ack_timeout: u8,
+    pub max_rd_atomic: u8,
+    pub reserved2: [u8; 6],
 }
-command!(ModifyQp = 0x3000d to Function -> (), version: 3);
+command!(SetQpState = MANA_IB_SET_QP_STATE to Function -> (), version: 3);

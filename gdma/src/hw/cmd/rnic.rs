@@ -5,90 +5,100 @@
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
 use super::Handle;
-use crate::wire::address::{reversed, IpVersion};
+use crate::hw::av::{reversed, GidType};
 
-/// Asks what the RNIC can do.
+// `enum mana_ib_command_code`.
+const MANA_IB_GET_ADAPTER_CAP: u32 = 0x30001;
+const MANA_IB_CREATE_ADAPTER: u32 = 0x30002;
+const MANA_IB_DESTROY_ADAPTER: u32 = 0x30003;
+const MANA_IB_CONFIG_IP_ADDR: u32 = 0x30004;
+const MANA_IB_CONFIG_MAC_ADDR: u32 = 0x30005;
+const MANA_IB_CREATE_CQ: u32 = 0x30008;
+const MANA_IB_DESTROY_CQ: u32 = 0x30009;
+const MANA_IB_QUERY_VF_COUNTERS: u32 = 0x30022;
+const MANA_IB_QUERY_DEVICE_COUNTERS: u32 = 0x30023;
+
+/// `struct mana_ib_query_adapter_caps_req`.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
-pub struct QueryCapabilities;
-command!(QueryCapabilities = 0x30001 to Function -> Capabilities, reply_version: 4);
+pub struct QueryAdapterCaps;
+command!(QueryAdapterCaps = MANA_IB_GET_ADAPTER_CAP to Function -> AdapterCaps, reply_version: 4);
 
-/// The reply to [`QueryCapabilities`]. Sizes are in bytes, and all else is a count.
+/// `struct mana_ib_query_adapter_caps_resp`. Sizes are in bytes.
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
-#[expect(missing_docs, reason = "each field is the limit that it names")]
-pub struct Capabilities {
-    highest_ids: [u32; 3],
-    pub qps: u32,
-    pub cqs: u32,
-    pub memory_regions: u32,
-    pub pds: u32,
-    pub inbound_reads: u32,
-    pub outbound_reads: u32,
-    pub memory_windows: u32,
-    shared_receive_queues: u32,
-    pub requester_send_size: u32,
-    responder_send_size: u32,
-    pub requester_receive_size: u32,
-    responder_receive_size: u32,
-    pub send_sges: u32,
-    pub receive_sges: u32,
-    inline_size: u32,
-    pub features: Features,
+pub struct AdapterCaps {
+    max_sq_rq_cq_ids: [u32; 3],
+    pub max_qp_count: u32,
+    pub max_cq_count: u32,
+    pub max_mr_count: u32,
+    pub max_pd_count: u32,
+    pub max_inbound_read_limit: u32,
+    pub max_outbound_read_limit: u32,
+    pub mw_count: u32,
+    max_srq_count: u32,
+    pub max_requester_sq_size: u32,
+    max_responder_sq_size: u32,
+    pub max_requester_rq_size: u32,
+    max_responder_rq_size: u32,
+    pub max_send_sge_count: u32,
+    pub max_recv_sge_count: u32,
+    max_inline_data_size: u32,
+    pub feature_flags: Features,
 }
 
-/// The optional abilities of an RNIC.
+/// The optional features of an RNIC (`enum mana_ib_adapter_features`).
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes)]
 #[repr(transparent)]
 pub struct Features(pub u64);
 
 impl Features {
-    /// It can report the failure of a QP with a CQE.
-    pub const ERROR_CQES: Self = Self(1 << 4);
-    /// It serves [`QueryDeviceCounters`].
-    pub const DEVICE_COUNTERS: Self = Self(1 << 5);
-    /// It has a port for each Ethernet port, not only for the first.
-    pub const ALL_PORTS: Self = Self(1 << 6);
-    /// An RC send queue of fixed-size WQEs can have the message sequence number in them.
+    /// The RNIC can report the failure of a QP with a CQE.
+    pub const CLIENT_ERROR_CQE: Self = Self(1 << 4);
+    /// The RNIC serves [`QueryDeviceCounters`].
+    pub const DEV_COUNTERS: Self = Self(1 << 5);
+    /// Each Ethernet port has an RDMA port, not only the first.
+    pub const MULTI_PORTS: Self = Self(1 << 6);
+    /// Fixed-size RC WQEs can carry the message sequence number.
     pub const MSN_IN_WQE: Self = Self(1 << 7);
-    /// The page list of a fast registration is to be marked as out-of-band data.
+    /// The page list of a fast registration must be marked as out-of-band data.
     pub const PAGE_LIST_IS_OOB: Self = Self(1 << 8);
-    /// It takes the extended WQE format, and with it fast registration.
+    /// The RNIC accepts the WQEs of kernel RC and fast registration.
     pub const EXTENDED_WQES: Self = Self(1 << 9);
-    /// An RC send queue can be a power of two in size, with no trailer.
-    pub const PLAIN_SEND_RING: Self = Self(1 << 14);
-    /// It has a GSI QP on each port.
-    pub const GSI_ON_EACH_PORT: Self = Self(1 << 15);
+    /// The size of an RC SQ can be a power of two, without a trailer after the ring.
+    pub const POW2_RC_SQ: Self = Self(1 << 14);
+    /// Each port can have a GSI QP.
+    pub const MULTI_PORT_GSI: Self = Self(1 << 15);
 
-    /// Whether all of `wanted` are there.
+    /// Whether all features in `wanted` are offered.
     pub const fn has(self, wanted: Self) -> bool {
         self.0 & wanted.0 == wanted.0
     }
 }
 
-/// Creates the adapter, which all other RNIC objects belong to.
+/// Creates the adapter, which all other RNIC objects belong to (`mana_rnic_create_adapter_req`).
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct CreateAdapter {
-    event_queue: u32,
+    notify_eq_id: u32,
     reserved: u32,
-    requests: u64,
+    feature_flags: u64,
 }
-command!(CreateAdapter = 0x30002 to Function -> Handle, version: 2);
+command!(CreateAdapter = MANA_IB_CREATE_ADAPTER to Function -> Handle, version: 2);
 creates!(CreateAdapter, handle_end: 8, reply_end: 8, |_, handle| -> DestroyAdapter {
     DestroyAdapter(*handle)
 });
 
 impl CreateAdapter {
-    const WANT_ERROR_CQES: u64 = 1 << 1;
+    const CLIENT_ERROR_CQE_REQUEST: u64 = 1 << 1;
 
-    /// An adapter that reports fatal errors on `event_queue`, and uses what `offered` allows.
-    pub const fn new(event_queue: u32, offered: Features) -> Self {
+    /// An adapter that reports fatal events on `notify_eq_id`, and uses error CQEs if offered.
+    pub const fn new(notify_eq_id: u32, offered: Features) -> Self {
         Self {
-            event_queue,
+            notify_eq_id,
             reserved: 0,
-            requests: if offered.has(Features::ERROR_CQES) {
-                Self::WANT_ERROR_CQES
+            feature_flags: if offered.has(Features::CLIENT_ERROR_CQE) {
+                Self::CLIENT_ERROR_CQE_REQUEST
             } else {
                 0
             },
@@ -96,112 +106,105 @@ impl CreateAdapter {
     }
 }
 
-/// Destroys the adapter.
+/// `struct mana_rnic_destroy_adapter_req`.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct DestroyAdapter(pub Handle);
-command!(DestroyAdapter = 0x30003 to Function -> ());
+command!(DestroyAdapter = MANA_IB_DESTROY_ADAPTER to Function -> ());
 destroys!(DestroyAdapter, Adapter, |it| it.0);
 
-/// What to do with an address.
+/// `enum mana_ib_addr_op`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AddressChange {
-    /// Start using it.
+pub enum AddrOp {
     Add = 1,
-    /// Stop using it.
     Remove = 2,
 }
 
-/// Changes the adapter's IP addresses.
+/// Adds or removes a GID (`struct mana_rnic_config_addr_req`).
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
-pub struct ConfigureIp {
+pub struct ConfigIpAddr {
     adapter: Handle,
-    change: u32,
-    version: u32,
-    address: [u8; 16],
+    op: u32,
+    sgid_type: u32,
+    ip_addr: [u8; 16],
 }
-command!(ConfigureIp = 0x30004 to Function -> ());
+command!(ConfigIpAddr = MANA_IB_CONFIG_IP_ADDR to Function -> ());
 
-impl ConfigureIp {
-    /// Adds or removes `gid`.
-    pub fn new(adapter: Handle, change: AddressChange, version: IpVersion, gid: [u8; 16]) -> Self {
+impl ConfigIpAddr {
+    pub fn new(adapter: Handle, op: AddrOp, gid_type: GidType, gid: [u8; 16]) -> Self {
         Self {
             adapter,
-            change: change as u32,
-            version: version as u32,
-            address: reversed(gid),
+            op: op as u32,
+            sgid_type: gid_type as u32,
+            ip_addr: reversed(gid),
         }
     }
 }
 
-/// Changes the adapter's MAC addresses.
+/// Adds or removes a MAC address (`struct mana_rnic_config_mac_addr_req`).
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
-pub struct ConfigureMac {
+pub struct ConfigMacAddr {
     adapter: Handle,
-    change: u32,
-    address: [u8; 6],
+    op: u32,
+    mac_addr: [u8; 6],
     reserved: [u8; 6],
 }
-command!(ConfigureMac = 0x30005 to Function -> ());
+command!(ConfigMacAddr = MANA_IB_CONFIG_MAC_ADDR to Function -> ());
 
-impl ConfigureMac {
-    /// Adds or removes `mac`.
-    pub fn new(adapter: Handle, change: AddressChange, mac: [u8; 6]) -> Self {
+impl ConfigMacAddr {
+    pub fn new(adapter: Handle, op: AddrOp, mac: [u8; 6]) -> Self {
         Self {
             adapter,
-            change: change as u32,
-            address: reversed(mac),
+            op: op as u32,
+            mac_addr: reversed(mac),
             reserved: [0; 6],
         }
     }
 }
 
-/// Creates a CQ.
+/// `struct mana_rnic_create_cq_req`.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct CreateCq {
-    /// The adapter.
     pub adapter: Handle,
     /// The DMA region of the ring, which the CQ takes over.
-    pub region: Handle,
-    /// The EQ for its completion events.
-    pub event_queue: u32,
-    /// The doorbell page that may arm it.
-    pub doorbell: u32,
+    pub gdma_region: Handle,
+    pub eq_id: u32,
+    /// The doorbell page that may arm the CQ.
+    pub doorbell_page: u32,
 }
-command!(CreateCq = 0x30008 to Function -> CqCreated);
+command!(CreateCq = MANA_IB_CREATE_CQ to Function -> CqCreated);
 creates!(CreateCq, handle_end: 8, reply_end: 12, |command, reply| -> DestroyCq {
     DestroyCq(command.adapter, reply.handle)
 });
 
-/// The reply to [`CreateCq`].
+/// `struct mana_rnic_create_cq_resp`.
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
 pub struct CqCreated {
-    /// The new CQ.
     pub handle: Handle,
-    /// Its queue id.
-    pub id: u32,
+    pub cq_id: u32,
     reserved: u32,
 }
 
-/// Destroys a CQ: the adapter, then the CQ.
+/// Destroys a CQ, given the adapter and the CQ (`struct mana_rnic_destroy_cq_req`).
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct DestroyCq(pub Handle, pub Handle);
-command!(DestroyCq = 0x30009 to Function -> ());
+command!(DestroyCq = MANA_IB_DESTROY_CQ to Function -> ());
 destroys!(DestroyCq, Cq, |it| it.1);
 
-/// Reads the adapter's transport counters.
+/// Reads the adapter's transport counters (`struct mana_rnic_query_vf_cntrs_req`).
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
-pub struct QueryPortCounters(pub Handle);
-command!(QueryPortCounters = 0x30022 to Function -> [u64; 34], reply_version: 2);
+pub struct QueryVfCounters(pub Handle);
+command!(QueryVfCounters = MANA_IB_QUERY_VF_COUNTERS to Function -> [u64; 34], reply_version: 2);
 
-/// Reads the congestion counters of the whole device. Words 2 and 7 are reserved.
+/// Reads the congestion counters of the whole device (`struct mana_rnic_query_device_cntrs_req`).
+/// Words 2 and 7 of the reply are reserved.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct QueryDeviceCounters(pub Handle);
-command!(QueryDeviceCounters = 0x30023 to Function -> [u32; 8]);
+command!(QueryDeviceCounters = MANA_IB_QUERY_DEVICE_COUNTERS to Function -> [u32; 8]);

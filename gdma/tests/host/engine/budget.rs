@@ -1,19 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Polls that have less room than there are completions.
+//! Polls whose budget is less than the number of completions.
 
 use super::{A, B, C, RQ, SQ};
 use crate::rig::{device::Cqe, flushed, sent, Queue, Rig};
 
 #[test]
 fn every_budget_gives_the_same_completions() {
-    let expected = [0, 1, 2].map(|id| sent(A, id)).into_iter();
-    let expected: Vec<_> = expected.chain((3..7).map(|id| flushed(SQ, id))).collect();
+    let expected = [0, 1, 2].map(|wr_id| sent(A, wr_id)).into_iter();
+    let expected: Vec<_> = expected
+        .chain((3..7).map(|wr_id| flushed(SQ, wr_id)))
+        .collect();
     for budget in 1..=8 {
         let mut rig = Rig::with_qps(&[A]);
-        (0..3).for_each(|id| rig.send(A, id));
+        (0..3).for_each(|wr_id| rig.send(A, wr_id));
         rig.device().transmit(A);
-        (3..7).for_each(|id| rig.send(A, id));
+        (3..7).for_each(|wr_id| rig.send(A, wr_id));
         rig.move_to_error(A);
 
         assert_eq!(rig.poll(0), []);
@@ -36,7 +38,7 @@ fn a_dropped_cqe_costs_no_budget() {
 #[test]
 fn a_flush_does_not_hold_up_a_healthy_qp() {
     let mut rig = Rig::with_qps(&[A, B]);
-    (0..8).for_each(|id| rig.receive(A, id));
+    (0..8).for_each(|wr_id| rig.receive(A, wr_id));
     rig.move_to_error(A);
     assert_eq!(rig.poll(1), [flushed(RQ, 0)]);
     rig.send(B, 9);
@@ -48,20 +50,23 @@ fn a_flush_does_not_hold_up_a_healthy_qp() {
 fn failed_qps_take_turns_even_if_one_keeps_posting() {
     let mut rig = Rig::with_qps(&[A, B, C]);
     for qp in [A, B, C] {
-        (0..4).for_each(|id| rig.send(qp, id));
+        (0..4).for_each(|wr_id| rig.send(qp, wr_id));
         rig.move_to_error(qp);
     }
-    for id in [0, 2] {
+    for wr_id in [0, 2] {
         for qp in [A, B, C] {
             let queue = Queue::send(qp);
-            assert_eq!(rig.poll(2), [flushed(queue, id), flushed(queue, id + 1)]);
+            assert_eq!(
+                rig.poll(2),
+                [flushed(queue, wr_id), flushed(queue, wr_id + 1)]
+            );
             rig.send(A, 99);
         }
     }
 }
 
 #[test]
-fn only_queues_with_requests_to_flush_are_listed() {
+fn only_queues_with_wrs_to_flush_are_listed() {
     let mut rig = Rig::with_qps(&[A, B]);
     rig.send(A, 1);
     rig.send(B, 2);

@@ -5,24 +5,23 @@
 use std::{cell::Cell, rc::Rc};
 
 use gdma::{
-    shadow,
-    wire::{QueueId, Side},
-    Geometry, PostError, WorkQueue, WorkRing,
+    hw::{QueueId, Side},
+    post::{shadow, PostError, WorkQueue, WqRing, WqSize},
 };
 
 use super::{A, RQ, SQ};
 use crate::rig::{
-    buffer, datagram,
-    platform::{Bell, Host, Memory},
-    received, sent, source, Origins, Rig,
+    buffer,
+    platform::{FakeDoorbell, Host, Memory},
+    received, sent, ud_sender, ud_wr, Origins, Rig,
 };
 
 #[test]
-fn requests_complete_in_posting_order() {
+fn wrs_complete_in_posting_order() {
     let mut rig = Rig::with_qps(&[A]);
-    for id in [1, 2] {
-        rig.send(A, id);
-        rig.receive(A, 10 + id);
+    for wr_id in [1, 2] {
+        rig.send(A, wr_id);
+        rig.receive(A, 10 + wr_id);
     }
     assert_eq!(rig.poll_all(), []);
     rig.device().deliver(A, 41);
@@ -40,11 +39,11 @@ fn requests_complete_in_posting_order() {
 }
 
 #[test]
-fn an_unsignalled_run_retires_with_the_next_signalled_send() {
+fn an_unsignaled_run_retires_with_the_next_signaled_send() {
     let mut rig = Rig::with_qps(&[A]);
-    (1..=3).for_each(|id| rig.send_unsignalled(A, id));
+    (1..=3).for_each(|wr_id| rig.send_unsignaled(A, wr_id));
     rig.send(A, 4);
-    rig.send_unsignalled(A, 5);
+    rig.send_unsignaled(A, 5);
     rig.device().transmit(A);
     assert_eq!(rig.poll_all(), [sent(A, 4)]);
     assert_eq!((rig.stats(SQ).producer, rig.stats(SQ).consumer), (5, 4));
@@ -52,16 +51,19 @@ fn an_unsignalled_run_retires_with_the_next_signalled_send() {
 
 #[test]
 fn a_queue_holds_exactly_what_was_asked_for_at_the_largest_size() {
-    // The first two fill a ring as far as it goes, and the last just needs a larger one.
-    for (queue, requests, sges) in [(SQ, 42, 2), (RQ, 16, 15), (SQ, 43, 2)] {
+    // The first two cases fill their rings, and the last just needs the next larger ring.
+    for (queue, max_wr, sges) in [(SQ, 42, 2), (RQ, 16, 15), (SQ, 43, 2)] {
         let mut rig = Rig::new(1, Origins::default());
-        rig.create(A, requests as u32, sges as u32);
-        for id in 0..requests {
-            assert_eq!(rig.post(queue, id, true, sges), Ok(()));
+        rig.create(A, max_wr as u32, sges as u32);
+        for wr_id in 0..max_wr {
+            assert_eq!(rig.post(queue, wr_id, true, sges), Ok(()));
         }
         assert_eq!(rig.post(queue, 99, true, sges), Err(PostError::Full));
-        for id in 0..requests {
-            assert_eq!(rig.device().fetch(queue).unwrap().buffers, vec![id; sges]);
+        for wr_id in 0..max_wr {
+            assert_eq!(
+                rig.device().fetch(queue).unwrap().buffers,
+                vec![wr_id; sges]
+            );
         }
         assert!(rig.device().fetch(queue).is_none());
     }
@@ -70,7 +72,7 @@ fn a_queue_holds_exactly_what_was_asked_for_at_the_largest_size() {
 #[test]
 fn space_comes_back_when_the_completion_is_polled() {
     let mut rig = Rig::with_qps(&[A]);
-    (0..8).for_each(|id| rig.send(A, id));
+    (0..8).for_each(|wr_id| rig.send(A, wr_id));
     rig.device().transmit(A);
     assert_eq!(rig.post(SQ, 8, true, 1), Err(PostError::Full));
     assert_eq!(rig.poll(1), [sent(A, 0)]);
@@ -79,7 +81,7 @@ fn space_comes_back_when_the_completion_is_polled() {
 }
 
 #[test]
-fn a_request_with_too_many_sges_leaves_no_trace() {
+fn a_wr_with_too_many_sges_leaves_no_trace() {
     let mut rig = Rig::with_qps(&[A]);
     for queue in [SQ, RQ] {
         assert_eq!(rig.post(queue, 1, true, 3), Err(PostError::TooManySges));
@@ -89,36 +91,40 @@ fn a_request_with_too_many_sges_leaves_no_trace() {
 }
 
 #[test]
-fn a_list_is_rung_once_for_what_came_before_a_bad_request() {
+fn one_doorbell_announces_the_wrs_before_a_bad_wr() {
     let mut rig = Rig::with_qps(&[A]);
-    let results = [(1, 1), (2, 1), (3, 3)].map(|(id, sges)| {
-        rig.queue(SQ)
-            .push_send(id, &mut source(), &datagram(true), &vec![buffer(id); sges])
+    let results = [(1, 1), (2, 1), (3, 3)].map(|(wr_id, sges)| {
+        ud_sender().post_send(
+            rig.queue(SQ),
+            wr_id,
+            &ud_wr(true),
+            &vec![buffer(wr_id); sges],
+        )
     });
     assert_eq!(results, [Ok(()), Ok(()), Err(PostError::TooManySges)]);
     assert_eq!(rig.stats(SQ).producer, 0);
 
-    rig.queue(SQ).commit();
+    rig.queue(SQ).ring_doorbell();
     assert_eq!(rig.device().doorbells.len(), 1);
     rig.device().transmit(A);
     assert_eq!(rig.poll_all(), [sent(A, 1), sent(A, 2)]);
 }
 
 #[test]
-fn the_poller_knows_of_a_request_before_the_device_does() {
-    let (producer, consumer) = shadow::channel::<Host>(1, 0).unwrap();
+fn the_poller_knows_of_a_wr_before_the_device_does() {
+    let (producer, consumer) = shadow::new::<Host>(1, 0).unwrap();
     let at_doorbell = Rc::new(Cell::new(None));
     let seen = at_doorbell.clone();
-    let bell = Bell(Box::new(move |_, _| seen.set(Some(consumer.indices()))));
+    let doorbell = FakeDoorbell(Box::new(move |_, _| seen.set(Some(consumer.indices()))));
 
-    let geometry = Geometry::new(Side::Receive, 1, 1).unwrap();
+    let size = WqSize::rq(1, 1).unwrap();
     let (id, memory) = (QueueId::new(A).unwrap(), Memory::new(4096));
     let mut queue = WorkQueue::new(
-        geometry,
-        WorkRing::new(Side::Receive, id, memory, bell, 0),
+        size,
+        WqRing::new(Side::Recv, id, memory, doorbell, 0),
         producer,
     );
-    queue.push_receive(1, &[buffer(1)]).unwrap();
-    queue.commit();
+    queue.post_recv(1, &[buffer(1)]).unwrap();
+    queue.ring_doorbell();
     assert_eq!(at_doorbell.get(), Some((1, 0)));
 }

@@ -8,8 +8,8 @@ mod memory;
 mod qp;
 mod rnic;
 
-use gdma::command::{
-    rnic::DestroyCq, Command, Create, Destroy, Handle, ReplyHeader, RequestHeader, Status,
+use gdma::hw::cmd::{
+    rnic::DestroyCq, Command, CommandStatus, Create, Destroy, Handle, ReplyHeader, RequestHeader,
 };
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -78,7 +78,7 @@ impl Golden {
 }
 
 fn encode<C: Command>(command: &C) -> Vec<u8> {
-    let header = RequestHeader::new(C::KIND, FUNCTION, size_of::<C>(), size_of::<C::Reply>());
+    let header = RequestHeader::new(C::INFO, FUNCTION, size_of::<C>(), size_of::<C::Reply>());
     [header.unwrap().as_bytes(), command.as_bytes()].concat()
 }
 
@@ -94,19 +94,19 @@ const fn wide(offset: u64) -> u64 {
 }
 
 #[test]
-fn a_reply_has_a_number_a_size_and_a_status() {
+fn a_reply_has_an_activity_id_a_size_and_a_status() {
     let reply = |size: u32, status: u32| {
         let words = [0, 0x30009, 1, size, FUNCTION, 7, status, 0];
         ReplyHeader::read_from_bytes(words.as_bytes()).unwrap()
     };
-    let request = RequestHeader::new(DestroyCq::KIND, FUNCTION, 16, 0).unwrap();
-    assert_eq!(request.with_activity(7).as_bytes()[36..], [7, 0, 0, 0]);
-    assert_eq!(reply(32, 0).activity(), 7);
+    let request = RequestHeader::new(DestroyCq::INFO, FUNCTION, 16, 0).unwrap();
+    assert_eq!(request.with_activity_id(7).as_bytes()[36..], [7, 0, 0, 0]);
+    assert_eq!(reply(32, 0).activity_id(), 7);
     assert_eq!(
         [0, 32, 44].map(|size| reply(size, 0).body_size()),
         [0, 0, 12]
     );
-    assert_eq!(reply(32, 0x105).status(), Status::MORE_PAGES);
+    assert_eq!(reply(32, 0x105).status(), CommandStatus::MORE_ENTRIES);
     let successes = [0, 0x105, 0x1d].map(|status| reply(32, status).status().is_success());
     assert_eq!(successes, [true, true, false]);
 }
@@ -114,6 +114,6 @@ fn a_reply_has_a_number_a_size_and_a_status() {
 #[test]
 fn a_message_too_long_for_its_header_is_refused() {
     for (body, reply_body) in [(u32::MAX as usize, 0), (0, usize::MAX)] {
-        assert!(RequestHeader::new(DestroyCq::KIND, FUNCTION, body, reply_body).is_none());
+        assert!(RequestHeader::new(DestroyCq::INFO, FUNCTION, body, reply_body).is_none());
     }
 }

@@ -2,13 +2,16 @@
 
 //! The fields of CQEs, and the CQ's doorbell.
 
-use gdma::{wire::status::Failure, Arming, Outcome};
+use gdma::{
+    hw::{rc_wqe::ImmOrInv, status::WcStatus},
+    poll::MissedEvents,
+};
 
-use crate::rig::{device::Cqe, failed, sent, Completion, Origins, Queue, Rig};
+use crate::rig::{device::Cqe, failed, received, sent, Completion, Origins, Queue, Rig};
 
 const QP: u32 = 0xff_fffc;
 
-/// What `cqe` does to a QP that has request 1 at `origin` of each ring.
+/// What `cqe` does to a QP that has WR 1 at `origin` of each ring.
 fn effect(origin: u32, cqe: Cqe) -> Vec<Completion> {
     let origins = Origins {
         ring: origin,
@@ -24,31 +27,27 @@ fn effect(origin: u32, cqe: Cqe) -> Vec<Completion> {
 
 #[test]
 fn a_receive_has_length_source_and_perhaps_an_immediate() {
-    for (kind, immediate) in [(1, None), (2, Some(0x1122_3344))] {
-        let body = [0xffff_ff00 | kind, 77, 0xff12_3456, 0x1122_3344, 0x4020];
-        let outcome = Outcome::Received {
-            length: 77,
-            source_qp: 0x12_3456,
-            immediate,
-        };
-        let (qp, id) = (QP, 1);
+    for (cqe_type, ex) in [(1, ImmOrInv::None), (2, ImmOrInv::ImmData(0x1122_3344))] {
+        let body = [0xffff_ff00 | cqe_type, 77, 0xff12_3456, 0x1122_3344, 0x4020];
+        let mut expected = received(QP, 1, 77);
+        (expected.wc.src_qp, expected.wc.ex) = (Some(0x12_3456), ex);
         let completions = effect(0x4020, Cqe::of(Queue::receive(QP), body));
-        assert_eq!(completions, [Completion { qp, id, outcome }]);
+        assert_eq!(completions, [expected]);
     }
 }
 
 #[test]
-fn a_send_names_its_wqe_in_units_above_an_sge_offset() {
+fn a_send_cqe_has_the_wqe_offset_in_basic_units_above_an_sge_offset() {
     let body = [0xfffe_0001, 0x201 << 5 | 0x1f, !0, !0, !0];
     let cqe = Cqe::of(Queue::send(QP), body);
     assert_eq!(effect(0x201 * 32, cqe), [sent(QP, 1)]);
 }
 
 #[test]
-fn starts_are_compared_in_24_bits_of_units() {
+fn wqe_offsets_are_compared_in_24_bits_of_basic_units() {
     for bit in 5..32 {
-        let start = 0xaaaa_aaa0 ^ 1 << bit;
-        for cqe in [Cqe::sent(QP, start), Cqe::received(QP, start, 0)] {
+        let wqe_offset = 0xaaaa_aaa0 ^ 1 << bit;
+        for cqe in [Cqe::sent(QP, wqe_offset), Cqe::received(QP, wqe_offset, 0)] {
             let completions = effect(0xaaaa_aaa0, cqe);
             assert_eq!(completions.len(), usize::from(bit >= 29), "bit {bit}");
         }
@@ -56,17 +55,17 @@ fn starts_are_compared_in_24_bits_of_units() {
 }
 
 #[test]
-fn a_send_cqe_has_nine_bits_of_vendor_code() {
+fn a_send_cqe_has_nine_bits_of_vendor_err() {
     let queue = Queue::send(QP);
     let completions = effect(0, Cqe::of(queue, [0xffff_0201, 0, 0, 0, 0]));
-    assert_eq!(completions, [failed(queue, 1, Failure::LocalLength, 0x102)]);
+    assert_eq!(completions, [failed(queue, 1, WcStatus::LocLenErr, 0x102)]);
 }
 
 #[test]
-fn an_error_cqe_has_ten_bits_of_vendor_code() {
+fn an_error_cqe_has_ten_bits_of_vendor_err() {
     for queue in Queue::both(QP) {
         let completions = effect(0, Cqe::of(queue, [0xfffe_1222, !0, !0, !0, !0]));
-        assert_eq!(completions, [failed(queue, 1, Failure::Fatal, 0x212)]);
+        assert_eq!(completions, [failed(queue, 1, WcStatus::FatalErr, 0x212)]);
     }
 }
 
@@ -87,7 +86,7 @@ fn every_other_bit_of_an_id_matters() {
 #[test]
 fn a_new_cq_is_armed_at_the_start_of_lap_one() {
     let mut rig = Rig::new(64, Origins::default());
-    assert_eq!(rig.cq.arm(), Arming::Idle);
+    assert_eq!(rig.cq.arm(), MissedEvents::None);
     assert_eq!(rig.device().doorbells, [(0x800, 0x8000_0040_0012_3456)]);
 }
 

@@ -2,16 +2,16 @@
 
 //! Page arithmetic, for each page size that a host may have.
 
-use gdma::page::{self, DoorbellLayout};
+use gdma::hw::page::{self, DoorbellLayout};
 
 const KIB: u32 = 1024;
 const HOST_PAGES: [u32; 3] = [4 * KIB, 16 * KIB, 64 * KIB];
 
 /// 64 doorbell pages, after 64 KiB of registers.
 const LAYOUT: DoorbellLayout = DoorbellLayout {
-    first: 0x1_0000,
-    stride: 0x1000,
-    bar_size: 0x5_0000,
+    db_page_off: 0x1_0000,
+    db_page_size: 0x1000,
+    bar0_size: 0x5_0000,
 };
 
 #[test]
@@ -51,11 +51,11 @@ fn a_doorbell_lies_wholly_in_the_bar() {
 
 #[test]
 fn a_layout_that_overflows_has_no_doorbells() {
-    for (first, stride) in [(0, 1 << 63), (u64::MAX, 1), (u64::MAX - 4096, 1)] {
+    for (db_page_off, db_page_size) in [(0, 1 << 63), (u64::MAX, 1), (u64::MAX - 4096, 1)] {
         let layout = DoorbellLayout {
-            first,
-            stride,
-            bar_size: u64::MAX,
+            db_page_off,
+            db_page_size,
+            bar0_size: u64::MAX,
         };
         assert_eq!(layout.offset(2, 4096), None);
     }
@@ -85,7 +85,7 @@ fn a_host_page_with_a_reserved_doorbell_cannot_be_mapped() {
 #[test]
 fn a_host_page_that_leaves_the_bar_cannot_be_mapped() {
     let layout = DoorbellLayout {
-        bar_size: 0x1_4000,
+        bar0_size: 0x1_4000,
         ..LAYOUT
     };
     let pages = HOST_PAGES.map(|host_page| layout.mappable(0, host_page, &[]));

@@ -3,37 +3,37 @@
 //! WQEs, their doorbells, and the sizes of their rings.
 
 use gdma::{
-    wire::{
-        wqe::{self, SendFlags, Sge, UdSend, UdSource},
+    hw::{
+        wqe::{self, GdmaSge, WqeFlags},
         QueueId, Side,
     },
-    Geometry,
+    post::{UdSendWr, UdSender},
 };
 
-use crate::rig::{Origins, Queue, Rig};
+use crate::rig::{ud_size, Origins, Queue, Rig};
 
 const QP: u32 = 0xfe_dcb8;
 
-const SEND: UdSend = UdSend {
-    address_vector: 0xa1a2_a3a4_a5a6_a7a8,
-    remote_qp: 0xc1_c2c3,
-    qkey: 0xd1d2_d3d4,
-    flags: SendFlags::new(false, true, false),
+const SEND: UdSendWr = UdSendWr {
+    av_address: 0xa1a2_a3a4_a5a6_a7a8,
+    remote_qpn: 0xc1_c2c3,
+    remote_qkey: 0xd1d2_d3d4,
+    send_flags: WqeFlags::new(false, true, false),
 };
 const VECTOR: [u32; 4] = [0xa5a6_a7a8, 0xa1a2_a3a4, 0xb1b2_b3b4, 48];
 const OOB: [u32; 6] = [0xe1e2_e340, 0x00c1_c2c3, 0xd1d2_d3d4, 0, 0, 0];
 
-fn source() -> UdSource {
-    let mut source = UdSource::new(0xb1b2_b3b4, SendFlags::new(false, false, false), 4096);
-    source.set_psn(0xe1_e2e3);
-    source
+fn sender() -> UdSender {
+    let mut sender = UdSender::new(0xb1b2_b3b4, WqeFlags::new(false, false, false), 4096);
+    sender.set_psn(0xe1_e2e3);
+    sender
 }
 
-fn sge(n: u32) -> Sge {
-    Sge {
+fn sge(n: u32) -> GdmaSge {
+    GdmaSge {
         address: 0x1111_0000_2222_0000 + u64::from(n),
-        key: 0x3333_0000 + n,
-        length: 0x0044_0000 + n,
+        mem_key: 0x3333_0000 + n,
+        size: 0x0044_0000 + n,
     }
 }
 
@@ -46,8 +46,8 @@ fn sge_words(n: u32) -> [u32; 4] {
 fn posted(
     queue: Queue,
     origin: u32,
-    (source, send): (&mut UdSource, &UdSend),
-    sges: &[Sge],
+    (sender, send): (&mut UdSender, &UdSendWr),
+    sges: &[GdmaSge],
 ) -> Vec<u32> {
     let origins = Origins {
         ring: origin,
@@ -59,10 +59,10 @@ fn posted(
     (0..1024).for_each(|index| memory.word(0, index).set(!0));
 
     match queue.side() {
-        Side::Send => rig.queue(queue).push_send(0, source, send, sges).unwrap(),
-        Side::Receive => rig.queue(queue).push_receive(0, sges).unwrap(),
+        Side::Send => sender.post_send(rig.queue(queue), 0, send, sges).unwrap(),
+        Side::Recv => rig.queue(queue).post_recv(0, sges).unwrap(),
     }
-    rig.queue(queue).commit();
+    rig.queue(queue).ring_doorbell();
 
     let end = (rig.device().doorbells[0].1 >> 32) as u32;
     let words = end.wrapping_sub(origin) / 4;
@@ -70,12 +70,12 @@ fn posted(
     memory.words(origin, words)
 }
 
-fn send_words(send: &UdSend, sges: &[Sge]) -> Vec<u32> {
-    posted(Queue::send(QP), 0, (&mut source(), send), sges)
+fn send_words(send: &UdSendWr, sges: &[GdmaSge]) -> Vec<u32> {
+    posted(Queue::send(QP), 0, (&mut sender(), send), sges)
 }
 
-fn receive_words(sges: &[Sge]) -> Vec<u32> {
-    posted(Queue::receive(QP), 0, (&mut source(), &SEND), sges)
+fn receive_words(sges: &[GdmaSge]) -> Vec<u32> {
+    posted(Queue::receive(QP), 0, (&mut sender(), &SEND), sges)
 }
 
 #[test]
@@ -100,38 +100,38 @@ fn an_empty_list_becomes_one_sge_at_address_one() {
 
 #[test]
 fn each_send_flag_has_its_bit() {
-    for (flags, bits) in [
-        (SendFlags::new(false, false, false), 0x00),
-        (SendFlags::new(true, false, false), 0x20),
-        (SendFlags::new(false, true, false), 0x40),
-        (SendFlags::new(false, false, true), 0x80),
-        (SendFlags::new(true, true, true), 0xe0),
+    for (send_flags, bits) in [
+        (WqeFlags::new(false, false, false), 0x00),
+        (WqeFlags::new(true, false, false), 0x20),
+        (WqeFlags::new(false, true, false), 0x40),
+        (WqeFlags::new(false, false, true), 0x80),
+        (WqeFlags::new(true, true, true), 0xe0),
     ] {
-        let words = send_words(&UdSend { flags, ..SEND }, &[sge(1)]);
+        let words = send_words(&UdSendWr { send_flags, ..SEND }, &[sge(1)]);
         assert_eq!(words[2], 0xe1e2_e300 | bits);
     }
 }
 
 #[test]
 fn wide_values_stay_in_their_fields() {
-    let (mut source, send) = (
-        source(),
-        UdSend {
-            remote_qp: !0,
+    let (mut sender, send) = (
+        sender(),
+        UdSendWr {
+            remote_qpn: !0,
             ..SEND
         },
     );
-    source.set_psn(!0);
-    source.set_mtu(!0);
-    let words = posted(Queue::send(QP), 0, (&mut source, &send), &[sge(1)]);
+    sender.set_psn(!0);
+    sender.set_mtu(!0);
+    let words = posted(Queue::send(QP), 0, (&mut sender, &send), &[sge(1)]);
     assert_eq!(words[..4], [0, 0x3fff_0e02, 0xffff_ff40, 0x00ff_ffff]);
 }
 
 #[test]
 fn each_send_takes_the_next_psn_and_the_flags_of_its_qp() {
-    let mut source = UdSource::new(0, SendFlags::new(false, false, true), 256);
-    source.set_psn(0xff_ffff);
-    let mut next = || posted(Queue::send(QP), 0, (&mut source, &SEND), &[sge(1)])[2];
+    let mut sender = UdSender::new(0, WqeFlags::new(false, false, true), 256);
+    sender.set_psn(0xff_ffff);
+    let mut next = || posted(Queue::send(QP), 0, (&mut sender, &SEND), &[sge(1)])[2];
     assert_eq!([next(), next(), next()], [0xffff_ffc0, 0xc0, 0x1c0]);
 }
 
@@ -150,10 +150,10 @@ fn a_receive_is_header_empty_oob_and_up_to_15_buffers() {
 fn a_wqe_wraps_around_its_ring_and_its_counter() {
     let sges = [sge(1), sge(2)];
     for queue in Queue::both(QP) {
-        let straight = posted(queue, 0, (&mut source(), &SEND), &sges);
+        let straight = posted(queue, 0, (&mut sender(), &SEND), &sges);
         for origin in [4096 - 64, 4096 - 32, u32::MAX - 31] {
             assert_eq!(
-                posted(queue, origin, (&mut source(), &SEND), &sges),
+                posted(queue, origin, (&mut sender(), &SEND), &sges),
                 straight
             );
         }
@@ -183,44 +183,44 @@ fn a_queue_id_has_24_bits() {
 }
 
 #[test]
-fn a_ring_holds_every_request_at_its_largest() {
-    for (side, requests, sges, size) in [
+fn a_ring_holds_every_wr_at_its_largest() {
+    for (side, max_wr, sges, size) in [
         (Side::Send, 1, 1, 4096),
         (Side::Send, 128, 1, 8192),
         (Side::Send, 129, 1, 16384),
         // With the address vector, two buffers take 96 bytes.
         (Side::Send, 85, 2, 8192),
         (Side::Send, 86, 2, 16384),
-        (Side::Receive, 256, 1, 8192),
-        (Side::Receive, 256, 2, 16384),
-        (Side::Receive, 256, 3, 16384),
-        (Side::Receive, 256, 4, 32768),
-        (Side::Receive, 256, 15, 256 * wqe::MAX_RECEIVE_SIZE),
+        (Side::Recv, 256, 1, 8192),
+        (Side::Recv, 256, 2, 16384),
+        (Side::Recv, 256, 3, 16384),
+        (Side::Recv, 256, 4, 32768),
+        (Side::Recv, 256, 15, 256 * wqe::MAX_RQE_SIZE),
     ] {
-        let it = Geometry::new(side, requests, sges).unwrap();
+        let it = ud_size(side, max_wr, sges).unwrap();
         assert_eq!(
-            (it.side(), it.requests(), it.sges(), it.ring_size()),
-            (side, requests, sges, size)
+            (it.side, it.max_wr, it.max_sge, it.ring_size),
+            (side, max_wr, sges, size)
         );
     }
 }
 
 #[test]
 fn a_count_of_zero_is_taken_as_one() {
-    let geometry = Geometry::new(Side::Send, 0, 0).unwrap();
-    assert_eq!((geometry.requests(), geometry.sges()), (1, 1));
+    let size = ud_size(Side::Send, 0, 0).unwrap();
+    assert_eq!((size.max_wr, size.max_sge), (1, 1));
 }
 
 #[test]
 fn impossible_queues_are_refused() {
-    for (side, requests, sges) in [
+    for (side, max_wr, sges) in [
         (Side::Send, 1, 3),
-        (Side::Receive, 1, 16),
-        (Side::Receive, 1, u32::MAX),
+        (Side::Recv, 1, 16),
+        (Side::Recv, 1, u32::MAX),
         (Side::Send, (1 << 25) + 1, 1),
         (Side::Send, 1 << 26, 1),
-        (Side::Receive, u32::MAX, 1),
+        (Side::Recv, u32::MAX, 1),
     ] {
-        assert_eq!(Geometry::new(side, requests, sges), None);
+        assert_eq!(ud_size(side, max_wr, sges), None);
     }
 }

@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One run of the engine beside the reference.
+//! One run of `gdma` beside the reference.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use gdma::{Arming, Outcome, QueueStats, Room};
+use gdma::{
+    hw::status::WcStatus,
+    poll::{MissedEvents, QueueStats, QueueTables},
+    wc::WcOpcode,
+};
 
 use super::{reference::Reference, Step};
 use crate::rig::{device::Cqe, Completion, Origins, Queue, Rig};
@@ -15,16 +19,16 @@ pub struct History {
     entries: usize,
     origins: Origins,
     last_id: u64,
-    /// The requests that have yet to end, each with whether it has to be reported.
+    /// The WRs that have not completed, each with whether it needs a work completion.
     open: BTreeMap<Queue, VecDeque<(u64, bool)>>,
-    /// The requests that the device has carried out.
+    /// The WRs that the device has carried out.
     done: BTreeSet<u64>,
     /// No CQE was forged so far.
     honest: bool,
-    /// The consumer has armed the CQ and has not been woken.
-    waiting: bool,
-    /// The device has written a CQE during that wait.
-    owed: bool,
+    /// The consumer has armed the CQ and its handler has not been called.
+    armed: bool,
+    /// The device has written a CQE since then.
+    event_owed: bool,
 }
 
 impl History {
@@ -38,8 +42,8 @@ impl History {
             open: BTreeMap::new(),
             done: BTreeSet::new(),
             honest: true,
-            waiting: false,
-            owed: false,
+            armed: false,
+            event_owed: false,
         }
     }
 
@@ -51,18 +55,18 @@ impl History {
             Step::Poll { budget } => self.poll(budget),
             Step::Arm => {
                 assert_eq!(self.rig.cq.arm(), self.reference.arming());
-                self.waiting = true;
+                self.armed = true;
             }
             Step::Interrupt => {
                 let due = self.rig.device().events > 0;
-                let wakes = self.rig.take_wakes();
-                self.check_wakes(wakes, due);
+                let handler_calls = self.rig.take_handler_calls();
+                self.check_handler_calls(handler_calls, due);
             }
-            Step::Grow { queues } => drop(self.rig.cq.grow(Room::new(queues).unwrap())),
+            Step::Grow { queues } => drop(self.rig.cq.grow(QueueTables::new(queues).unwrap())),
             Step::Recreate { capacity } => self.recreate(qp, capacity),
             _ if !exists => {}
             Step::Destroy => self.destroy(qp),
-            Step::Post { signalled, sges } => self.post(queue, signalled, sges),
+            Step::Post { signaled, sges } => self.post(queue, signaled, sges),
             Step::MoveToError => self.move_to_error(qp),
             Step::Reset => {
                 self.rig.reset(qp);
@@ -78,18 +82,22 @@ impl History {
                 self.write(Cqe::error(queue, code));
             }
             Step::Forge { id, body } => self.forge(id.unwrap_or(qp), queue, body),
-            Step::Misname { nth, kind, length } => {
+            Step::ForgeForPendingWr {
+                nth,
+                cqe_type,
+                length,
+            } => {
                 let state = &self.reference.queues[&queue];
-                let start = state.pending.get(nth).and_then(|request| request.start);
-                let start = start.unwrap_or(state.position);
-                let w1 = if queue.sends { start } else { length };
-                self.forge(qp, queue, [kind, w1, !0, length, start]);
+                let wqe_offset = state.pending.get(nth).and_then(|wr| wr.wqe_offset);
+                let wqe_offset = wqe_offset.unwrap_or(state.position);
+                let w1 = if queue.sends { wqe_offset } else { length };
+                self.forge(qp, queue, [cqe_type, w1, !0, length, wqe_offset]);
             }
         }
         self.check_state();
     }
 
-    /// Drains every QP, and checks that no request is left without an end.
+    /// Drains every QP, and checks that no WR is left without a completion.
     pub fn finish(mut self) {
         for queue in Vec::from_iter(self.open.keys().copied()) {
             self.move_to_error(queue.id);
@@ -120,24 +128,24 @@ impl History {
         }
     }
 
-    fn post(&mut self, queue: Queue, signalled: bool, sges: usize) {
-        // An empty list becomes the address 1, which is to name no request.
+    fn post(&mut self, queue: Queue, signaled: bool, sges: usize) {
+        // An empty list becomes the address 1, so no `wr_id` is 1.
         self.last_id += 2;
-        let id = self.last_id;
-        let result = self.rig.post(queue, id, signalled, sges);
-        assert_eq!(result, self.reference.post(queue, id, signalled, sges));
+        let wr_id = self.last_id;
+        let result = self.rig.post(queue, wr_id, signaled, sges);
+        assert_eq!(result, self.reference.post(queue, wr_id, signaled, sges));
         if result.is_ok() {
             let open = self.open.get_mut(&queue).unwrap();
-            open.push_back((id, signalled || !queue.sends));
+            open.push_back((wr_id, signaled || !queue.sends));
         }
         let due = self.reference.queues[&queue].in_error && self.reference.flush(queue);
-        self.check_flush_wakes(due);
+        self.check_flush_handler_calls(due);
     }
 
     fn move_to_error(&mut self, qp: u32) {
         self.rig.move_to_error(qp);
         let due = Queue::both(qp).map(|queue| self.reference.flush(queue));
-        self.check_flush_wakes(due.contains(&true));
+        self.check_flush_handler_calls(due.contains(&true));
     }
 
     fn execute(&mut self, queue: Queue, length: u32) {
@@ -145,16 +153,19 @@ impl History {
             return;
         };
         let pending = &self.reference.queues[&queue].pending;
-        if let Some(request) = pending.iter().find(|it| it.start == Some(wqe.start)) {
-            assert!(wqe.buffers == [1] || wqe.buffers.iter().all(|&it| it == request.id));
-            self.done.insert(request.id);
+        if let Some(wr) = pending
+            .iter()
+            .find(|it| it.wqe_offset == Some(wqe.wqe_offset))
+        {
+            assert!(wqe.buffers == [1] || wqe.buffers.iter().all(|&it| it == wr.wr_id));
+            self.done.insert(wr.wr_id);
         } else {
-            assert!(!self.honest, "{wqe:?} is no pending request");
+            assert!(!self.honest, "{wqe:?} is no pending wr");
         }
         if !queue.sends {
-            self.write(Cqe::received(queue.id, wqe.start, length));
-        } else if wqe.signalled {
-            self.write(Cqe::sent(queue.id, wqe.start));
+            self.write(Cqe::received(queue.id, wqe.wqe_offset, length));
+        } else if wqe.signaled {
+            self.write(Cqe::sent(queue.id, wqe.wqe_offset));
         }
     }
 
@@ -166,64 +177,71 @@ impl History {
     fn write(&mut self, cqe: Cqe) {
         self.rig.device().write(cqe);
         self.reference.unread.push_back((cqe, false));
-        self.owed |= self.waiting;
+        self.event_owed |= self.armed;
     }
 
     fn poll(&mut self, budget: usize) {
         let polled = self.rig.poll_into(budget);
         assert_eq!(polled, self.reference.poll(budget));
-        let idle = polled.completions.is_empty() && self.reference.arming() == Arming::Idle;
-        assert_eq!(self.rig.lookout.is_idle(), idle);
-        polled.completions.iter().for_each(|it| self.close(it));
+        let idle = polled.completions.is_empty() && self.reference.arming() == MissedEvents::None;
+        assert_eq!(self.rig.empty_hint.is_empty(), idle);
+        polled
+            .completions
+            .iter()
+            .for_each(|it| self.check_completion(it));
     }
 
-    /// The rule that clients rely on, checked without the reference.
-    fn close(&mut self, &Completion { qp, id, outcome }: &Completion) {
-        let (queue, succeeded) = match outcome {
-            Outcome::Sent => (Queue::send(qp), true),
-            Outcome::Received { .. } => (Queue::receive(qp), true),
-            Outcome::Failed { side, .. } => {
-                let mut queues = Queue::both(qp).into_iter();
-                (queues.find(|it| it.side() == side).unwrap(), false)
-            }
-            _ => panic!("{outcome:?} on a UD QP"),
+    /// Checks, without the reference, that WRs complete once and in order.
+    fn check_completion(&mut self, &Completion { qp, wc }: &Completion) {
+        let queue = match wc.opcode {
+            WcOpcode::Send => Queue::send(qp),
+            WcOpcode::Recv => Queue::receive(qp),
+            _ => panic!("{wc:?} on a UD QP"),
         };
+        let (wr_id, succeeded) = (wc.wr_id, wc.status == WcStatus::Success);
         let open = self.open.get_mut(&queue).unwrap();
         loop {
-            let (oldest, reported) = open.pop_front().expect("a request ended twice");
-            if self.honest && (succeeded || oldest != id) {
+            let (oldest, reported) = open.pop_front().expect("a wr completed twice");
+            if self.honest && (succeeded || oldest != wr_id) {
                 assert!(self.done.contains(&oldest), "{oldest} is a false success");
             }
-            if oldest == id {
+            if oldest == wr_id {
                 return;
             }
-            assert!(!reported, "{id} overtook {oldest}");
+            assert!(!reported, "{wr_id} overtook {oldest}");
         }
     }
 
-    fn check_flush_wakes(&mut self, due: bool) {
-        let wakes = std::mem::take(&mut self.rig.wakes);
-        self.check_wakes(wakes, due);
+    fn check_flush_handler_calls(&mut self, due: bool) {
+        let handler_calls = std::mem::take(&mut self.rig.handler_calls);
+        self.check_handler_calls(handler_calls, due);
     }
 
-    fn check_wakes(&mut self, wakes: u32, due: bool) {
-        assert_eq!(wakes, u32::from(due && self.waiting));
+    fn check_handler_calls(&mut self, handler_calls: u32, due: bool) {
+        assert_eq!(handler_calls, u32::from(due && self.armed));
         if due {
-            (self.waiting, self.owed) = (false, false);
+            (self.armed, self.event_owed) = (false, false);
         }
     }
 
     fn check_state(&mut self) {
-        let lost = self.owed && self.rig.device().events == 0;
-        assert!(!lost, "a wake-up was lost");
+        let lost = self.event_owed && self.rig.device().events == 0;
+        assert!(!lost, "a completion event was lost");
 
-        let has_work = self.reference.arming() != Arming::Idle;
-        assert!(!(has_work && self.rig.lookout.is_idle()), "work is hidden");
+        let has_work = self.reference.arming() != MissedEvents::None;
+        assert!(
+            !(has_work && self.rig.empty_hint.is_empty()),
+            "the hint hides a completion"
+        );
 
         let cq = self.rig.cq.stats();
         assert_eq!(
             (cq.flushing, cq.dropped, cq.overrun),
-            (self.reference.turns.len(), self.reference.dropped, false)
+            (
+                self.reference.flush_list.len(),
+                self.reference.dropped,
+                false
+            )
         );
         for (&queue, state) in &self.reference.queues {
             let producer = self.origins.shadow.wrapping_add(state.posted);

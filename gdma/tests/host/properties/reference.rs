@@ -1,27 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the engine should do, said as simply as possible.
+//! The simplest implementation of what the data path should do.
 //!
-//! There are no rings or indices here. Requests and CQEs are lists, and stale CQEs are marked.
+//! There are no rings or indices here. WRs and CQEs are lists, and stale CQEs are marked.
 
 use std::collections::{BTreeMap, VecDeque};
 
-use gdma::{wire::status::Failure, Arming, Outcome, PostError, Sink};
+use gdma::{
+    hw::{rc_wqe::ImmOrInv, status::WcStatus},
+    poll::MissedEvents,
+    post::PostError,
+    wc::WcSink,
+};
 
-use crate::rig::{device::Cqe, failed, flushed, Completion, Polled, Queue, BUFFER};
+use crate::rig::{device::Cqe, failed, flushed, received, sent, Completion, Polled, Queue, BUFFER};
 
 #[derive(Clone, Copy)]
-pub struct Request {
-    pub id: u64,
-    signalled: bool,
-    room: u32,
+pub struct Wr {
+    pub wr_id: u64,
+    signaled: bool,
+    buffer_size: u32,
     /// None if it was posted in the error state.
-    pub start: Option<u32>,
+    pub wqe_offset: Option<u32>,
 }
 
 #[derive(Default)]
 pub struct State {
-    pub pending: VecDeque<Request>,
+    pub pending: VecDeque<Wr>,
     pub position: u32,
     pub posted: u32,
     pub dropped: u32,
@@ -35,12 +40,12 @@ pub struct Reference {
     pub queues: BTreeMap<Queue, State>,
     /// The unread CQEs, each with whether it is stale.
     pub unread: VecDeque<(Cqe, bool)>,
-    pub turns: VecDeque<Queue>,
+    pub flush_list: VecDeque<Queue>,
     pub dropped: u64,
 }
 
 /// The queue that `cqe` is for. Ours all have the subtype 0.
-fn addressee(cqe: &Cqe) -> Queue {
+fn queue_of(cqe: &Cqe) -> Queue {
     Queue {
         id: cqe.queue.id & !3,
         ..cqe.queue
@@ -69,9 +74,9 @@ impl Reference {
         let state = self.state(queue);
         state.pending.clear();
         (state.in_error, state.failed) = (false, false);
-        self.turns.retain(|&other| other != queue);
+        self.flush_list.retain(|&other| other != queue);
         for (cqe, stale) in &mut self.unread {
-            *stale |= addressee(cqe) == queue;
+            *stale |= queue_of(cqe) == queue;
         }
     }
 
@@ -79,8 +84,8 @@ impl Reference {
     pub fn flush(&mut self, queue: Queue) -> bool {
         self.state(queue).in_error = true;
         let has_work = !self.state(queue).pending.is_empty();
-        if has_work && !self.turns.contains(&queue) {
-            self.turns.push_back(queue);
+        if has_work && !self.flush_list.contains(&queue) {
+            self.flush_list.push_back(queue);
         }
         has_work
     }
@@ -88,8 +93,8 @@ impl Reference {
     pub fn post(
         &mut self,
         queue: Queue,
-        id: u64,
-        signalled: bool,
+        wr_id: u64,
+        signaled: bool,
         sges: usize,
     ) -> Result<(), PostError> {
         let state = self.state(queue);
@@ -100,11 +105,11 @@ impl Reference {
             return Err(PostError::Full);
         }
         state.posted += 1;
-        state.pending.push_back(Request {
-            id,
-            signalled: signalled || !queue.sends,
-            room: sges as u32 * BUFFER,
-            start: (!state.in_error).then_some(state.position),
+        state.pending.push_back(Wr {
+            wr_id,
+            signaled: signaled || !queue.sends,
+            buffer_size: sges as u32 * BUFFER,
+            wqe_offset: (!state.in_error).then_some(state.position),
         });
         if !state.in_error {
             let before_data = if queue.sends { 48 } else { 16 };
@@ -114,24 +119,24 @@ impl Reference {
         Ok(())
     }
 
-    pub fn arming(&self) -> Arming {
-        match (self.turns.len(), self.unread.len()) {
-            (0, 0) => Arming::Idle,
-            (0, _) => Arming::Entries,
-            _ => Arming::FlushWork,
+    pub fn arming(&self) -> MissedEvents {
+        match (self.flush_list.len(), self.unread.len()) {
+            (0, 0) => MissedEvents::None,
+            (0, _) => MissedEvents::Cqes,
+            _ => MissedEvents::Flush,
         }
     }
 
-    pub fn poll(&mut self, room: usize) -> Polled {
+    pub fn poll(&mut self, budget: usize) -> Polled {
         let mut polled = Polled {
-            room,
+            budget,
             ..Polled::default()
         };
         while polled.has_room() {
             if let Some((cqe, stale)) = self.unread.pop_front() {
                 self.take(&cqe, stale, &mut polled);
-            } else if let Some(queue) = self.turns.pop_front() {
-                self.take_turn(queue, &mut polled);
+            } else if let Some(queue) = self.flush_list.pop_front() {
+                self.flush_wrs(queue, &mut polled);
             } else {
                 break;
             }
@@ -140,7 +145,7 @@ impl Reference {
     }
 
     fn take(&mut self, cqe: &Cqe, stale: bool, polled: &mut Polled) {
-        let queue = addressee(cqe);
+        let queue = queue_of(cqe);
         let Some(state) = self.queues.get_mut(&queue) else {
             self.dropped += 1;
             return;
@@ -151,11 +156,14 @@ impl Reference {
         }
     }
 
-    fn take_turn(&mut self, queue: Queue, polled: &mut Polled) {
+    fn flush_wrs(&mut self, queue: Queue, polled: &mut Polled) {
         let state = self.state(queue);
-        for request in state.pending.drain(..polled.room.min(state.pending.len())) {
+        for wr in state
+            .pending
+            .drain(..polled.budget.min(state.pending.len()))
+        {
             state.failed = true;
-            report(polled, flushed(queue, request.id));
+            report(polled, flushed(queue, wr.wr_id));
         }
         self.flush(queue);
     }
@@ -169,46 +177,53 @@ impl State {
     /// Returns `None` if the CQE is to be dropped.
     fn apply(&mut self, queue: Queue, body: [u32; 5], polled: &mut Polled) -> Option<()> {
         let [w0, w1, w2, w3, w4] = body;
-        let blame = |id, code| failed(queue, id, Failure::from_vendor_code(code), code);
+        let error_wc = |wr_id, code| failed(queue, wr_id, WcStatus::from_vendor_err(code), code);
         match (queue.sends, w0 as u8) {
             (_, 34) => {
                 self.failed = true;
                 if self
                     .pending
                     .front()
-                    .is_some_and(|oldest| oldest.start.is_some())
+                    .is_some_and(|oldest| oldest.wqe_offset.is_some())
                 {
-                    report(polled, blame(self.pending.pop_front()?.id, w0 >> 8 & 0x3ff));
+                    report(
+                        polled,
+                        error_wc(self.pending.pop_front()?.wr_id, w0 >> 8 & 0x3ff),
+                    );
                 }
-                polled.fault(&queue.id);
+                polled.qp_failed(&queue.id);
             }
             (true, _) => {
-                let Request { id, signalled, .. } = self.retire_through(w1)?;
+                let Wr {
+                    wr_id, signaled, ..
+                } = self.retire_through(w1)?;
                 match w0 >> 8 & 0x1ff {
-                    0 if signalled => polled.complete(&queue.id, id, Outcome::Sent),
+                    0 if signaled => report(polled, sent(queue.id, wr_id)),
                     0 => {}
-                    code => report(polled, blame(id, code)),
+                    code => report(polled, error_wc(wr_id, code)),
                 }
             }
-            (false, kind) => {
-                let Request { id, room, .. } = self.retire_through(w4)?;
-                let outcome = Outcome::Received {
-                    length: w1.min(room),
-                    source_qp: w2 & 0xff_ffff,
-                    immediate: (kind == 2).then_some(w3),
-                };
-                polled.complete(&queue.id, id, outcome);
+            (false, cqe_type) => {
+                let Wr {
+                    wr_id, buffer_size, ..
+                } = self.retire_through(w4)?;
+                let mut completion = received(queue.id, wr_id, w1.min(buffer_size));
+                completion.wc.src_qp = Some(w2 & 0xff_ffff);
+                if cqe_type == 2 {
+                    completion.wc.ex = ImmOrInv::ImmData(w3);
+                }
+                report(polled, completion);
             }
         }
         Some(())
     }
 
-    /// Retires the request at `start` and those before it, if they are all unsignalled.
-    fn retire_through(&mut self, start: u32) -> Option<Request> {
-        let unit = |start: u32| start / 32 % (1 << 24);
-        let named = |request: &Request| request.start.map(unit) == Some(unit(start));
+    /// Retires the WR at `wqe_offset` and those before it, if they are all unsignaled.
+    fn retire_through(&mut self, wqe_offset: u32) -> Option<Wr> {
+        let unit = |wqe_offset: u32| wqe_offset / 32 % (1 << 24);
+        let named = |wr: &Wr| wr.wqe_offset.map(unit) == Some(unit(wqe_offset));
         let index = self.pending.iter().position(named)?;
-        if self.pending.range(..index).any(|request| request.signalled) {
+        if self.pending.range(..index).any(|wr| wr.signaled) {
             return None;
         }
         self.pending.drain(..=index).next_back()
@@ -216,5 +231,5 @@ impl State {
 }
 
 fn report(polled: &mut Polled, completion: Completion) {
-    polled.complete(&completion.qp, completion.id, completion.outcome);
+    polled.push(&completion.qp, completion.wc);
 }

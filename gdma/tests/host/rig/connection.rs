@@ -8,52 +8,52 @@ use std::{
 };
 
 use gdma::{
-    shadow,
-    wire::{
-        rc::{Extra, KeyChange, Numbers, Remote, Transfer},
-        wqe::{SendFlags, Sge},
-        QueueId, Side,
+    hw::{
+        rc_wqe::{ImmOrInv, MmOp, RdmaTarget, SeqNumbers, SqOp},
+        wqe::{GdmaSge, WqeFlags},
+        QueueId,
     },
-    Geometry, Operation, Outcome, PostError, Progress, Requester, Role, Room, Tracker, WorkQueue,
-    WorkRing,
+    poll::{QueueCompleter, QueueKind, QueueTables, RcAckState},
+    post::{shadow, PostError, RcRequester, WorkQueue, WqRing, WqSize},
+    wc::WcOpcode,
 };
 
 use super::{
     buffer,
     device::Cqe,
-    platform::{Bell, Host, Memory},
-    requester::{RequesterDevice, Wqes, KEYS, MTU, READS, RECEIVES, TRANSFERS},
-    Completion, Origins, Queue, Rig,
+    platform::{FakeDoorbell, Host, Memory},
+    requester::{RequesterDevice, Wqes, MMQ, MTU, REQUESTER_RQ, REQUESTER_SQ, RESPONDER_RQ},
+    succeeded, Completion, Origins, Queue, Rig,
 };
 
-pub const REMOTE: Remote = Remote {
-    address: 0x1111_2222_3333_4444,
-    key: 0x5555_6666,
+pub const REMOTE: RdmaTarget = RdmaTarget {
+    remote_addr: 0x1111_2222_3333_4444,
+    rkey: 0x5555_6666,
 };
 
-/// A request of the send side.
+/// A WR for the send side.
 #[derive(Clone, Copy, Debug)]
-pub struct Request {
-    pub operation: Operation,
-    pub signalled: bool,
+pub struct Wr {
+    pub opcode: WcOpcode,
+    pub signaled: bool,
     pub fenced: bool,
-    /// The bytes of a transfer.
+    /// The bytes of a send, write or read.
     pub length: u32,
 }
 
-impl Request {
-    pub const fn of(operation: Operation) -> Self {
+impl Wr {
+    pub const fn of(opcode: WcOpcode) -> Self {
         Self {
-            operation,
-            signalled: true,
+            opcode,
+            signaled: true,
             fenced: false,
             length: 1,
         }
     }
 
-    pub const fn unsignalled(self) -> Self {
+    pub const fn unsignaled(self) -> Self {
         Self {
-            signalled: false,
+            signaled: false,
             ..self
         }
     }
@@ -69,21 +69,20 @@ impl Request {
         Self { length, ..self }
     }
 
-    pub fn is_transfer(self) -> bool {
-        !matches!(self.operation, Operation::Register | Operation::Invalidate)
+    pub fn is_on_sq(self) -> bool {
+        !matches!(self.opcode, WcOpcode::RegMr | WcOpcode::LocalInv)
     }
 
-    /// Its completion, if it has `id` and succeeds.
-    pub fn done(self, id: u64) -> Completion {
-        let (operation, length) = (self.operation, self.length * u32::from(self.is_transfer()));
-        let (qp, outcome) = (TRANSFERS.id, Outcome::Done { operation, length });
-        Completion { qp, id, outcome }
+    /// Its completion, if it has `wr_id` and succeeds.
+    pub fn done(self, wr_id: u64) -> Completion {
+        let (opcode, length) = (self.opcode, self.length * u32::from(self.is_on_sq()));
+        succeeded(REQUESTER_SQ.id, wr_id, opcode, length)
     }
 }
 
 pub struct Connection {
     pub rig: Rig,
-    pub requester: Requester<Host>,
+    pub requester: RcRequester<Host>,
     pub sends: WorkQueue<Host>,
     pub receives: WorkQueue<Host>,
     device: Rc<RefCell<RequesterDevice>>,
@@ -91,53 +90,55 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// A QP for `requests` on each side. A send can have 5 SGEs, and a read 2.
-    pub fn new(requests: u32, origins: Origins, numbers: Numbers) -> Self {
-        let transfers = Geometry::of_transfers(requests, 5).unwrap();
-        let keys = Geometry::of_key_changes(requests).unwrap();
-        let reads = Geometry::new(Side::Receive, requests, 2).unwrap();
+    /// A QP for `max_wr` WRs on each side. A send can have 5 SGEs, and a read 2.
+    pub fn new(max_wr: u32, origins: Origins, numbers: SeqNumbers) -> Self {
+        let sq = WqSize::rc_sq(max_wr, 5).unwrap();
+        let mmq = WqSize::mmq(max_wr).unwrap();
+        let read_rq = WqSize::rq(max_wr, 2).unwrap();
         // A WQE of a fixed size starts at a multiple of it.
         let origin = origins.ring & !127;
-        let wqes = [transfers, keys, reads].map(|it| Wqes::new(it.ring_size(), origin));
-        let [transfer_memory, key_memory, read_memory] =
-            wqes.each_ref().map(|it| it.memory.clone());
+        let wqes = [sq, mmq, read_rq].map(|it| Wqes::new(it.ring_size, origin));
+        let [sq_memory, mmq_memory, read_rq_memory] = wqes.each_ref().map(|it| it.memory.clone());
         let device = Rc::new(RefCell::new(RequesterDevice::new(wqes)));
-        let bell = || {
+        let doorbell = || {
             let device = device.clone();
-            Bell(Box::new(move |offset, value| {
+            FakeDoorbell(Box::new(move |offset, value| {
                 device.borrow_mut().doorbell(offset, value)
             }))
         };
         let id = |queue: Queue| QueueId::new(queue.id).unwrap();
         let ring =
-            |queue: Queue, memory| WorkRing::new(queue.side(), id(queue), memory, bell(), origin);
+            |queue: Queue, memory| WqRing::new(queue.side(), id(queue), memory, doorbell(), origin);
 
         let mut rig = Rig::new(64, origins);
-        rig.cq.grow(Room::new(2).unwrap());
+        rig.cq.grow(QueueTables::new(2).unwrap());
         let mut attach = |queue: Queue, role| {
-            let (producer, consumer) = shadow::channel(requests, origins.shadow).unwrap();
+            let (producer, consumer) = shadow::new(max_wr, origins.shadow).unwrap();
             assert!(rig
                 .cq
-                .attach(Tracker::new(queue.key(), consumer, queue.id, role))
+                .attach(QueueCompleter::new(queue.key(), consumer, queue.id, role))
                 .is_ok());
             producer
         };
-        let (progress, opposite) = (Box::new(Progress::new(id(READS), bell())), RECEIVES.key());
-        let sends = attach(TRANSFERS, Role::Requester { progress, opposite });
-        let opposite = TRANSFERS.key();
-        let receives = attach(RECEIVES, Role::Responder { opposite });
+        let (acks, alias) = (
+            Box::new(RcAckState::new(id(REQUESTER_RQ), doorbell())),
+            RESPONDER_RQ.key(),
+        );
+        let sends = attach(REQUESTER_SQ, QueueKind::RcSend { acks, alias });
+        let alias = REQUESTER_SQ.key();
+        let receives = attach(RESPONDER_RQ, QueueKind::RcRecv { alias });
         let mut connection = Self {
             rig,
-            requester: Requester::new(
-                transfers,
-                ring(READS, read_memory),
+            requester: RcRequester::new(
+                sq,
+                ring(REQUESTER_RQ, read_rq_memory),
                 2,
-                ring(KEYS, key_memory),
+                ring(MMQ, mmq_memory),
             ),
-            sends: WorkQueue::new(transfers, ring(TRANSFERS, transfer_memory), sends),
+            sends: WorkQueue::new(sq, ring(REQUESTER_SQ, sq_memory), sends),
             receives: WorkQueue::new(
-                reads,
-                ring(RECEIVES, Memory::new(reads.ring_size())),
+                read_rq,
+                ring(RESPONDER_RQ, Memory::new(read_rq.ring_size)),
                 receives,
             ),
             device,
@@ -147,11 +148,11 @@ impl Connection {
         connection
     }
 
-    /// A QP whose first PSN is `psn`, with `requests` posted. Their ids count from 1.
-    pub fn with(psn: u32, requests: &[Request]) -> Self {
-        let mut connection = Self::new(8, Origins::default(), Numbers::starting_at(psn));
-        for (id, &request) in (1..).zip(requests) {
-            connection.post(id, request).unwrap();
+    /// A QP whose first PSN is `psn`, with `wrs` posted. Their ids count from 1.
+    pub fn with(psn: u32, wrs: &[Wr]) -> Self {
+        let mut connection = Self::new(8, Origins::default(), SeqNumbers::starting_at(psn));
+        for (wr_id, &wr) in (1..).zip(wrs) {
+            connection.post(wr_id, wr).unwrap();
         }
         connection
     }
@@ -161,64 +162,65 @@ impl Connection {
     }
 
     /// Goes through RESET to a new connection.
-    pub fn reconnect(&mut self, numbers: Numbers) {
+    pub fn reconnect(&mut self, numbers: SeqNumbers) {
         self.deliver();
         self.device().start(numbers);
         self.in_error = false;
-        for queue in [TRANSFERS, RECEIVES] {
-            self.rig.cq.reset(queue.key());
+        for queue in [REQUESTER_SQ, RESPONDER_RQ] {
+            self.rig.cq.reset_queue(queue.key());
         }
         self.requester.start(numbers, MTU);
-        self.rig.cq.start(TRANSFERS.key(), numbers.psn);
+        self.rig.cq.start_rc(REQUESTER_SQ.key(), numbers.psn);
     }
 
     pub fn move_to_error(&mut self) {
         self.deliver();
         (self.device().stopped, self.in_error) = (true, true);
-        self.rig.flush(TRANSFERS);
-        self.rig.flush(RECEIVES);
+        self.rig.flush(REQUESTER_SQ);
+        self.rig.flush(RESPONDER_RQ);
     }
 
-    /// Writes a request, and tells nobody.
-    pub fn push(&mut self, id: u64, request: Request) -> Result<(), PostError> {
+    /// Writes a WR without ringing a doorbell.
+    pub fn push(&mut self, wr_id: u64, wr: Wr) -> Result<(), PostError> {
         let (requester, queue) = (&mut self.requester, &mut self.sends);
-        let flags = SendFlags::new(request.fenced, request.signalled, false);
-        let (key, length) = (id as u32, request.length);
-        let transfer = match request.operation {
-            _ if self.in_error => return queue.push_withheld(id),
-            Operation::Send => Transfer::Send(Extra::Nothing),
-            Operation::Write => Transfer::Write(REMOTE, None),
-            Operation::Read => Transfer::Read(REMOTE),
-            Operation::Register => {
-                let (pages, pages_are_oob) = (buffer(id), false);
-                let change = KeyChange::Register {
+        let flags = WqeFlags::new(wr.fenced, wr.signaled, false);
+        let (key, length) = (wr_id as u32, wr.length);
+        let op = match wr.opcode {
+            _ if self.in_error => return queue.post_for_flush(wr_id),
+            WcOpcode::Send => SqOp::Send(ImmOrInv::None),
+            WcOpcode::RdmaWrite => SqOp::RdmaWrite(REMOTE, None),
+            WcOpcode::RdmaRead => SqOp::RdmaRead(REMOTE),
+            WcOpcode::RegMr => {
+                let (page_list, page_list_is_oob) = (buffer(wr_id), false);
+                let op = MmOp::RegMr {
                     key,
-                    pages,
-                    pages_are_oob,
+                    page_list,
+                    page_list_is_oob,
                 };
-                return requester.push_key_change(queue, id, change, flags);
+                return requester.post_mm_op(queue, wr_id, op, flags);
             }
-            Operation::Invalidate => {
-                return requester.push_key_change(queue, id, KeyChange::Invalidate(key), flags)
+            WcOpcode::LocalInv => {
+                return requester.post_mm_op(queue, wr_id, MmOp::LocalInv(key), flags)
             }
+            WcOpcode::Recv | WcOpcode::RecvRdmaWithImm => unreachable!("not a send WR"),
         };
-        let sges = [length / 2, length - length / 2].map(|length| Sge {
-            length,
-            ..buffer(id)
+        let sges = [length / 2, length - length / 2].map(|size| GdmaSge {
+            size,
+            ..buffer(wr_id)
         });
-        requester.push_transfer(queue, id, transfer, flags, &sges)
+        requester.post_send(queue, wr_id, op, flags, &sges)
     }
 
-    pub fn commit(&mut self) {
-        self.requester.commit(&mut self.sends);
+    pub fn ring_doorbells(&mut self) {
+        self.requester.ring_doorbells(&mut self.sends);
         if self.in_error {
-            self.rig.flush(TRANSFERS);
+            self.rig.flush(REQUESTER_SQ);
         }
     }
 
-    pub fn post(&mut self, id: u64, request: Request) -> Result<(), PostError> {
-        let result = self.push(id, request);
-        self.commit();
+    pub fn post(&mut self, wr_id: u64, wr: Wr) -> Result<(), PostError> {
+        let result = self.push(wr_id, wr);
+        self.ring_doorbells();
         result
     }
 
@@ -229,7 +231,7 @@ impl Connection {
         !cqes.is_empty()
     }
 
-    /// Writes a CQE that the device has no reason for.
+    /// Writes a CQE that does not result from any WQE.
     pub fn forge(&mut self, cqe: Cqe) {
         self.device().cqes.push(cqe);
     }
@@ -251,9 +253,9 @@ impl Connection {
         }
     }
 
-    /// How many requests of the send side are not retired.
+    /// How many WRs of the send side are not retired.
     pub fn pending(&mut self) -> u32 {
-        let stats = self.rig.stats(TRANSFERS);
+        let stats = self.rig.stats(REQUESTER_SQ);
         stats.producer.wrapping_sub(stats.consumer)
     }
 }

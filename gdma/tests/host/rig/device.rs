@@ -2,11 +2,11 @@
 
 //! A device with one CQ, which acts when told to and panics when the driver breaks a rule.
 //!
-//! It spells out the formats by itself, so that a mistake in `gdma::wire` cannot cancel out.
+//! It spells out the formats by itself, so that a mistake in `gdma::hw` cannot cancel out.
 
 use std::collections::BTreeMap;
 
-use gdma::{wire::Side, Ring};
+use gdma::{hw::Side, platform::Ring};
 
 use super::{platform::Memory, Queue};
 
@@ -21,16 +21,16 @@ pub struct Cqe {
 }
 
 impl Cqe {
-    pub fn sent(qp: u32, start: u32) -> Self {
-        Self::of(Queue::send(qp), [1, start, 0, 0, 0])
+    pub fn sent(qp: u32, wqe_offset: u32) -> Self {
+        Self::of(Queue::send(qp), [1, wqe_offset, 0, 0, 0])
     }
 
-    pub fn received(qp: u32, start: u32, length: u32) -> Self {
-        Self::of(Queue::receive(qp), [1, length, PEER, 0, start])
+    pub fn received(qp: u32, wqe_offset: u32, length: u32) -> Self {
+        Self::of(Queue::receive(qp), [1, length, PEER, 0, wqe_offset])
     }
 
-    pub fn error(queue: Queue, vendor_code: u32) -> Self {
-        Self::of(queue, [34 | vendor_code << 8, 0, 0, 0, 0])
+    pub fn error(queue: Queue, vendor_err: u32) -> Self {
+        Self::of(queue, [34 | vendor_err << 8, 0, 0, 0, 0])
     }
 
     pub fn of(queue: Queue, body: [u32; 5]) -> Self {
@@ -38,16 +38,16 @@ impl Cqe {
     }
 }
 
-/// What the device makes of a WQE.
+/// A WQE, as the device has decoded it.
 #[derive(Debug)]
 pub struct Wqe {
-    pub start: u32,
-    pub signalled: bool,
+    pub wqe_offset: u32,
+    pub signaled: bool,
     /// The addresses of the data SGEs.
     pub buffers: Vec<u64>,
 }
 
-struct WorkRing {
+struct DeviceWq {
     memory: Memory,
     consumer: u32,
     producer: u32,
@@ -64,13 +64,13 @@ pub struct Device {
     written: u64,
     last_index: u64,
     armed: bool,
-    rings: BTreeMap<Queue, WorkRing>,
+    rings: BTreeMap<Queue, DeviceWq>,
 }
 
 impl Device {
     pub const CQ_ID: u32 = 0x12_3456;
 
-    /// A device that has come as far as entry `head` of `cq`, as has its driver.
+    /// A device whose next CQE has the index `head`, with no CQE unread.
     pub fn new(cq: Memory, head: u64) -> Self {
         let entries = u64::from(cq.size() / 64);
         let mut device = Self {
@@ -90,7 +90,7 @@ impl Device {
     }
 
     pub fn create(&mut self, queue: Queue, memory: Memory, origin: u32) {
-        let ring = WorkRing {
+        let ring = DeviceWq {
             memory,
             consumer: origin,
             producer: origin,
@@ -117,7 +117,7 @@ impl Device {
         &self.ring(queue).memory
     }
 
-    fn ring(&mut self, queue: Queue) -> &mut WorkRing {
+    fn ring(&mut self, queue: Queue) -> &mut DeviceWq {
         self.rings.get_mut(&queue).expect("no such queue")
     }
 
@@ -166,40 +166,40 @@ impl Device {
             self.cq.word(position, index).set(word);
         }
         let lap = (self.written / self.entries % 8) as u32;
-        let trailer = cqe.queue.id | u32::from(cqe.queue.sends) << 24 | lap << 29;
-        self.cq.word(position, 15).set(trailer);
+        let cqe_info = cqe.queue.id | u32::from(cqe.queue.sends) << 24 | lap << 29;
+        self.cq.word(position, 15).set(cqe_info);
         self.written += 1;
         self.fire_if_due();
     }
 
-    /// Consumes the next WQE of `queue`, if it is running and was told of one.
+    /// Consumes the next WQE of `queue`, if it is running and a doorbell has announced one.
     pub fn fetch(&mut self, queue: Queue) -> Option<Wqe> {
         let ring = self.ring(queue);
         if ring.stopped || ring.consumer == ring.producer {
             return None;
         }
-        let start = ring.consumer;
-        let word = |index| ring.memory.word(start, index).get();
+        let wqe_offset = ring.consumer;
+        let word = |index| ring.memory.word(wqe_offset, index).get();
         let (sges, first_sge) = (word(1) & 0xff, 2 + (word(1) >> 8 & 7));
         let wqe = Wqe {
-            start,
-            signalled: queue.side() == Side::Receive || word(2) & 1 << 6 != 0,
+            wqe_offset,
+            signaled: queue.side() == Side::Recv || word(2) & 1 << 6 != 0,
             buffers: (word(1) >> 11 & 1..sges)
                 .map(|sge| first_sge + 4 * sge)
                 .map(|at| u64::from(word(at + 1)) << 32 | u64::from(word(at)))
                 .collect(),
         };
         let size = (4 * (first_sge + 4 * sges)).next_multiple_of(32);
-        assert!(size <= ring.producer.wrapping_sub(start), "half a WQE");
-        ring.consumer = start.wrapping_add(size);
+        assert!(size <= ring.producer.wrapping_sub(wqe_offset), "half a WQE");
+        ring.consumer = wqe_offset.wrapping_add(size);
         Some(wqe)
     }
 
     /// Carries out all sends of `qp`.
     pub fn transmit(&mut self, qp: u32) {
         while let Some(wqe) = self.fetch(Queue::send(qp)) {
-            if wqe.signalled {
-                self.write(Cqe::sent(qp, wqe.start));
+            if wqe.signaled {
+                self.write(Cqe::sent(qp, wqe.wqe_offset));
             }
         }
     }
@@ -207,12 +207,12 @@ impl Device {
     /// Puts a datagram of `length` bytes in the next receive of `qp`.
     pub fn deliver(&mut self, qp: u32, length: u32) {
         let wqe = self.fetch(Queue::receive(qp)).expect("no receive");
-        self.write(Cqe::received(qp, wqe.start, length));
+        self.write(Cqe::received(qp, wqe.wqe_offset, length));
     }
 
     /// Stops the QP of `queue` with an error CQE.
-    pub fn fail(&mut self, queue: Queue, vendor_code: u32) {
+    pub fn fail(&mut self, queue: Queue, vendor_err: u32) {
         self.stop(queue.id);
-        self.write(Cqe::error(queue, vendor_code));
+        self.write(Cqe::error(queue, vendor_err));
     }
 }

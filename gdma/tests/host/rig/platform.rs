@@ -1,19 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The engine's [`Platform`] on the heap.
+//! A [`Platform`] on the heap.
 
 use std::{cell::Cell, rc::Rc};
 
 use gdma::{
-    wire::{doorbell::Register, wqe::Unit},
-    CqeSlot, Doorbell, OutOfMemory, Platform, Ring, RingWords,
+    hw::{cqe::CqeSlot, doorbell::DoorbellOffset, wqe::BasicUnit},
+    platform::{Doorbell, OutOfMemory, Platform, Ring, RingReader},
 };
 
 thread_local! {
     static ALLOCATIONS_LEFT: Cell<usize> = const { Cell::new(usize::MAX) };
 }
 
-/// Runs `body`, in which the engine's allocations fail after the first `allowed`.
+/// Runs `body`, in which `gdma`'s allocations fail after the first `allowed`.
 pub fn with_allocations<T>(allowed: usize, body: impl FnOnce() -> T) -> T {
     ALLOCATIONS_LEFT.set(allowed);
     let result = body();
@@ -30,12 +30,22 @@ pub struct Host;
 
 impl Platform for Host {
     type Ring = Memory;
-    type Doorbell = Bell;
+    type Doorbell = FakeDoorbell;
     /// The QP's number.
-    type Owner = u32;
+    type QpRef = u32;
+    type WrId = u64;
+    type WrIdCell = Cell<u64>;
     type Boxed<T> = Box<T>;
     type Shared<T> = Rc<T>;
     type Array<T> = Vec<T>;
+
+    fn load_wr_id(cell: &Cell<u64>) -> u64 {
+        cell.get()
+    }
+
+    fn store_wr_id(cell: &Cell<u64>, wr_id: u64) {
+        cell.set(wr_id);
+    }
 
     fn share<T>(value: T) -> Result<Rc<T>, OutOfMemory> {
         allocate().map(|()| Rc::new(value))
@@ -70,7 +80,7 @@ impl Ring for Memory {
         self.0.len() as u32 * 4
     }
 
-    fn write(&self, position: u32, unit: Unit) {
+    fn write(&self, position: u32, unit: BasicUnit) {
         assert_eq!(position % 32, 0, "a write straddles two units");
         for (index, pair) in (0..).step_by(2).zip(unit) {
             self.word(position, index).set(pair as u32);
@@ -78,7 +88,7 @@ impl Ring for Memory {
         }
     }
 
-    fn read(&self, position: u32) -> Unit {
+    fn read(&self, position: u32) -> BasicUnit {
         let word = |index| u64::from(self.word(position, index).get());
         [0, 2, 4, 6].map(|index| word(index + 1) << 32 | word(index))
     }
@@ -89,8 +99,8 @@ impl Ring for Memory {
     }
 }
 
-impl RingWords for Memory {
-    fn bytes(&self) -> u32 {
+impl RingReader for Memory {
+    fn size_in_bytes(&self) -> u32 {
         self.size()
     }
 
@@ -103,20 +113,20 @@ impl RingWords for Memory {
 struct Slot<'a>(&'a Memory, u32);
 
 impl CqeSlot for Slot<'_> {
-    fn trailer(&self) -> u32 {
+    fn cqe_info(&self) -> u32 {
         self.0.word(self.1, 15).get()
     }
 
-    fn body<const N: usize>(&self) -> [u32; N] {
+    fn cqe_data<const N: usize>(&self) -> [u32; N] {
         std::array::from_fn(|index| self.0.word(self.1, index as u32).get())
     }
 }
 
 /// A doorbell page that passes each write, as an offset and a value, to a closure.
-pub struct Bell(pub Box<dyn Fn(u16, u64)>);
+pub struct FakeDoorbell(pub Box<dyn Fn(u16, u64)>);
 
-impl Doorbell for Bell {
-    fn ring(&self, register: Register, value: u64) {
-        (self.0)(register as u16, value);
+impl Doorbell for FakeDoorbell {
+    fn ring(&self, offset: DoorbellOffset, value: u64) {
+        (self.0)(offset as u16, value);
     }
 }

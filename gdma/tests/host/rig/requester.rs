@@ -2,22 +2,22 @@
 
 //! The device's side of an RC requester. It acts when told to, and panics on a wrong WQE.
 //!
-//! It is as lax as the formats allow: only a fence makes one of its queues wait for the other.
+//! It orders WRs as little as it may: only a fence makes the SQ and the MMQ wait for each other.
 
 use std::collections::VecDeque;
 
-use gdma::{wire::rc::Numbers, Ring};
+use gdma::{hw::rc_wqe::SeqNumbers, platform::Ring};
 
 use super::{device::Cqe, platform::Memory, Queue};
 
 pub const MTU: u32 = 256;
 
 /// The QP's queues. Its two sides are numbered apart.
-pub const TRANSFERS: Queue = Queue::send(8);
-pub const RESPONSES: Queue = Queue::send(9);
-pub const KEYS: Queue = Queue::send(10);
-pub const RECEIVES: Queue = Queue::receive(20);
-pub const READS: Queue = Queue::receive(21);
+pub const REQUESTER_SQ: Queue = Queue::send(8);
+pub const RESPONDER_SQ: Queue = Queue::send(9);
+pub const MMQ: Queue = Queue::send(10);
+pub const RESPONDER_RQ: Queue = Queue::receive(20);
+pub const REQUESTER_RQ: Queue = Queue::receive(21);
 
 const MASK: u32 = 0xff_ffff;
 
@@ -27,16 +27,16 @@ fn has_reached(number: u32, other: u32) -> bool {
 
 impl Cqe {
     pub fn acknowledged(psn: u32) -> Self {
-        Self::of(READS, [7, 0x1f << 24, psn & MASK, 0, 0])
+        Self::of(REQUESTER_RQ, [7, 0x1f << 24, psn & MASK, 0, 0])
     }
 
-    pub fn key_changed(fsn: u32) -> Self {
-        Self::of(KEYS, [8, 0, fsn & MASK, 0, 0])
+    pub fn mm_op_done(fsn: u32) -> Self {
+        Self::of(MMQ, [8, 0, fsn & MASK, 0, 0])
     }
 
     /// An error with a PSN or an FSN, and an opcode above it.
-    pub fn error_at(queue: Queue, vendor_code: u32, number: u32) -> Self {
-        Self::of(queue, [34 | vendor_code << 8, 0, number | 0xff << 24, 0, 0])
+    pub fn error_at(queue: Queue, vendor_err: u32, number: u32) -> Self {
+        Self::of(queue, [34 | vendor_err << 8, 0, number | 0xff << 24, 0, 0])
     }
 }
 
@@ -70,44 +70,44 @@ impl Wqes {
     }
 }
 
-/// A transfer that is not yet acknowledged.
+/// A WR of the SQ that is not yet acknowledged.
 struct InFlight {
-    id: u64,
+    wr_id: u64,
     last_psn: u32,
     is_read: bool,
 }
 
-/// Each request has its id as the address of its first buffer, or else as its key.
+/// Each WR has its `wr_id` as the address of its first buffer, or else as its key.
 pub struct RequesterDevice {
-    pub transfers: Wqes,
-    pub keys: Wqes,
-    pub reads: Wqes,
+    pub sq: Wqes,
+    pub mmq: Wqes,
+    pub read_rq: Wqes,
     pub doorbells: Vec<(u16, u64)>,
     /// The CQEs that are due.
     pub cqes: Vec<Cqe>,
-    /// The requests that have succeeded.
+    /// The WRs that have succeeded.
     pub done: Vec<u64>,
-    /// Whether an unsignalled key change gets a CQE.
-    pub reports_every_key: bool,
+    /// Whether an unsignaled WR of the MMQ gets a CQE.
+    pub reports_unsignaled_mm_ops: bool,
     pub stopped: bool,
-    next: Numbers,
+    next: SeqNumbers,
     unacknowledged: u32,
     in_flight: VecDeque<InFlight>,
     armed: Option<u32>,
 }
 
 impl RequesterDevice {
-    pub fn new([transfers, keys, reads]: [Wqes; 3]) -> Self {
+    pub fn new([sq, mmq, read_rq]: [Wqes; 3]) -> Self {
         Self {
-            transfers,
-            keys,
-            reads,
+            sq,
+            mmq,
+            read_rq,
             doorbells: Vec::new(),
             cqes: Vec::new(),
             done: Vec::new(),
-            reports_every_key: false,
+            reports_unsignaled_mm_ops: false,
             stopped: false,
-            next: Numbers::starting_at(0),
+            next: SeqNumbers::starting_at(0),
             unacknowledged: 0,
             in_flight: VecDeque::new(),
             armed: None,
@@ -115,8 +115,8 @@ impl RequesterDevice {
     }
 
     /// Skips the WQEs that are left, and starts a connection.
-    pub fn start(&mut self, numbers: Numbers) {
-        for ring in [&mut self.transfers, &mut self.keys, &mut self.reads] {
+    pub fn start(&mut self, numbers: SeqNumbers) {
+        for ring in [&mut self.sq, &mut self.mmq, &mut self.read_rq] {
             ring.consumer = ring.producer;
         }
         (self.next, self.unacknowledged) = (numbers, numbers.psn);
@@ -128,10 +128,10 @@ impl RequesterDevice {
         self.doorbells.push((offset, value));
         let (low, high) = (value as u32, (value >> 32) as u32);
         let ring = match (offset, low) {
-            (0x000, 8) => &mut self.transfers,
-            (0x000, 10) => &mut self.keys,
-            (0x400, 21) => &mut self.reads,
-            (0x400, _) if low & MASK == RECEIVES.id => return,
+            (0x000, 8) => &mut self.sq,
+            (0x000, 10) => &mut self.mmq,
+            (0x400, 21) => &mut self.read_rq,
+            (0x400, _) if low & MASK == RESPONDER_RQ.id => return,
             (0x408, 0x100_0015) if high <= MASK => {
                 self.armed = Some(high);
                 return self.fire_if_due();
@@ -155,26 +155,26 @@ impl RequesterDevice {
         }
     }
 
-    /// Starts the next transfer, unless it has to wait.
+    /// Starts the next WR of the SQ, unless it has to wait.
     pub fn transmit(&mut self) -> bool {
-        let Some(wqe) = self.transfers.peek().filter(|_| !self.stopped) else {
+        let Some(wqe) = self.sq.peek().filter(|_| !self.stopped) else {
             return false;
         };
-        let waits_for_keys = wqe[2] & 1 << 5 != 0;
-        let is_fenced = wqe[1] & 1 << if waits_for_keys { 14 } else { 13 } != 0;
-        if waits_for_keys && !has_reached(self.next.fsn, wqe[9])
-            || is_fenced && self.in_flight.iter().any(|transfer| transfer.is_read)
+        let waits_for_mmq = wqe[2] & 1 << 5 != 0;
+        let is_fenced = wqe[1] & 1 << if waits_for_mmq { 14 } else { 13 } != 0;
+        if waits_for_mmq && !has_reached(self.next.fsn, wqe[9])
+            || is_fenced && self.in_flight.iter().any(|wr| wr.is_read)
         {
             return false;
         }
-        self.transfers.take();
+        self.sq.take();
         let numbers = [self.next.psn & MASK, self.next.ssn & MASK];
         assert_eq!([wqe[2] >> 8, wqe[3]], numbers);
         let is_read = wqe[2] & 0x1f == 7;
         let sges = if is_read {
             assert_eq!(wqe[8], self.next.rsn.into());
             self.next.rsn = self.next.rsn.wrapping_add(1);
-            let buffers = self.reads.take();
+            let buffers = self.read_rq.take();
             assert_eq!(buffers[2..4], numbers);
             buffers[4..][..4 * (buffers[1] & 0xff) as usize].to_vec()
         } else {
@@ -184,7 +184,7 @@ impl RequesterDevice {
         self.next.psn = self.next.psn.wrapping_add(length.div_ceil(MTU).max(1));
         self.next.ssn += 1;
         self.in_flight.push_back(InFlight {
-            id: sges[0].into(),
+            wr_id: sges[0].into(),
             last_psn: self.next.psn.wrapping_sub(1),
             is_read,
         });
@@ -202,51 +202,50 @@ impl RequesterDevice {
             if has_reached(oldest.last_psn, self.unacknowledged) {
                 break;
             }
-            self.done.push(oldest.id);
+            self.done.push(oldest.wr_id);
             self.in_flight.pop_front();
         }
         self.fire_if_due();
         true
     }
 
-    /// The next key change, unless it has to wait.
-    fn due_key_change(&mut self) -> Option<Vec<u32>> {
-        let wqe = self.keys.peek().filter(|_| !self.stopped)?;
+    /// The next WQE of the MMQ, unless it has to wait.
+    fn due_mm_op(&mut self) -> Option<Vec<u32>> {
+        let wqe = self.mmq.peek().filter(|_| !self.stopped)?;
         assert_eq!(wqe[2] >> 8, self.next.fsn & MASK);
-        (wqe[1] & 1 << 13 == 0 || has_reached(self.unacknowledged, wqe[9]))
-            .then(|| self.keys.take())
+        (wqe[1] & 1 << 13 == 0 || has_reached(self.unacknowledged, wqe[9])).then(|| self.mmq.take())
     }
 
-    pub fn change_key(&mut self) -> bool {
-        let Some(wqe) = self.due_key_change() else {
+    pub fn execute_mm_op(&mut self) -> bool {
+        let Some(wqe) = self.due_mm_op() else {
             return false;
         };
         self.done.push(wqe[4].into());
-        if self.reports_every_key || wqe[2] & 1 << 6 != 0 {
-            self.cqes.push(Cqe::key_changed(self.next.fsn));
+        if self.reports_unsignaled_mm_ops || wqe[2] & 1 << 6 != 0 {
+            self.cqes.push(Cqe::mm_op_done(self.next.fsn));
         }
         self.next.fsn += 1;
         true
     }
 
-    /// Does all that there is to do.
+    /// Executes and acknowledges all WRs.
     pub fn run(&mut self) {
-        while self.transmit() || self.change_key() || self.acknowledge(u32::MAX) {}
+        while self.transmit() || self.execute_mm_op() || self.acknowledge(u32::MAX) {}
     }
 
-    /// Fails what `queue` is working on, if anything, and returns that request.
-    pub fn fail(&mut self, queue: Queue, vendor_code: u32) -> Option<u64> {
-        let (id, number) = match queue {
+    /// Fails the WR that `queue` is working on, if there is one, and returns its `wr_id`.
+    pub fn fail(&mut self, queue: Queue, vendor_err: u32) -> Option<u64> {
+        let (wr_id, number) = match queue {
             _ if self.stopped => return None,
-            TRANSFERS => (self.in_flight.front()?.id, self.unacknowledged),
-            READS => {
-                let read = self.in_flight.iter().find(|transfer| transfer.is_read)?;
-                (read.id, read.last_psn)
+            REQUESTER_SQ => (self.in_flight.front()?.wr_id, self.unacknowledged),
+            REQUESTER_RQ => {
+                let read = self.in_flight.iter().find(|wr| wr.is_read)?;
+                (read.wr_id, read.last_psn)
             }
-            _ => (self.due_key_change()?[4].into(), self.next.fsn),
+            _ => (self.due_mm_op()?[4].into(), self.next.fsn),
         };
         self.stopped = true;
-        self.cqes.push(Cqe::error_at(queue, vendor_code, number));
-        Some(id)
+        self.cqes.push(Cqe::error_at(queue, vendor_err, number));
+        Some(wr_id)
     }
 }

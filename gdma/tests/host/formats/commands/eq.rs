@@ -2,7 +2,7 @@
 
 //! Against `include/net/mana/gdma.h`.
 
-use gdma::command::eq::*;
+use gdma::hw::cmd::eq::*;
 
 use super::{handle, numbered_reply, Golden, FUNCTION};
 

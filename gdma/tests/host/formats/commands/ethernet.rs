@@ -2,31 +2,31 @@
 
 //! Against `include/net/mana/mana.h`.
 
-use gdma::{
-    command::{ethernet::*, Create},
-    wire::Side,
+use gdma::hw::{
+    cmd::{ethernet::*, Create},
+    Side,
 };
 
 use super::{handle, numbered_reply, wide, Golden, FUNCTION, GDMA};
 
 #[test]
 fn resources() {
-    Golden::request(2, GDMA, 40, 72).is(QueryResources);
-    let it = numbered_reply::<QueryResources>();
+    Golden::request(2, GDMA, 40, 72).is(QueryMaxResources);
+    let it = numbered_reply::<QueryMaxResources>();
     assert_eq!(
-        [it.send_queues, it.receive_queues, it.cqs, it.memory_regions],
+        [it.max_sq, it.max_rq, it.max_cq, it.max_mst],
         [36, 40, 44, 56]
     );
 }
 
 #[test]
 fn wq_objects() {
-    for (side, queue_type) in [(Side::Send, 1), (Side::Receive, 2)] {
-        let spec = |region, size| QueueSpec {
-            region: handle(region),
-            size,
+    for (side, queue_type) in [(Side::Send, 1), (Side::Recv, 2)] {
+        let spec = |region, queue_size| QueueSpec {
+            gdma_region: handle(region),
+            queue_size,
         };
-        let command = || CreateWqObject::new(handle(1), side, spec(2, 4096), spec(3, 8192), 9);
+        let command = || CreateWqObj::new(handle(1), side, spec(2, 4096), spec(3, 8192), 9);
         Golden::request(0x20004, FUNCTION, 96, 56)
             .version(3)
             .reply_version(2)
@@ -36,7 +36,7 @@ fn wq_objects() {
             .words(72, &[4096, 8192, 0, 9])
             .is_creation(command());
 
-        let mut reply = numbered_reply::<CreateWqObject>();
+        let mut reply = numbered_reply::<CreateWqObj>();
         assert_eq!(
             (reply.wq_id, reply.cq_id, reply.handle.0),
             (32, 36, wide(40))
@@ -53,7 +53,7 @@ fn wq_objects() {
 fn stats() {
     Golden::request(0x20002, FUNCTION, 48, 256)
         .reply_version(2)
-        .is(QueryStats::default());
+        .is(QueryGfStat::default());
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn steering_repeats_the_objects_and_defaults_to_the_last() {
             .bytes(72, &key)
             .bytes(112, &[1])
             .handles(120, &objects.repeat(64 / objects.len()))
-            .is(SteerReception::new(handle(1), &handles, key).unwrap());
+            .is(ConfigVportRx::new(handle(1), &handles, key).unwrap());
     }
-    assert!(SteerReception::new(handle(1), &[], key).is_none());
+    assert!(ConfigVportRx::new(handle(1), &[], key).is_none());
 }

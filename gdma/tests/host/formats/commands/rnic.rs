@@ -2,9 +2,9 @@
 
 //! Against `drivers/infiniband/hw/mana/mana_ib.h`.
 
-use gdma::{
-    command::{rnic::*, Handle},
-    wire::address::IpVersion,
+use gdma::hw::{
+    av::GidType,
+    cmd::{rnic::*, Handle},
 };
 
 use super::{handle, numbered_reply, wide, Golden, FUNCTION};
@@ -13,25 +13,34 @@ use super::{handle, numbered_reply, wide, Golden, FUNCTION};
 fn capabilities() {
     Golden::request(0x30001, FUNCTION, 40, 112)
         .reply_version(4)
-        .is(QueryCapabilities);
-    let it = numbered_reply::<QueryCapabilities>();
+        .is(QueryAdapterCaps);
+    let it = numbered_reply::<QueryAdapterCaps>();
     assert_eq!(
-        [it.qps, it.cqs, it.memory_regions, it.pds, it.memory_windows],
+        [
+            it.max_qp_count,
+            it.max_cq_count,
+            it.max_mr_count,
+            it.max_pd_count,
+            it.mw_count
+        ],
         [44, 48, 52, 56, 68]
     );
-    assert_eq!([it.inbound_reads, it.outbound_reads], [60, 64]);
-    assert_eq!(it.requester_send_size, 76);
-    assert_eq!(it.requester_receive_size, 84);
-    assert_eq!([it.send_sges, it.receive_sges], [92, 96]);
-    assert_eq!(it.features.0, wide(104));
+    assert_eq!(
+        [it.max_inbound_read_limit, it.max_outbound_read_limit],
+        [60, 64]
+    );
+    assert_eq!(it.max_requester_sq_size, 76);
+    assert_eq!(it.max_requester_rq_size, 84);
+    assert_eq!([it.max_send_sge_count, it.max_recv_sge_count], [92, 96]);
+    assert_eq!(it.feature_flags.0, wide(104));
 }
 
 #[test]
 fn each_feature_has_its_bit() {
     for (feature, bit) in [
-        (Features::ERROR_CQES, 0x10),
-        (Features::DEVICE_COUNTERS, 0x20),
-        (Features::ALL_PORTS, 0x40),
+        (Features::CLIENT_ERROR_CQE, 0x10),
+        (Features::DEV_COUNTERS, 0x20),
+        (Features::MULTI_PORTS, 0x40),
     ] {
         assert!(Features(bit).has(feature) && Features(!0).has(feature));
         assert!(!Features(!bit).has(feature));
@@ -54,19 +63,19 @@ fn the_adapter_asks_for_error_cqes_only_if_they_are_offered() {
 #[test]
 fn addresses_are_reversed() {
     let gid = std::array::from_fn(|index| index as u8 + 1);
-    for (change, operation) in [(AddressChange::Add, 1), (AddressChange::Remove, 2)] {
-        for (version, code) in [(IpVersion::V4, 1), (IpVersion::V6, 2)] {
+    for (change, operation) in [(AddrOp::Add, 1), (AddrOp::Remove, 2)] {
+        for (version, code) in [(GidType::Ipv4, 1), (GidType::Ipv6, 2)] {
             Golden::request(0x30004, FUNCTION, 72, 32)
                 .handles(40, &[1])
                 .words(48, &[operation, code])
                 .bytes(56, &[16, 15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1])
-                .is(ConfigureIp::new(handle(1), change, version, gid));
+                .is(ConfigIpAddr::new(handle(1), change, version, gid));
         }
         Golden::request(0x30005, FUNCTION, 64, 32)
             .handles(40, &[1])
             .words(48, &[operation])
             .bytes(52, &[6, 5, 4, 3, 2, 1])
-            .is(ConfigureMac::new(handle(1), change, [1, 2, 3, 4, 5, 6]));
+            .is(ConfigMacAddr::new(handle(1), change, [1, 2, 3, 4, 5, 6]));
     }
 }
 
@@ -77,12 +86,12 @@ fn completion_queues() {
         .words(56, &[3, 4])
         .is_creation(CreateCq {
             adapter: handle(1),
-            region: handle(2),
-            event_queue: 3,
-            doorbell: 4,
+            gdma_region: handle(2),
+            eq_id: 3,
+            doorbell_page: 4,
         });
     let reply = numbered_reply::<CreateCq>();
-    assert_eq!((reply.handle, reply.id), (Handle(wide(32)), 40));
+    assert_eq!((reply.handle, reply.cq_id), (Handle(wide(32)), 40));
     Golden::request(0x30009, FUNCTION, 56, 32)
         .handles(40, &[1, 2])
         .is(DestroyCq(handle(1), handle(2)));
@@ -93,7 +102,7 @@ fn counters() {
     Golden::request(0x30022, FUNCTION, 48, 304)
         .reply_version(2)
         .handles(40, &[1])
-        .is(QueryPortCounters(handle(1)));
+        .is(QueryVfCounters(handle(1)));
     Golden::request(0x30023, FUNCTION, 48, 64)
         .handles(40, &[1])
         .is(QueryDeviceCounters(handle(1)));
