@@ -2,31 +2,35 @@
 
 //! The driver proper: the verbs, in terms of firmware commands and rings.
 //!
-//! Each resource is released by dropping it, so the order of a struct's fields is the order of its
-//! teardown. Locks nest in this order: a QP's attributes, a work queue, a CQ.
+//! `provider.rs` lists the verbs objects, and each object has a file of its name. They share the
+//! [`Device`]. Each resource is released by dropping it, so the order of a struct's fields is the
+//! order of its teardown. Locks nest in this order: a QP's mutex, a work queue, a CQ.
 
 #![forbid(unsafe_code)]
 
 mod abi;
 mod addresses;
 mod ah;
-mod context;
-mod counters;
+mod av;
 mod cq;
 mod device;
-mod engine;
+mod dma_region;
 mod eq;
-mod firmware;
+mod fw;
+mod hw_stats;
 mod limits;
-mod memory;
 mod mr;
-mod page_list;
 mod pd;
+mod platform;
+mod provider;
 mod qp;
+mod qp_table;
 mod queue;
 mod rnic;
+mod ucontext;
 mod vport;
 mod wq;
+mod wq_obj;
 
 use kernel::{prelude::*, sync::Arc};
 
@@ -43,9 +47,9 @@ impl mana::Driver for ManaIb {
     type Data = Registration<Device>;
 
     fn probe(mdev: Arc<GdmaDev>, function: Function) -> Result<Self::Data> {
-        let (device, identity) = Device::new(&mdev, function)?;
-        let (ports, vectors) = (identity.phys_port_cnt, identity.num_comp_vectors);
-        let registration = Registration::new(mdev.device(), identity, device)?;
+        let (device, info) = Device::new(&mdev, function)?;
+        let (ports, vectors) = (info.phys_port_cnt, info.num_comp_vectors);
+        let registration = Registration::new(mdev.device(), info, device)?;
         dev_info!(
             registration.device(),
             "Rust mana_ib on {}, ports: {ports}, completion vectors: {vectors}\n",

@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The driver's part of the uverbs ABI, as `<rdma/mana-abi.h>` declares it.
-//!
-//! The extension of RC QPs is from the header of Linux 7.4.
+//! The driver's part of the uverbs ABI. Fields have their names from `<rdma/mana-abi.h>`.
 
-use gdma::command::{
+use gdma::hw::cmd::{
     ethernet::{HASH_KEY_SIZE, INDIRECTION_ENTRIES},
     rnic::Features,
 };
@@ -16,7 +14,10 @@ use crate::{
     rdma::{udata::Udata, Provider},
 };
 
-/// Fails the build if a struct does not have the size of its C twin.
+pub(super) const DRIVER_ID: u32 = bindings::RDMA_DRIVER_MANA;
+pub(super) const UVERBS_ABI_VER: u32 = bindings::MANA_IB_UVERBS_ABI_VERSION;
+
+/// Names the C struct of each type, and fails the build if their sizes differ.
 macro_rules! same_size {
     ($($ours:ty = $theirs:ident,)*) => {
         $(static_assert!(size_of::<$ours>() == size_of::<bindings::$theirs>());)*
@@ -24,11 +25,11 @@ macro_rules! same_size {
 }
 
 same_size! {
-    ContextResponse = mana_ib_alloc_ucontext_resp,
+    UcontextResponse = mana_ib_alloc_ucontext_resp,
     PdRequest = mana_ib_alloc_pd,
-    NumberResponse = mana_ib_alloc_pd_resp,
+    IdResponse = mana_ib_alloc_pd_resp,
     CqRequest = mana_ib_create_cq,
-    NumberResponse = mana_ib_create_cq_resp,
+    IdResponse = mana_ib_create_cq_resp,
     RcQueues = mana_ib_create_rc_qp,
     [u32; 4] = mana_ib_create_rc_qp_resp,
     UcQpRequest = mana_ib_create_uc_qp,
@@ -40,100 +41,98 @@ same_size! {
     RssQpResponse = mana_ib_create_qp_rss_resp,
 }
 
-/// The driver's part of a request.
+/// The driver's part of a request from user space.
 pub(super) trait Request: FromBytes + IntoBytes + Sized {
-    /// The bytes that even the oldest provider sends.
-    const REQUIRED: usize = size_of::<Self>();
+    /// The size of the request that the oldest rdma-core sends.
+    const MIN_SIZE: usize = size_of::<Self>();
 
-    /// Whether it asks for an option that this driver does not know.
-    fn has_unknown_options(&self) -> bool {
+    /// Whether `comp_mask` has a bit that this driver does not know.
+    fn has_unknown_flags(&self) -> bool {
         false
     }
 
-    /// Reads and checks it.
+    /// Copies the request from user space, and checks it.
     fn read(udata: &Udata<'_, impl Provider>) -> Result<Self> {
-        let request: Self = udata.request(Self::REQUIRED)?;
-        if request.has_unknown_options() {
+        let request: Self = udata.request(Self::MIN_SIZE)?;
+        if request.has_unknown_flags() {
             return Err(EOPNOTSUPP);
         }
         Ok(request)
     }
 }
 
+/// Tells rdma-core which optional requests the driver accepts.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
-pub(crate) struct ContextResponse {
-    supported: u64,
+pub(super) struct UcontextResponse {
+    comp_mask: u64,
 }
 
-impl ContextResponse {
-    const SHORT_PD_NUMBERS: u64 = bindings::MANA_IB_UCNTX_ALLOC_PDN_SUPPORT as u64;
-    const RC_EXTENSION: u64 = 1 << 1;
-    const PLAIN_SEND_RING: u64 = 1 << 2;
+impl UcontextResponse {
+    // `enum mana_ib_ucontext_support`. The last two are from Linux 7.4.
+    const ALLOC_PDN_SUPPORT: u64 = bindings::MANA_IB_UCNTX_ALLOC_PDN_SUPPORT as u64;
+    const RC_EXT_SUPPORT: u64 = 1 << 1;
+    const POW2_RC_SQ_SUPPORT: u64 = 1 << 2;
 
-    /// Says what a process may ask of a function that has `features`.
     pub(super) fn new(features: Features) -> Self {
-        let mut supported = Self::SHORT_PD_NUMBERS;
+        let mut comp_mask = Self::ALLOC_PDN_SUPPORT;
         if RcExtension::is_offered(features) {
-            supported |= Self::RC_EXTENSION;
+            comp_mask |= Self::RC_EXT_SUPPORT;
         }
-        if features.has(Features::PLAIN_SEND_RING) {
-            supported |= Self::PLAIN_SEND_RING;
+        if features.has(Features::POW2_RC_SQ) {
+            comp_mask |= Self::POW2_RC_SQ_SUPPORT;
         }
-        Self { supported }
+        Self { comp_mask }
     }
 }
 
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
 pub(super) struct PdRequest {
-    options: u32,
+    comp_mask: u32,
     reserved: u32,
 }
 
 impl PdRequest {
-    pub(super) fn wants_short_number(&self) -> bool {
-        self.options & bindings::MANA_IB_PD_SHORT_PDN != 0
+    pub(super) fn wants_short_pdn(&self) -> bool {
+        self.comp_mask & bindings::MANA_IB_PD_SHORT_PDN != 0
     }
 }
 
 impl Request for PdRequest {
-    fn has_unknown_options(&self) -> bool {
-        self.options & !bindings::MANA_IB_PD_SHORT_PDN != 0
+    fn has_unknown_flags(&self) -> bool {
+        self.comp_mask & !bindings::MANA_IB_PD_SHORT_PDN != 0
     }
 }
 
-/// The number of a PD or the id of a CQ.
+/// The `pdn` of a new PD, or the `cqid` of a new CQ.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
-pub(super) struct NumberResponse {
-    number: u32,
+pub(super) struct IdResponse {
+    id: u32,
     reserved: u32,
 }
 
-impl NumberResponse {
-    pub(super) fn new(number: u32) -> Self {
-        Self {
-            number,
-            reserved: 0,
-        }
+impl IdResponse {
+    pub(super) fn new(id: u32) -> Self {
+        Self { id, reserved: 0 }
     }
 }
 
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
 pub(super) struct CqRequest {
-    pub(super) address: u64,
-    options: u16,
+    pub(super) buf_addr: u64,
+    comp_mask: u16,
     reserved: [u16; 3],
 }
 
 impl Request for CqRequest {
-    const REQUIRED: usize = size_of::<u64>();
+    const MIN_SIZE: usize = size_of::<u64>();
 
-    fn has_unknown_options(&self) -> bool {
-        // The one option is from the time when both functions were a single device.
-        u32::from(self.options) & !bindings::MANA_IB_CREATE_RNIC_CQ != 0
+    fn has_unknown_flags(&self) -> bool {
+        // Older kernels need this flag. Here the device that the verb is called on decides.
+        u32::from(self.comp_mask) & !bindings::MANA_IB_CREATE_RNIC_CQ != 0
     }
 }
 
@@ -145,75 +144,74 @@ pub(super) struct RcQpRequest {
 }
 
 impl Request for RcQpRequest {
-    const REQUIRED: usize = size_of::<RcQueues>();
+    const MIN_SIZE: usize = size_of::<RcQueues>();
 
-    fn has_unknown_options(&self) -> bool {
-        self.extension.options & !(RcExtension::FIXED_SIZE | RcExtension::WITH_MMQ) != 0
+    fn has_unknown_flags(&self) -> bool {
+        self.extension.comp_mask & !(RcExtension::FIXED_SIZE_WQE | RcExtension::WITH_MMQ) != 0
     }
 }
 
+/// The requester's SQ, the responder's SQ, the requester's RQ and the responder's RQ.
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
 pub(super) struct RcQueues {
-    pub(super) addresses: [u64; 4],
-    pub(super) sizes: [u32; 4],
+    pub(super) queue_buf: [u64; 4],
+    pub(super) queue_size: [u32; 4],
 }
 
+/// The fields that Linux 7.4 adds to `struct mana_ib_create_rc_qp`.
 #[derive(Default, PartialEq, FromBytes, IntoBytes)]
 #[repr(C)]
 pub(super) struct RcExtension {
-    address: u64,
-    size: u32,
-    options: u32,
+    mmq_buf: u64,
+    mmq_size: u32,
+    comp_mask: u32,
 }
 
 impl RcExtension {
-    const FIXED_SIZE: u32 = 1 << 0;
+    const FIXED_SIZE_WQE: u32 = 1 << 0;
     const WITH_MMQ: u32 = 1 << 1;
 
-    /// Only firmware with one of the features that came with the extension is known to take it.
+    /// No feature bit stands for the extension, but these three were introduced together with it.
     pub(super) fn is_offered(features: Features) -> bool {
-        [
-            Features::MSN_IN_WQE,
-            Features::EXTENDED_WQES,
-            Features::PLAIN_SEND_RING,
-        ]
-        .into_iter()
-        .any(|feature| features.has(feature))
+        features.has(Features::MSN_IN_WQE)
+            || features.has(Features::EXTENDED_WQES)
+            || features.has(Features::POW2_RC_SQ)
     }
 
-    pub(super) fn wants_fixed_size(&self) -> bool {
-        self.options & Self::FIXED_SIZE != 0
+    pub(super) fn wants_fixed_size_wqes(&self) -> bool {
+        self.comp_mask & Self::FIXED_SIZE_WQE != 0
     }
 
-    /// The address and the size of the memory-management queue, if there is to be one.
+    /// The address and the size of the memory-management queue, if the QP has one.
     pub(super) fn mmq(&self) -> Option<(u64, u32)> {
-        (self.options & Self::WITH_MMQ != 0).then_some((self.address, self.size))
+        (self.comp_mask & Self::WITH_MMQ != 0).then_some((self.mmq_buf, self.mmq_size))
     }
 }
 
+/// The queues are the SQ, the RQ and the MMQ.
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
 pub(super) struct UcQpRequest {
-    pub(super) addresses: [u64; 3],
-    pub(super) sizes: [u32; 3],
-    options: u32,
+    pub(super) queue_buf: [u64; 3],
+    pub(super) queue_size: [u32; 3],
+    comp_mask: u32,
 }
 
 impl Request for UcQpRequest {
-    fn has_unknown_options(&self) -> bool {
-        self.options != 0
+    fn has_unknown_flags(&self) -> bool {
+        self.comp_mask != 0
     }
 }
 
-/// The ids of a QP's queues, in the order of the request, and then zeroes.
+/// The ids of an RC or UC QP's queues, in the order of the request, padded with zeroes.
 pub(super) type QueueIdsResponse = [u32; 6];
 
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
 pub(super) struct RawQpRequest {
-    pub(super) address: u64,
-    pub(super) size: u32,
+    pub(super) sq_buf_addr: u64,
+    pub(super) sq_buf_size: u32,
     pub(super) port: u32,
 }
 
@@ -222,17 +220,17 @@ impl Request for RawQpRequest {}
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct RawQpResponse {
-    pub(super) send_queue: u32,
-    pub(super) cq: u32,
-    pub(super) vport_offset: u32,
+    pub(super) sqid: u32,
+    pub(super) cqid: u32,
+    pub(super) tx_vp_offset: u32,
     pub(super) reserved: u32,
 }
 
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
 pub(super) struct WqRequest {
-    pub(super) address: u64,
-    pub(super) size: u32,
+    pub(super) wq_buf_addr: u64,
+    pub(super) wq_buf_size: u32,
     reserved: u32,
 }
 
@@ -241,40 +239,33 @@ impl Request for WqRequest {}
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
 pub(super) struct RssQpRequest {
-    /// The device always hashes addresses and ports.
-    hashed_fields: u64,
-    hash_function: u8,
+    /// This is ignored, because the device always hashes the IP addresses and the ports.
+    rx_hash_fields_mask: u64,
+    rx_hash_function: u8,
     reserved: [u8; 7],
-    key_length: u32,
-    key: [u8; HASH_KEY_SIZE],
+    rx_hash_key_len: u32,
+    rx_hash_key: [u8; HASH_KEY_SIZE],
     pub(super) port: u32,
 }
 
 impl Request for RssQpRequest {}
 
 impl RssQpRequest {
-    /// The Toeplitz key, padded with zeroes, or none if the driver is to pick one.
+    /// The Toeplitz key, padded with zeroes, or `None` if the driver is to pick one.
     pub(super) fn toeplitz_key(&self) -> Result<Option<[u8; HASH_KEY_SIZE]>> {
-        if u32::from(self.hash_function) != bindings::MANA_IB_RX_HASH_FUNC_TOEPLITZ {
+        if u32::from(self.rx_hash_function) != bindings::MANA_IB_RX_HASH_FUNC_TOEPLITZ {
             return Err(EINVAL);
         }
-        let mut key = self.key;
-        key.get_mut(self.key_length as usize..)
-            .ok_or(EINVAL)?
-            .fill(0);
-        Ok((self.key_length != 0).then_some(key))
+        let (mut key, len) = (self.rx_hash_key, self.rx_hash_key_len as usize);
+        key.get_mut(len..).ok_or(EINVAL)?.fill(0);
+        Ok((len != 0).then_some(key))
     }
 }
 
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct RssQpResponse {
-    pub(super) count: u64,
-    /// The id of each WQ's CQ, then its own.
-    pub(super) ids: [[u32; 2]; INDIRECTION_ENTRIES],
+    pub(super) num_entries: u64,
+    /// The `cqid` and the `wqid` of each WQ.
+    pub(super) entries: [[u32; 2]; INDIRECTION_ENTRIES],
 }
-
-/// The value of `enum rdma_driver_id`.
-pub(super) const DRIVER_ID: u32 = bindings::RDMA_DRIVER_MANA;
-/// The version of this ABI.
-pub(super) const VERSION: u32 = bindings::MANA_IB_UVERBS_ABI_VERSION;

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The RNIC's addresses: which netdev they come from, and what the firmware is told of them.
+//! The RNIC's MAC and IP addresses, and the netdevs that they come from.
 
-use gdma::command::{
-    rnic::{AddressChange, ConfigureIp, ConfigureMac},
+use gdma::hw::cmd::{
+    rnic::{AddrOp, ConfigIpAddr, ConfigMacAddr},
     Handle,
 };
 use kernel::{
@@ -12,7 +12,7 @@ use kernel::{
     sync::{rcu, Arc, Mutex},
 };
 
-use super::{ah::ip_version, firmware::Firmware};
+use super::{av::gid_type, fw::Firmware};
 use crate::{
     kernel_ext::netdev::NetDeviceRef,
     mana::{GdmaDev, Port},
@@ -23,22 +23,22 @@ use crate::{
 const MASTERS_WITHOUT_ADDRESSES: [&CStr; 2] = [c"vrf", c"openvswitch"];
 
 /// The netdev that has the IP addresses of `port`: its master, such as netvsc, or else its own.
-fn addressed_netdev(port: &Port) -> NetDeviceRef {
+fn netdev_with_addresses(port: &Port) -> NetDeviceRef {
     port.primary_netdev()
         .filter(|primary| !MASTERS_WITHOUT_ADDRESSES.contains(&primary.kind()))
         .unwrap_or_else(|| port.netdev().into())
 }
 
-/// The netdev whose addresses are the GIDs of `port`.
+/// The netdev whose IP addresses are the GIDs of `port`.
 ///
-/// There is none while its bond uses another NIC, since no packet for them would arrive here.
+/// A port has none while its bond uses another NIC, because no packet would arrive at this one.
 pub(super) fn gid_netdev(mdev: &Arc<GdmaDev>, port: &Port) -> Option<NetDeviceRef> {
-    let netdev = addressed_netdev(port);
+    let netdev = netdev_with_addresses(port);
     let is_standby = netdev
         .active_slave(&rcu::read_lock())
         .is_some_and(|active| {
             !(1..=mdev.num_ports())
-                .filter_map(|number| Port::new(mdev, number.into()).ok())
+                .filter_map(|port_num| Port::new(mdev, port_num.into()).ok())
                 .any(|ours| ours.netdev() == active)
         });
     (!is_standby).then_some(netdev)
@@ -46,44 +46,44 @@ pub(super) fn gid_netdev(mdev: &Arc<GdmaDev>, port: &Port) -> Option<NetDeviceRe
 
 struct IpAddress {
     gid: Gid,
-    /// The entries of the ports' GID tables that have this address.
-    entries: usize,
+    /// How many entries of the ports' GID tables have this address.
+    users: usize,
 }
 
-/// The addresses of an adapter.
+/// The addresses that the firmware has for an adapter.
 ///
-/// The firmware knows no ports or netdevs here. So an IP address that several of them have is
-/// added once, and removed with the last.
+/// The firmware's list has no ports or netdevs. So an IP address that several GID table entries
+/// share is added with the first entry, and removed with the last.
 #[pin_data]
 pub(super) struct Addresses {
     #[pin]
     ip_addresses: Mutex<KVec<IpAddress>>,
     adapter: Handle,
-    firmware: Arc<Firmware>,
+    fw: Arc<Firmware>,
 }
 
 impl Addresses {
-    /// Gives `adapter` the MAC addresses of its `ports`.
+    /// Gives `adapter` the MAC addresses of its ports.
     pub(super) fn new(
-        firmware: &Arc<Firmware>,
+        fw: &Arc<Firmware>,
         adapter: Handle,
-        ports: u16,
+        num_ports: u16,
     ) -> Result<Pin<KBox<Self>>> {
-        let add_mac = |mac| firmware.send(&ConfigureMac::new(adapter, AddressChange::Add, mac));
-        for number in 1..=ports {
-            let port = Port::new(&firmware.mdev, number.into())?;
-            let mac = addressed_netdev(&port).dev_addr();
+        let add_mac = |mac| fw.send(&ConfigMacAddr::new(adapter, AddrOp::Add, mac));
+        for port_num in 1..=num_ports {
+            let port = Port::new(&fw.mdev, port_num.into())?;
+            let mac = netdev_with_addresses(&port).dev_addr();
             add_mac(mac)?;
             if mac != port.netdev().dev_addr() {
-                // The port needs its own once it leaves its master. The C driver does without, so
-                // a refusal is only logged.
+                // The port needs its own MAC address once it leaves its master. The C driver never
+                // adds that address, so a refusal is only logged.
                 let _ = add_mac(port.netdev().dev_addr());
             }
         }
         let addresses = pin_init!(Self {
             ip_addresses <- new_mutex!(KVec::new(), "Addresses::ip_addresses"),
             adapter,
-            firmware: firmware.clone(),
+            fw: fw.clone(),
         });
         KBox::pin_init(addresses, GFP_KERNEL)
     }
@@ -91,28 +91,28 @@ impl Addresses {
     pub(super) fn add_gid(&self, gid: Gid) -> Result {
         let mut known = self.ip_addresses.lock();
         if let Some(address) = known.iter_mut().find(|address| address.gid == gid) {
-            address.entries = address.entries.saturating_add(1);
+            address.users = address.users.saturating_add(1);
             return Ok(());
         }
         known.reserve(1, GFP_KERNEL)?;
-        self.configure_ip(AddressChange::Add, gid)?;
-        Ok(known.push(IpAddress { gid, entries: 1 }, GFP_KERNEL)?)
+        self.config_ip_addr(AddrOp::Add, gid)?;
+        Ok(known.push(IpAddress { gid, users: 1 }, GFP_KERNEL)?)
     }
 
-    pub(super) fn remove_gid(&self, gid: Gid) -> Result {
+    pub(super) fn del_gid(&self, gid: Gid) -> Result {
         let mut known = self.ip_addresses.lock();
         let address = known.iter_mut().find(|address| address.gid == gid);
         let address = address.ok_or(ENOENT)?;
-        address.entries = address.entries.saturating_sub(1);
-        if address.entries != 0 {
+        address.users = address.users.saturating_sub(1);
+        if address.users != 0 {
             return Ok(());
         }
-        known.retain(|address| address.entries != 0);
-        self.configure_ip(AddressChange::Remove, gid)
+        known.retain(|address| address.users != 0);
+        self.config_ip_addr(AddrOp::Remove, gid)
     }
 
-    fn configure_ip(&self, change: AddressChange, gid: Gid) -> Result {
-        let command = ConfigureIp::new(self.adapter, change, ip_version(gid), gid.raw);
-        self.firmware.send(&command)
+    fn config_ip_addr(&self, op: AddrOp, gid: Gid) -> Result {
+        let command = ConfigIpAddr::new(self.adapter, op, gid_type(gid), gid.raw);
+        self.fw.send(&command)
     }
 }

@@ -1,181 +1,182 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Completion queues.
+//! Completion queues: creating them. `cq/kernel.rs` has `poll_cq` and `req_notify_cq`.
 //!
-//! The RNIC's `max_cqe` is derived from its work queues, and is no limit of the firmware. Programs
-//! and kernel clients ask for more, so only the cap on a queue's memory applies here.
+//! The RNIC's `max_cqe` is derived from the size of its work queues, and is not a limit of the
+//! firmware. Programs and kernel clients ask for more, so only `MAX_QUEUE_SIZE` applies here.
 
-mod polled;
+mod kernel;
 mod user;
 
-use gdma::{
-    command::{rnic::CreateCq, Handle},
+use ::kernel::{prelude::*, sync::Arc};
+use gdma::hw::{
+    cmd::{rnic::CreateCq, Handle},
+    cqe::CQE_SIZE,
     page::cq_ring_size,
-    wire::{cqe::CQE_SIZE, QueueId},
+    QueueId,
 };
-use kernel::{prelude::*, sync::Arc};
 
+pub(super) use self::kernel::{CqAttachment, KernelCq};
 use super::{
-    abi::{CqRequest, NumberResponse, Request},
+    abi::{CqRequest, IdResponse, Request},
     device::Device,
-    eq::{CqEntry, CqListener},
-    firmware::Object,
-    memory::create_on,
+    dma_region::create_with_regions,
+    eq::{CqListener, EqCqEntry},
+    fw::FwObject,
     queue::{queue_id, Queue},
     rnic::Rnic,
-    vport::{EthernetCq, SharedQueue},
+    wq_obj::{EthernetCq, QueueSlot},
 };
 use crate::{
     kernel_ext::work::OwnedWork,
     rdma::{self, cq::CqInitAttr, nldev::ResEntry, udata::Udata},
 };
-pub(super) use polled::{Attachment, PolledCq};
 
-/// A completion queue.
-pub(crate) struct Cq(Kind);
+/// The `cqid` that a process is told for an Ethernet CQ, which gets its id only with its QP.
+const INVALID_QUEUE_ID: u32 = u32::MAX;
 
-enum Kind {
-    /// On the RNIC, for the kernel.
+pub(crate) struct Cq(CqKind);
+
+enum CqKind {
+    /// A kernel client's CQ on the RNIC.
     Kernel {
-        _events: CqEntry,
-        _wake_ups: OwnedWork,
-        polled: PolledCq,
-        hardware: Hardware,
+        _eq_entry: EqCqEntry,
+        _flush_event_work: OwnedWork,
+        cq: KernelCq,
+        fw_cq: FwCq,
     },
-    /// On the RNIC, for a process that polls it.
-    User {
-        _events: CqEntry,
-        hardware: Hardware,
-    },
-    /// On the Ethernet function, where the firmware creates a CQ only with its work queue.
+    /// A process's CQ on the RNIC.
+    User { _eq_entry: EqCqEntry, fw_cq: FwCq },
+    /// A process's CQ on the Ethernet function. The firmware creates it with its work queue.
     Ethernet(EthernetCq),
 }
 
 /// A CQ in the firmware of the RNIC.
-struct Hardware {
+struct FwCq {
     handle: Handle,
     id: QueueId,
-    _object: Object<1>,
+    _fw_object: FwObject,
 }
 
-impl Hardware {
-    fn create(rnic: &Rnic, mut queue: Queue, vector: u32, doorbell: u32) -> Result<Self> {
+impl FwCq {
+    fn create(rnic: &Rnic, mut queue: Queue, comp_vector: u32, doorbell_page: u32) -> Result<Self> {
         let command = CreateCq {
             adapter: rnic.adapter,
-            region: queue.region.handle()?,
-            event_queue: rnic.eq(vector)?.id(),
-            doorbell,
+            gdma_region: queue.region.handle()?,
+            eq_id: rnic.eq(comp_vector)?.id(),
+            doorbell_page,
         };
-        let (created, object) = create_on(&rnic.firmware, &command, [&mut queue.region])?;
+        let (reply, _fw_object) =
+            create_with_regions(&rnic.fw, &command, &mut [&mut queue.region])?;
         Ok(Self {
-            handle: created.handle,
-            id: queue_id(created.id)?,
-            _object: object,
+            handle: reply.handle,
+            id: queue_id(reply.cq_id)?,
+            _fw_object,
         })
     }
 
-    fn listen(&self, rnic: &Rnic, vector: u32, listener: Arc<dyn CqListener>) -> Result<CqEntry> {
-        rnic.eq(vector)?.add_cq(self.id, listener)
+    fn add_to_eq(
+        &self,
+        rnic: &Rnic,
+        comp_vector: u32,
+        listener: Arc<dyn CqListener>,
+    ) -> Result<EqCqEntry> {
+        rnic.eq(comp_vector)?.add_cq(self.id, listener)
     }
 }
 
 impl Cq {
-    fn for_kernel(device: &Device, init: CqInitAttr) -> Result<(Self, u32)> {
-        let rnic = device.rnic()?;
-        let mdev = &rnic.firmware.mdev;
-        let size = cq_ring_size(init.cqe).ok_or(EINVAL)?;
-        let (queue, ring) = Queue::in_kernel(&rnic.firmware, size)?;
-        let hardware = Hardware::create(rnic, queue, init.comp_vector, mdev.doorbell_page())?;
-        let (polled, wake_ups) = PolledCq::new(mdev, hardware.id, ring, init.comp_handler)?;
-        let kind = Kind::Kernel {
-            _events: hardware.listen(rnic, init.comp_vector, polled.listener())?,
-            _wake_ups: wake_ups,
-            polled,
-            hardware,
+    fn create_kernel(device: &Device, attr: CqInitAttr) -> Result<(Self, u32)> {
+        let (rnic, mdev) = (device.rnic()?, &device.fw.mdev);
+        let size = cq_ring_size(attr.cqe).ok_or(EINVAL)?;
+        let (queue, ring) = Queue::kernel(&rnic.fw, size)?;
+        let fw_cq = FwCq::create(rnic, queue, attr.comp_vector, mdev.doorbell_page())?;
+        let (cq, _flush_event_work) = KernelCq::new(mdev, fw_cq.id, ring, attr.comp_handler)?;
+        let kind = CqKind::Kernel {
+            _eq_entry: fw_cq.add_to_eq(rnic, attr.comp_vector, cq.listener())?,
+            _flush_event_work,
+            cq,
+            fw_cq,
         };
         Ok((Self(kind), size / CQE_SIZE))
     }
 
-    fn for_user(
+    fn create_user(
         device: &Device,
-        init: CqInitAttr,
+        attr: CqInitAttr,
         udata: Udata<'_, Device>,
     ) -> Result<(Self, u32)> {
         let request = CqRequest::read(&udata)?;
-        // rdma-core rounds the size up to a power of two before it asks.
-        let size = init.cqe.checked_mul(CQE_SIZE).ok_or(EINVAL)?;
-        // The firmware sees an Ethernet CQ only with its QP, too late to fail this verb.
-        if !device.is_rnic() && init.cqe > device.attributes.max_cqe {
+        // rdma-core has already rounded `cqe` up to a power of two.
+        let size = attr.cqe.checked_mul(CQE_SIZE).ok_or(EINVAL)?;
+        // The firmware sees an Ethernet CQ only with its QP, which is too late to fail this verb.
+        if !device.is_rnic() && attr.cqe > device.attr.max_cqe {
             return Err(EINVAL);
         }
-        let queue = Queue::in_process(device, &udata, request.address, size)?;
-        let listener = user::listener(&queue, init.comp_handler)?;
+        let queue = device.pin_queue(&udata, request.buf_addr, size)?;
+        let listener = user::listener(&queue, attr.comp_handler)?;
 
-        let (kind, id) = if let Ok(rnic) = device.rnic() {
-            let hardware =
-                Hardware::create(rnic, queue, init.comp_vector, udata.ucontext()?.doorbell)?;
-            let (_events, id) = (
-                hardware.listen(rnic, init.comp_vector, listener)?,
-                hardware.id.get(),
-            );
-            (Kind::User { _events, hardware }, id)
+        let (kind, cqid) = if let Ok(rnic) = device.rnic() {
+            let doorbell_page = udata.ucontext()?.doorbell_page;
+            let fw_cq = FwCq::create(rnic, queue, attr.comp_vector, doorbell_page)?;
+            let _eq_entry = fw_cq.add_to_eq(rnic, attr.comp_vector, listener)?;
+            let cqid = fw_cq.id.get();
+            (CqKind::User { _eq_entry, fw_cq }, cqid)
         } else {
             let cq = EthernetCq {
-                queue: SharedQueue::new(queue)?,
-                vector: init.comp_vector,
+                queue: QueueSlot::new(queue)?,
+                comp_vector: attr.comp_vector,
                 listener,
             };
-            // It has no id yet.
-            (Kind::Ethernet(cq), u32::MAX)
+            (CqKind::Ethernet(cq), INVALID_QUEUE_ID)
         };
-        udata.respond(&NumberResponse::new(id))?;
-        Ok((Self(kind), init.cqe))
+        udata.respond(&IdResponse::new(cqid))?;
+        Ok((Self(kind), attr.cqe))
     }
 
-    /// The firmware's name for a CQ of the RNIC.
+    /// The firmware's handle for a CQ of the RNIC.
     pub(super) fn handle(&self) -> Result<Handle> {
         match &self.0 {
-            Kind::Kernel { hardware, .. } | Kind::User { hardware, .. } => Ok(hardware.handle),
-            Kind::Ethernet(_) => Err(EINVAL),
+            CqKind::Kernel { fw_cq, .. } | CqKind::User { fw_cq, .. } => Ok(fw_cq.handle),
+            CqKind::Ethernet(_) => Err(EINVAL),
         }
     }
 
-    /// The CQ as the Ethernet function uses it.
-    pub(super) fn ethernet(&self) -> Option<&EthernetCq> {
+    pub(super) fn ethernet_cq(&self) -> Option<&EthernetCq> {
         match &self.0 {
-            Kind::Ethernet(cq) => Some(cq),
+            CqKind::Ethernet(cq) => Some(cq),
             _ => None,
         }
     }
 }
 
 impl rdma::cq::Cq<Device> for Cq {
-    type KernelCq = PolledCq;
+    type KernelCq = KernelCq;
 
     fn create_cq(
         device: &Device,
-        init: CqInitAttr,
+        attr: CqInitAttr,
         udata: Option<Udata<'_, Device>>,
     ) -> Result<(Self, u32)> {
         match udata {
-            Some(udata) => Self::for_user(device, init, udata),
-            None => Self::for_kernel(device, init),
+            Some(udata) => Self::create_user(device, attr, udata),
+            None => Self::create_kernel(device, attr),
         }
     }
 
     #[inline]
-    fn kernel_cq(&self) -> Result<&PolledCq> {
+    fn kernel_cq(&self) -> Result<&KernelCq> {
         match &self.0 {
-            Kind::Kernel { polled, .. } => Ok(polled),
+            CqKind::Kernel { cq, .. } => Ok(cq),
             _ => Err(EINVAL),
         }
     }
 
-    fn fill_res_cq_entry(&self, details: &mut ResEntry) -> Result {
+    fn fill_res_cq_entry(&self, entry: &mut ResEntry) -> Result {
         match &self.0 {
-            Kind::Kernel { polled, .. } => polled.describe(details),
-            Kind::User { hardware, .. } => details.put_driver_u64(c"cq_id", hardware.id.get()),
-            Kind::Ethernet(_) => Ok(()),
+            CqKind::Kernel { cq, .. } => cq.fill_res_cq_entry(entry),
+            CqKind::User { fw_cq, .. } => entry.put_driver_u64(c"cq_id", fw_cq.id.get()),
+            CqKind::Ethernet(_) => Ok(()),
         }
     }
 }

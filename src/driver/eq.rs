@@ -1,14 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Event queues (EQs), and the way from their interrupts to CQs and QPs.
+//! Event queues (EQs). Their interrupts deliver completion events to CQs and fatal events to QPs.
 //!
 //! The driver creates and reads its EQs itself. mana.ko would free a ring whose destroy has failed,
 //! would not pass throttle events on, and would look CQs up in a table that Ethernet shares.
 
 use gdma::{
-    command::eq::{CreateEq, GenerateTestEqe, EQ_SIZE},
-    wire::QueueId,
-    EqRing, Event,
+    eq::EqRing,
+    hw::{
+        cmd::eq::{CreateEq, GenerateTestEqe, EQ_SIZE},
+        eqe::Eqe,
+        QueueId,
+    },
 };
 use kernel::{
     io::poll::read_poll_timeout,
@@ -20,8 +23,9 @@ use kernel::{
 };
 
 use super::{
-    firmware::{Firmware, Object},
-    memory::create_on,
+    dma_region::create_with_regions,
+    fw::{Firmware, FwObject},
+    qp_table::QpTable,
     queue::Queue,
 };
 use crate::mana::{Doorbell, GdmaDev, Interrupt, InterruptHandler, Ring, Vector};
@@ -30,140 +34,116 @@ use crate::mana::{Doorbell, GdmaDev, Interrupt, InterruptHandler, Ring, Vector};
 const TEST_EVENT_TIMEOUT: Delta = Delta::from_secs(30);
 const TEST_EVENT_INTERVAL: Delta = Delta::from_micros(200);
 
-/// Receives the events of a CQ, in hard interrupt context.
+/// Receives the events of a CQ, in hard interrupt context and under the lock of the EQ.
 pub(super) trait CqListener: Send + Sync {
-    /// The entry that the CQ was armed for has been written.
-    fn completion(&self);
+    /// The device has written the CQE that the CQ was armed for.
+    fn on_completion_event(&self);
 
-    /// The device has left out completion events, perhaps one for this CQ.
-    fn throttled(&self) {
-        self.completion();
+    /// The device has dropped completion events, and one of them may have been for this CQ.
+    fn on_throttle_event(&self) {
+        self.on_completion_event();
     }
 }
 
-/// Receives the events of failed QPs, in hard interrupt context.
-pub(super) trait FatalListener: Send + Sync {
-    /// The QP whose receive queue is `id` has failed.
-    fn qp_failed(&self, id: QueueId);
-}
-
-struct State {
-    /// Present while the EQ exists in the firmware, so that no doorbell names a free id.
+struct EqState {
+    /// `Some` only while the EQ exists in the firmware, so that no doorbell has a stale id.
     ring: Option<EqRing<Ring, Doorbell>>,
+    /// The CQs, by their ids.
     cqs: RBTree<u32, Arc<dyn CqListener>>,
     test_event_seen: bool,
 }
 
-/// The part of an EQ that its interrupt uses. Listeners run under the lock.
+/// The part of an EQ that its interrupt uses.
 #[pin_data]
-struct Dispatcher {
+struct EqHandler {
     #[pin]
-    state: SpinLockIrq<State>,
-    fatal: Option<Arc<dyn FatalListener>>,
+    state: SpinLockIrq<EqState>,
+    /// Only the EQ for fatal events has this.
+    qps: Option<Arc<QpTable>>,
     mdev: Arc<GdmaDev>,
 }
 
-impl InterruptHandler for Dispatcher {
+impl InterruptHandler for EqHandler {
     fn handle(&self) {
         let state = &mut *self.state.lock();
         let Some(ring) = &mut state.ring else { return };
-        ring.poll(|event| match event {
-            Event::Completion(id) => {
-                // An event can outlive its CQ.
-                if let Some(cq) = state.cqs.get(&id.get()) {
-                    cq.completion();
+        ring.poll(|eqe| match eqe {
+            Eqe::Completion(cq_id) => {
+                // The CQ may have been destroyed since the device wrote the event.
+                if let Some(cq) = state.cqs.get(&cq_id.get()) {
+                    cq.on_completion_event();
                 }
             }
-            Event::Throttle => state.cqs.values().for_each(|cq| cq.throttled()),
-            Event::Test => state.test_event_seen = true,
-            Event::QpFatal(id) => {
-                if let Some(listener) = &self.fatal {
-                    listener.qp_failed(id);
+            Eqe::Throttle => state.cqs.values().for_each(|cq| cq.on_throttle_event()),
+            Eqe::Test => state.test_event_seen = true,
+            Eqe::QpFatal(rq_id) => {
+                if let Some(qps) = &self.qps {
+                    qps.on_fatal_event(rq_id);
                 }
             }
-            Event::Service(eqe_type) => self.mdev.request_service(eqe_type),
+            Eqe::Service(eqe_type) => self.mdev.request_service(eqe_type),
         });
     }
 }
 
-/// An event queue.
-pub(super) struct EventQueue {
+/// An EQ, with its interrupt handler.
+pub(super) struct Eq {
     id: u32,
-    /// Its test event has arrived, so it may have had CQs.
-    tested: bool,
-    dispatcher: Arc<Dispatcher>,
-    _object: Object<1>,
+    /// The first test event has arrived. An EQ that fails that test is not drained when dropped.
+    works: bool,
+    handler: Arc<EqHandler>,
+    _fw_object: FwObject,
     _interrupt: Interrupt,
 }
 
-impl EventQueue {
-    /// An EQ for failed QPs. It shares the interrupt of the command channel.
-    pub(super) fn for_failures(
-        firmware: &Arc<Firmware>,
-        listener: Arc<dyn FatalListener>,
-    ) -> Result<Arc<Self>> {
-        Self::create(firmware, Vector::Channel, Some(listener))
+impl Eq {
+    /// The EQ that reports failed QPs. It shares the interrupt of the command channel.
+    pub(super) fn for_fatal_events(fw: &Arc<Firmware>, qps: Arc<QpTable>) -> Result<Arc<Self>> {
+        Self::create(fw, Vector::Channel, Some(qps))
     }
 
-    /// `count` EQs for CQs. `vector` gives the interrupt of each.
-    pub(super) fn for_completions(
-        firmware: &Arc<Firmware>,
-        count: u16,
-        vector: fn(u16) -> Vector,
-    ) -> Result<CompletionEqs> {
-        let mut eqs = KVec::with_capacity(count.into(), GFP_KERNEL)?;
-        for index in 0..count {
-            eqs.push(Self::create(firmware, vector(index), None)?, GFP_KERNEL)?;
-        }
-        Ok(CompletionEqs(eqs))
-    }
-
-    fn create(
-        firmware: &Arc<Firmware>,
-        vector: Vector,
-        fatal: Option<Arc<dyn FatalListener>>,
-    ) -> Result<Arc<Self>> {
-        let mdev = &firmware.mdev;
-        let state = State {
+    fn create(fw: &Arc<Firmware>, vector: Vector, qps: Option<Arc<QpTable>>) -> Result<Arc<Self>> {
+        let mdev = &fw.mdev;
+        let state = EqState {
             ring: None,
             cqs: RBTree::new(),
             test_event_seen: false,
         };
-        let dispatcher = pin_init!(Dispatcher {
-            state <- new_spinlock_irq!(state, "EventQueue::state"),
-            fatal,
+        let handler = pin_init!(EqHandler {
+            state <- new_spinlock_irq!(state, "EqHandler::state"),
+            qps,
             mdev: mdev.clone(),
         });
-        let dispatcher = Arc::pin_init(dispatcher, GFP_KERNEL)?;
+        let handler = Arc::pin_init(handler, GFP_KERNEL)?;
         let doorbell = Doorbell::new(mdev)?;
-        let interrupt = Interrupt::new(mdev, vector, dispatcher.clone())?;
+        let interrupt = Interrupt::new(mdev, vector, handler.clone())?;
 
-        let (mut queue, ring) = Queue::in_kernel(firmware, EQ_SIZE)?;
+        let (mut queue, ring) = Queue::kernel(fw, EQ_SIZE)?;
         let command = CreateEq::new(
             mdev.pdid(),
             mdev.doorbell_page(),
             queue.region.handle()?,
             interrupt.msix_index,
         );
-        let (id, object) = create_on(firmware, &command, [&mut queue.region])?;
+        let (id, _fw_object) = create_with_regions(fw, &command, &mut [&mut queue.region])?;
         let mut eq = Self {
             id,
-            tested: false,
-            dispatcher,
-            _object: object,
+            works: false,
+            handler,
+            _fw_object,
             _interrupt: interrupt,
         };
-        eq.dispatcher.state.lock().ring = Some(EqRing::new(id, ring, doorbell));
+        eq.handler.state.lock().ring = Some(EqRing::new(id, ring, doorbell));
         // The EQ starts armed. If it has interrupted already, it will not again until it is read.
-        eq.dispatcher.handle();
-        eq.test()?;
-        eq.tested = true;
+        eq.handler.handle();
+        eq.wait_for_test_event()?;
+        eq.works = true;
         Ok(Arc::new(eq, GFP_KERNEL)?)
     }
 
     /// Asks for a test event and waits for it. All earlier events have been handled by then.
-    fn test(&self) -> Result {
-        let Dispatcher { state, mdev, .. } = &*self.dispatcher;
+    fn wait_for_test_event(&self) -> Result {
+        let EqHandler { state, mdev, .. } = &*self.handler;
         state.lock().test_event_seen = false;
         mdev.send(&GenerateTestEqe(self.id))?;
         let seen = || match state.lock().test_event_seen {
@@ -177,46 +157,54 @@ impl EventQueue {
         result.map(drop)
     }
 
-    /// The device's id for the queue.
     pub(super) fn id(&self) -> u32 {
         self.id
     }
 
-    /// Passes the events of CQ `id` to `listener`. Fails if the firmware gave that id out twice.
+    /// Passes the events of a CQ to `listener`. Fails if the firmware gave `cq_id` out twice.
     pub(super) fn add_cq(
         self: &Arc<Self>,
-        id: QueueId,
+        cq_id: QueueId,
         listener: Arc<dyn CqListener>,
-    ) -> Result<CqEntry> {
+    ) -> Result<EqCqEntry> {
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        match self.dispatcher.state.lock().cqs.entry(id.get()) {
+        match self.handler.state.lock().cqs.entry(cq_id.get()) {
             Entry::Vacant(entry) => entry.insert(listener, node),
             Entry::Occupied(_) => return Err(EPROTO),
         };
-        Ok(CqEntry {
+        Ok(EqCqEntry {
             eq: self.clone(),
-            id,
+            cq_id,
         })
     }
 }
 
-impl Drop for EventQueue {
+impl Drop for Eq {
     fn drop(&mut self) {
         // Like mana.ko, drain the EQ first. It is destroyed even if that fails.
-        if self.tested {
-            let _ = self.test();
+        if self.works {
+            let _ = self.wait_for_test_event();
         }
-        let _freed_after_unlocking = self.dispatcher.state.lock().ring.take();
+        let _freed_after_unlocking = self.handler.state.lock().ring.take();
     }
 }
 
 /// The EQs for the CQs of the RNIC, or of a vport.
-pub(super) struct CompletionEqs(KVec<Arc<EventQueue>>);
+pub(super) struct CompletionEqs(KVec<Arc<Eq>>);
 
 impl CompletionEqs {
-    /// The EQ of completion vector `vector`. There may be fewer EQs than vectors.
-    pub(super) fn get(&self, vector: u32) -> Result<&Arc<EventQueue>> {
-        let index = (vector as usize).checked_rem(self.0.len());
+    /// Creates `count` EQs. `vector` gives the interrupt vector for each index.
+    pub(super) fn new(fw: &Arc<Firmware>, count: u16, vector: fn(u16) -> Vector) -> Result<Self> {
+        let mut eqs = KVec::with_capacity(count.into(), GFP_KERNEL)?;
+        for index in 0..count {
+            eqs.push(Eq::create(fw, vector(index), None)?, GFP_KERNEL)?;
+        }
+        Ok(Self(eqs))
+    }
+
+    /// There may be fewer EQs than completion vectors, and then some vectors share an EQ.
+    pub(super) fn get(&self, comp_vector: u32) -> Result<&Arc<Eq>> {
+        let index = (comp_vector as usize).checked_rem(self.0.len());
         index.and_then(|index| self.0.get(index)).ok_or(EINVAL)
     }
 }
@@ -224,14 +212,14 @@ impl CompletionEqs {
 /// A CQ's entry in the table of its EQ. Dropping it waits for a running call of the listener.
 ///
 /// Drop it before the firmware frees the CQ's id.
-pub(super) struct CqEntry {
-    eq: Arc<EventQueue>,
-    id: QueueId,
+pub(super) struct EqCqEntry {
+    eq: Arc<Eq>,
+    cq_id: QueueId,
 }
 
-impl Drop for CqEntry {
+impl Drop for EqCqEntry {
     fn drop(&mut self) {
-        let state = &self.eq.dispatcher.state;
-        let _freed_after_unlocking = state.lock().cqs.remove_node(&self.id.get());
+        let state = &self.eq.handler.state;
+        let _freed_after_unlocking = state.lock().cqs.remove_node(&self.cq_id.get());
     }
 }

@@ -1,18 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory regions, memory windows and memory on the device.
+//! Memory regions (MRs), memory windows (MWs) and device memory (DM).
 
-use gdma::command::{
-    memory::{AllocateDeviceMemory, CreateKey, KeyCreated, Rights},
+mod page_list;
+
+use gdma::hw::cmd::{
+    memory::{AllocDm, CreateMr, MrAccess, MrCreated},
     Handle,
 };
 use kernel::prelude::*;
 
 use super::{
     device::Device,
-    firmware::Object,
-    memory::{create_on, Region},
-    page_list::PageList,
+    dma_region::{create_with_regions, DmaRegion},
+    fw::FwObject,
     pd::Pd,
 };
 use crate::rdma::{
@@ -20,27 +21,30 @@ use crate::rdma::{
     mr::{AccessFlag, AccessFlags, DmMrAttr, MrKeys, MwType},
     umem::UserRange,
 };
+use page_list::PageList;
 
-/// A memory region or window.
-#[expect(dead_code, reason = "each is held only to be destroyed")]
-#[expect(private_interfaces, reason = "only the driver looks inside")]
-pub(crate) enum Mr {
-    /// One that keeps pages of a process pinned.
-    Pinning(Object<1>),
-    /// One that the kernel registers with work requests.
-    Fast(Object, PageList),
-    /// Any other.
-    Plain(Object),
+/// An MR or an MW.
+pub(crate) struct Mr {
+    _fw_object: FwObject,
+    /// Only an MR from `alloc_mr` has one.
+    page_list: Option<PageList>,
 }
 
 impl Mr {
-    /// The pages of a fast region.
+    fn new(created: (MrCreated, FwObject), page_list: Option<PageList>) -> (Self, MrKeys) {
+        let (MrCreated { lkey, rkey, .. }, _fw_object) = created;
+        (
+            Self {
+                _fw_object,
+                page_list,
+            },
+            MrKeys { lkey, rkey },
+        )
+    }
+
     #[inline]
     pub(super) fn page_list(&self) -> Result<&PageList> {
-        match self {
-            Self::Fast(_, pages) => Ok(pages),
-            _ => Err(EINVAL),
-        }
+        self.page_list.as_ref().ok_or(EINVAL)
     }
 }
 
@@ -49,7 +53,10 @@ impl rdma::mr::Mr<Device> for Mr {
         if !AccessFlags::from(AccessFlag::LocalWrite).contains_all(access) {
             return Err(EINVAL);
         }
-        create_plain(device, &CreateKey::all_memory(pd.handle))
+        Ok(Self::new(
+            device.fw.create(&CreateMr::dma(pd.handle))?,
+            None,
+        ))
     }
 
     fn reg_user_mr(
@@ -59,33 +66,42 @@ impl rdma::mr::Mr<Device> for Mr {
         iova: u64,
         access: AccessFlags,
     ) -> Result<(Self, MrKeys)> {
-        register(device, pd, range, iova, access)
+        // In the C driver, `reg_user_mr_dmabuf` and `reg_user_mr` differ in this errno.
+        let unsupported = if range.is_dmabuf() {
+            EOPNOTSUPP
+        } else {
+            EINVAL
+        };
+        let mr_access = mr_access(access).ok_or(unsupported)?;
+        let umem = range.pin(device.attr.page_size_cap, iova)?;
+        let mut region = DmaRegion::from_umem(&device.fw, umem)?;
+        let command = if access.contains(AccessFlag::ZeroBased) {
+            CreateMr::zero_based(pd.handle, region.handle()?, mr_access)
+        } else {
+            CreateMr::at_iova(pd.handle, region.handle()?, iova, mr_access)
+        };
+        let created = create_with_regions(&device.fw, &command, &mut [&mut region])?;
+        Ok(Self::new(created, None))
     }
 
-    fn reg_dm_mr(
-        device: &Device,
-        pd: &Pd,
-        dm: &DeviceMemory,
-        attr: DmMrAttr,
-    ) -> Result<(Self, MrKeys)> {
-        let rights = rights(attr.access_flags).ok_or(EOPNOTSUPP)?;
-        let command = CreateKey::on_device(pd.handle, dm.handle, attr.offset, attr.length, rights);
-        create_plain(device, &command)
+    fn reg_dm_mr(device: &Device, pd: &Pd, dm: &Dm, attr: DmMrAttr) -> Result<(Self, MrKeys)> {
+        let access = mr_access(attr.access_flags).ok_or(EOPNOTSUPP)?;
+        let command = CreateMr::on_dm(pd.handle, dm.handle, attr.offset, attr.length, access);
+        Ok(Self::new(device.fw.create(&command)?, None))
     }
 
     fn alloc_mr(device: &Device, pd: &Pd, max_num_sg: u32) -> Result<(Self, MrKeys)> {
-        let pages = PageList::new(device, max_num_sg)?;
-        let command = CreateKey::fast(pd.handle, max_num_sg);
-        let (created, object) = device.firmware.create(&command)?;
-        Ok((Self::Fast(object, pages), keys(&created)))
+        let page_list = PageList::new(device, max_num_sg)?;
+        let command = CreateMr::fast_reg(pd.handle, max_num_sg);
+        Ok(Self::new(device.fw.create(&command)?, Some(page_list)))
     }
 
     fn alloc_mw(device: &Device, pd: &Pd, mw_type: MwType) -> Result<(Self, MrKeys)> {
         let command = match mw_type {
-            MwType::Type1 => CreateKey::window_type_1(pd.handle),
-            MwType::Type2 => CreateKey::window_type_2(pd.handle),
+            MwType::Type1 => CreateMr::mw_type_1(pd.handle),
+            MwType::Type2 => CreateMr::mw_type_2(pd.handle),
         };
-        create_plain(device, &command)
+        Ok(Self::new(device.fw.create(&command)?, None))
     }
 
     fn begin_map_mr_sg(&self, page_size: u64) -> Result {
@@ -93,77 +109,38 @@ impl rdma::mr::Mr<Device> for Mr {
     }
 
     #[inline]
-    fn set_page(&self, address: u64) -> Result {
-        self.page_list()?.add(address)
+    fn set_page(&self, addr: u64) -> Result {
+        self.page_list()?.push(addr)
     }
 }
 
-fn create_plain(device: &Device, command: &CreateKey) -> Result<(Mr, MrKeys)> {
-    let (created, object) = device.firmware.create(command)?;
-    Ok((Mr::Plain(object), keys(&created)))
-}
-
-fn register(
-    device: &Device,
-    pd: &Pd,
-    memory: UserRange<'_>,
-    address: u64,
-    access: AccessFlags,
-) -> Result<(Mr, MrKeys)> {
-    // The two verbs have always differed in this errno.
-    let rights = rights(access).ok_or(if memory.is_dmabuf() {
-        EOPNOTSUPP
-    } else {
-        EINVAL
-    })?;
-    let umem = memory.pin(device.attributes.page_size_cap, address)?;
-    let mut region = Region::of_umem(&device.firmware, umem)?;
-    let command = if access.contains(AccessFlag::ZeroBased) {
-        CreateKey::zero_based(pd.handle, region.handle()?, rights)
-    } else {
-        CreateKey::at_address(pd.handle, region.handle()?, address, rights)
-    };
-    let (created, object) = create_on(&device.firmware, &command, [&mut region])?;
-    Ok((Mr::Pinning(object), keys(&created)))
-}
-
-/// The rights for `access`, unless it asks for something that the device lacks.
+/// The device's form of an MR's access flags. Returns `None` if it does not support one of them.
 #[inline]
-pub(super) fn rights(access: AccessFlags) -> Option<Rights> {
+fn mr_access(access: AccessFlags) -> Option<MrAccess> {
     use AccessFlag::*;
-    let known = LocalWrite | RemoteRead | RemoteWrite | RemoteAtomic | MwBind | ZeroBased;
-    known.contains_all(access).then(|| Rights {
+    let supported = LocalWrite | RemoteRead | RemoteWrite | RemoteAtomic | MwBind | ZeroBased;
+    supported.contains_all(access).then(|| MrAccess {
         local_write: access.contains(LocalWrite),
         remote_read: access.contains(RemoteRead),
         remote_write: access.contains(RemoteWrite),
         remote_atomic: access.contains(RemoteAtomic),
-        bind: access.contains(MwBind),
+        bind_mw: access.contains(MwBind),
     })
 }
 
-fn keys(created: &KeyCreated) -> MrKeys {
-    MrKeys {
-        lkey: created.local_key,
-        rkey: created.remote_key,
-    }
-}
-
-/// Memory on the device.
-pub(crate) struct DeviceMemory {
+/// Device memory.
+pub(crate) struct Dm {
     handle: Handle,
-    _object: Object,
+    _fw_object: FwObject,
 }
 
-impl rdma::mr::Dm<Device> for DeviceMemory {
+impl rdma::mr::Dm<Device> for Dm {
     fn alloc_dm(device: &Device, length: u64, alignment: u32, flags: u32) -> Result<Self> {
-        let (handle, object) = device.firmware.create(&AllocateDeviceMemory {
+        let (handle, _fw_object) = device.fw.create(&AllocDm {
             length,
             alignment,
             flags,
         })?;
-        Ok(Self {
-            handle,
-            _object: object,
-        })
+        Ok(Self { handle, _fw_object })
     }
 }

@@ -1,53 +1,50 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Queue pairs. This file only picks the kind.
+//! Queue pairs. This file passes each verb on to one of the three kinds of QP.
+//!
+//! `qp/attr.rs` sends the attributes of `modify_qp` to the firmware, for all QPs of the RNIC.
 
-mod connected;
-mod control;
-mod datagram;
-mod half;
-mod in_kernel;
-mod post;
+mod attr;
+mod create;
+mod kernel;
 mod raw;
-mod reliable;
-mod table;
+mod user;
 
-use kernel::prelude::*;
+use ::kernel::prelude::*;
+use gdma::hw::wqe::MAX_UD_SEND_SGE;
 
-use super::{device::Device, limits};
-use crate::rdma::{
-    self,
-    nldev::ResEntry,
-    qp::QpInitAttr,
-    qp_attr::{QpAttr, QpAttrChange, QpType},
-    send_wr::SendWrList,
-    udata::Udata,
-    wr::RecvWrList,
+use self::{kernel::KernelQp, raw::RawQp, user::UserQp};
+use super::device::Device;
+use crate::{
+    kernel_ext::refuse,
+    rdma::{
+        self,
+        nldev::ResEntry,
+        qp::QpInitAttr,
+        qp_attr::{QpAttr, QpAttrChange, QpCap, QpType},
+        query::DeviceAttr,
+        send_wr::SendWrList,
+        udata::Udata,
+        wr::RecvWrList,
+    },
 };
-use connected::ConnectedQp;
-pub(super) use in_kernel::Alarm;
-use in_kernel::KernelQp;
-use raw::RawQp;
-pub(super) use table::QpTable;
 
-/// A queue pair.
-pub(crate) struct Qp(Kind);
+pub(crate) struct Qp(QpKind);
 
-enum Kind {
-    /// UD, GSI or RC, for the kernel.
+enum QpKind {
+    /// A kernel client's UD, GSI or RC QP.
     Kernel(KernelQp),
-    /// RC or UC, for a process.
-    Connected(ConnectedQp),
-    /// Raw packets, for a process.
+    /// A process's RC or UC QP.
+    User(UserQp),
+    /// A process's raw packet QP.
     Raw(RawQp),
 }
 
 impl Qp {
-    /// The QP as the kernel posts to it.
     #[inline]
-    fn of_kernel(&self) -> Result<&KernelQp> {
+    fn kernel_qp(&self) -> Result<&KernelQp> {
         match &self.0 {
-            Kind::Kernel(qp) => Ok(qp),
+            QpKind::Kernel(qp) => Ok(qp),
             _ => Err(EINVAL),
         }
     }
@@ -59,53 +56,88 @@ impl rdma::qp::Qp<Device> for Qp {
         mut init: QpInitAttr<'_, Device>,
         udata: Option<Udata<'_, Device>>,
     ) -> Result<(Self, u32)> {
-        init.cap = limits::grant_qp(&device.attributes, &init)?;
-        // None of these is inlined, or their stack frames would add up.
-        let (kind, number) = match (init.qp_type, udata) {
+        init.cap = granted_cap(&device.attr, &init)?;
+        // These functions are not inlined, so that their stack frames do not add up.
+        let (kind, qp_num) = match (init.qp_type, udata) {
             (QpType::Ud | QpType::Gsi | QpType::Rc, None) => {
-                KernelQp::create(device, init).map(|(qp, number)| (Kind::Kernel(qp), number))?
+                let (qp, qp_num) = KernelQp::create(device, init)?;
+                (QpKind::Kernel(qp), qp_num)
             }
-            (QpType::Rc | QpType::Uc, Some(udata)) => ConnectedQp::create(device, init, udata)
-                .map(|(qp, number)| (Kind::Connected(qp), number))?,
+            (QpType::Rc | QpType::Uc, Some(udata)) => {
+                let (qp, qp_num) = UserQp::create(device, init, udata)?;
+                (QpKind::User(qp), qp_num)
+            }
             (QpType::RawPacket, Some(udata)) if !device.is_rnic() => {
                 let qp = RawQp::create(device, init, udata)?;
-                let number = qp.number();
-                (Kind::Raw(qp), number)
+                let qp_num = qp.qp_num();
+                (QpKind::Raw(qp), qp_num)
             }
             (_, Some(_)) => return Err(EOPNOTSUPP),
             (_, None) => return Err(EINVAL),
         };
-        Ok((Self(kind), number))
+        Ok((Self(kind), qp_num))
     }
 
     fn modify_qp(&self, change: &QpAttrChange) -> Result {
         match &self.0 {
-            Kind::Kernel(qp) => qp.modify(change),
-            Kind::Connected(qp) => qp.modify(change),
-            Kind::Raw(_) => Err(EOPNOTSUPP),
+            QpKind::Kernel(qp) => qp.modify_qp(change),
+            QpKind::User(qp) => qp.modify_qp(change),
+            QpKind::Raw(_) => Err(EOPNOTSUPP),
         }
     }
 
     fn query_qp(&self) -> QpAttr {
         match &self.0 {
-            Kind::Kernel(qp) => qp.query(),
-            Kind::Connected(qp) => qp.query(),
-            Kind::Raw(qp) => qp.query(),
+            QpKind::Kernel(qp) => qp.query_qp(),
+            QpKind::User(qp) => qp.query_qp(),
+            QpKind::Raw(qp) => qp.query_qp(),
         }
     }
 
     #[inline]
-    fn post_send(&self, sends: &mut SendWrList<'_, Device>) -> Result {
-        self.of_kernel()?.queues().post_sends(sends)
+    fn post_send(&self, wrs: &mut SendWrList<'_, Device>) -> Result {
+        self.kernel_qp()?.queues().post_send(wrs)
     }
 
     #[inline]
-    fn post_recv(&self, receives: &mut RecvWrList<'_>) -> Result {
-        self.of_kernel()?.queues().post_receives(receives)
+    fn post_recv(&self, wrs: &mut RecvWrList<'_>) -> Result {
+        self.kernel_qp()?.queues().post_recv(wrs)
     }
 
-    fn fill_res_qp_entry(&self, details: &mut ResEntry) -> Result {
-        self.of_kernel()
-            .map_or(Ok(()), |qp| qp.queues().describe(details))
+    fn fill_res_qp_entry(&self, entry: &mut ResEntry) -> Result {
+        self.kernel_qp()
+            .map_or(Ok(()), |qp| qp.queues().fill_res_qp_entry(entry))
     }
+}
+
+/// The `cap` that a new QP gets, and that its creator is told.
+///
+/// The sizes of an RNIC's QP are left for the firmware to check, which may accept more than it
+/// reports.
+fn granted_cap(limits: &DeviceAttr, init: &QpInitAttr<'_, Device>) -> Result<QpCap> {
+    // Neither this driver nor rdma-core's provider can post inline data. Programs such as rsockets
+    // ask for some and then adapt to what they get, so a refusal would stop them needlessly.
+    let mut cap = QpCap {
+        max_inline_data: 0,
+        ..init.cap
+    };
+    match init.qp_type {
+        // The firmware never sees the `cap` of a raw packet QP, so it is checked here.
+        QpType::RawPacket => {
+            if cap.max_send_wr > limits.max_qp_wr || cap.max_send_sge > limits.max_send_sge {
+                return Err(refuse(EINVAL, c"raw QP exceeds max_qp_wr or max_send_sge"));
+            }
+            // Packets arrive on the WQs of an RSS QP, which has no SQ.
+            (cap.max_recv_wr, cap.max_recv_sge) = (0, 0);
+            if init.rwq_ind_tbl.is_some() {
+                (cap.max_send_wr, cap.max_send_sge) = (0, 0);
+            }
+        }
+        // A client may ask for the device's `max_send_sge`, which only RC and UC sends can have.
+        QpType::Ud | QpType::Gsi if cap.max_send_sge <= limits.max_send_sge => {
+            cap.max_send_sge = cap.max_send_sge.min(MAX_UD_SEND_SGE);
+        }
+        _ => {}
+    }
+    Ok(cap)
 }

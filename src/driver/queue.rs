@@ -1,43 +1,39 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The one type of queue behind every EQ, CQ, WQ and QP, of the kernel or of a process.
+//! The memory of an EQ, a CQ or a work queue, whether it is the kernel's or a process's.
 
-use gdma::wire::QueueId;
+use gdma::hw::QueueId;
 use kernel::{prelude::*, sync::Arc};
 
-use super::{device::Device, firmware::Firmware, limits::MAX_QUEUE_SIZE, memory::Region};
-use crate::{kernel_ext::refuse, mana::Ring, rdma::udata::Udata};
+use super::{dma_region::DmaRegion, fw::Firmware, limits::MAX_QUEUE_SIZE};
+use crate::{kernel_ext::refuse, mana::Ring, rdma::umem::UserRange};
 
-/// The memory of a queue.
+/// `struct mana_ib_queue` in the C driver.
 pub(super) struct Queue {
-    /// Creating the queue in the firmware uses up its DMA region.
-    pub(super) region: Region,
+    pub(super) region: DmaRegion,
     /// The size in bytes.
     pub(super) size: u32,
 }
 
 impl Queue {
-    /// A queue of `size` bytes at `address` in the calling process.
-    pub(super) fn in_process(
-        device: &Device,
-        udata: &Udata<'_, Device>,
-        address: u64,
+    /// Pins `range`, which has `size` bytes, with one of the page sizes in `pgsz_bitmap`.
+    pub(super) fn user(
+        fw: &Arc<Firmware>,
+        range: UserRange<'_>,
         size: u32,
+        pgsz_bitmap: u64,
     ) -> Result<Self> {
         check_size(size)?;
-        // A queue has to start at the start of a page.
-        let umem = udata
-            .user_range(address, size)
-            .pin(device.attributes.page_size_cap, 0)?;
-        let region = Region::of_umem(&device.firmware, umem)?;
+        // A queue must start at the start of a page, which the IOVA 0 ensures.
+        let region = DmaRegion::from_umem(fw, range.pin(pgsz_bitmap, 0)?)?;
         Ok(Self { region, size })
     }
 
-    /// A queue of `size` bytes in the kernel, and the ring to reach them by.
-    pub(super) fn in_kernel(firmware: &Arc<Firmware>, size: u32) -> Result<(Self, Ring)> {
+    /// Allocates `size` bytes. The driver reads and writes them through the [`Ring`].
+    pub(super) fn kernel(fw: &Arc<Firmware>, size: u32) -> Result<(Self, Ring)> {
         check_size(size)?;
-        let ring = Ring::new(&firmware.mdev, size)?;
-        let region = Region::of_ring(firmware, ring.clone())?;
+        let ring = Ring::new(&fw.mdev, size)?;
+        let region = DmaRegion::from_ring(fw, ring.clone())?;
         Ok((Self { region, size }, ring))
     }
 }

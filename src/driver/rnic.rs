@@ -1,77 +1,68 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The RDMA function: its adapter, event queues and addresses.
+//! The RDMA function (RNIC): its adapter object in the firmware, its EQs and its addresses.
 
-use gdma::{
-    command::{
+use gdma::hw::{
+    av::AddressVector,
+    cmd::{
         rnic::{CreateAdapter, Features},
         Handle,
     },
-    wire::address::AddressVector,
 };
 use kernel::{prelude::*, sync::Arc};
 
 use super::{
     addresses::Addresses,
-    eq::{CompletionEqs, EventQueue},
-    firmware::{Firmware, Object},
-    qp::QpTable,
+    eq::{CompletionEqs, Eq},
+    fw::{Firmware, FwObject},
+    qp_table::QpTable,
 };
 use crate::mana::{DmaPool, Port, Vector};
 
-/// What the objects of the RNIC share.
+/// The state that the verbs objects of the RNIC share.
 pub(super) struct Rnic {
-    pub(super) address_vectors: Arc<DmaPool<AddressVector>>,
+    pub(super) av_pool: Arc<DmaPool<AddressVector>>,
     pub(super) addresses: Pin<KBox<Addresses>>,
     pub(super) adapter: Handle,
-    _object: Object,
-    _failures: Arc<EventQueue>,
-    completions: CompletionEqs,
+    _fw_object: FwObject,
+    _fatal_eq: Arc<Eq>,
+    eqs: CompletionEqs,
     pub(super) qps: Arc<QpTable>,
     pub(super) features: Features,
-    ports: u16,
-    pub(super) firmware: Arc<Firmware>,
+    num_ports: u16,
+    pub(super) fw: Arc<Firmware>,
 }
 
 impl Rnic {
-    pub(super) fn new(
-        firmware: &Arc<Firmware>,
-        features: Features,
-        ports: u16,
-    ) -> Result<Arc<Self>> {
-        let mdev = &firmware.mdev;
+    pub(super) fn new(fw: &Arc<Firmware>, features: Features, num_ports: u16) -> Result<Arc<Self>> {
         let qps = QpTable::new()?;
-        let failures = EventQueue::for_failures(firmware, qps.clone())?;
-        let completions =
-            EventQueue::for_completions(firmware, mdev.num_comp_vectors(), Vector::Rnic)?;
-
-        let (adapter, object) = firmware.create(&CreateAdapter::new(failures.id(), features))?;
-
+        let fatal_eq = Eq::for_fatal_events(fw, qps.clone())?;
+        let eqs = CompletionEqs::new(fw, fw.mdev.num_comp_vectors(), Vector::Rnic)?;
+        let (adapter, _fw_object) = fw.create(&CreateAdapter::new(fatal_eq.id(), features))?;
         let rnic = Self {
-            addresses: Addresses::new(firmware, adapter, ports)?,
-            address_vectors: DmaPool::new(mdev, c"mana_ib_av")?,
+            addresses: Addresses::new(fw, adapter, num_ports)?,
+            av_pool: DmaPool::new(&fw.mdev, c"mana_ib_av")?,
             adapter,
-            _object: object,
-            _failures: failures,
-            completions,
+            _fw_object,
+            _fatal_eq: fatal_eq,
+            eqs,
             qps,
             features,
-            ports,
-            firmware: firmware.clone(),
+            num_ports,
+            fw: fw.clone(),
         };
         Ok(Arc::new(rnic, GFP_KERNEL)?)
     }
 
-    /// The port `number`. The RNIC may have fewer than the NIC.
-    pub(super) fn port(&self, number: u32) -> Result<Port> {
-        if number > self.ports.into() {
+    /// The RNIC may have fewer ports than the Ethernet function.
+    pub(super) fn port(&self, port_num: u32) -> Result<Port> {
+        if port_num > self.num_ports.into() {
             return Err(EINVAL);
         }
-        Port::new(&self.firmware.mdev, number)
+        Port::new(&self.fw.mdev, port_num)
     }
 
-    /// The EQ of completion vector `vector`.
-    pub(super) fn eq(&self, vector: u32) -> Result<&Arc<EventQueue>> {
-        self.completions.get(vector)
+    pub(super) fn eq(&self, comp_vector: u32) -> Result<&Arc<Eq>> {
+        self.eqs.get(comp_vector)
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Receive queues for an RSS QP. The firmware creates them only with that QP.
+//! Receive work queues for an RSS QP. The firmware creates them only together with that QP.
 
 use kernel::{prelude::*, sync::Arc};
 
@@ -8,29 +8,23 @@ use super::{
     abi::{Request, WqRequest},
     cq::Cq,
     device::Device,
-    queue::Queue,
-    vport::{EthernetCq, SharedQueue},
+    wq_obj::{EthernetCq, QueueSlot},
 };
 use crate::rdma::{self, udata::Udata};
 
-/// A receive queue.
 pub(crate) struct Wq {
-    pub(super) queue: Arc<SharedQueue>,
-    /// A WQ of the RNIC has none, and no QP can use it.
+    pub(super) queue: Arc<QueueSlot>,
+    /// `None` for a WQ of the RNIC, which no QP can use.
     pub(super) cq: Option<EthernetCq>,
 }
 
 impl rdma::wq::Wq<Device> for Wq {
     fn create_wq(device: &Device, cq: &Cq, udata: Udata<'_, Device>) -> Result<Self> {
         let request = WqRequest::read(&udata)?;
+        let queue = device.pin_queue(&udata, request.wq_buf_addr, request.wq_buf_size)?;
         let wq = Self {
-            queue: SharedQueue::new(Queue::in_process(
-                device,
-                &udata,
-                request.address,
-                request.size,
-            )?)?,
-            cq: cq.ethernet().cloned(),
+            queue: QueueSlot::new(queue)?,
+            cq: cq.ethernet_cq().cloned(),
         };
         udata.respond(&())?;
         Ok(wq)

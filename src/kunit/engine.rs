@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The engine as the module has it: on real rings and doorbells, under locks, with work items.
+//! The data path as the module has it: with real rings, doorbells, locks and work items.
 
 use kernel::{prelude::*, sync::Arc};
 
@@ -14,8 +14,8 @@ use crate::{
     kernel_ext::work::OwnedWork,
 };
 
-/// What the device puts before a datagram.
-const NETWORK_HEADER: u32 = 40;
+/// The size of the GRH area, which starts every UD receive.
+const GRH_SIZE: u32 = 40;
 
 /// The datagrams of a round. Only the last send is signalled.
 const ROUND: u64 = 16;
@@ -33,7 +33,7 @@ fn exchange(client: &Client, rounds: u64) -> Result<bool> {
             let completion = client.next()?;
             let right = if completion.is_receive {
                 ids.next() == Some(completion.id)
-                    && completion.length == NETWORK_HEADER + length(completion.id)
+                    && completion.length == GRH_SIZE + length(completion.id)
             } else {
                 completion.id == last
             };
@@ -127,7 +127,7 @@ mod tests {
     fn a_work_item_flushes_a_failed_qp_and_a_reset_heals_it() -> Result {
         let nic = Nic::find()?;
         let client = Client::new(&nic, 32)?;
-        client.receive(1, NETWORK_HEADER)?;
+        client.receive(1, GRH_SIZE)?;
         client.receive(2, BUFFER)?;
         client.send(3, 1, false)?;
         assert_eq!(status(client.next()?), (1, IB_WC_LOC_LEN_ERR));

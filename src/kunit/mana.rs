@@ -3,8 +3,11 @@
 //! The boundary to mana.ko.
 
 use gdma::{
-    command::memory::{CreatePd, DestroyPd},
-    CqeSlot, Ring as _,
+    hw::{
+        cmd::memory::{CreatePd, DestroyPd},
+        cqe::CqeSlot,
+    },
+    platform::Ring as _,
 };
 use kernel::prelude::*;
 
@@ -34,7 +37,8 @@ fn cqes_come_from_their_place(ring: &Ring) -> bool {
     }
     (0..ring.size()).step_by(64).all(|offset| {
         let cqe = ring.cqe(ring.size() + offset);
-        cqe.trailer() == !(offset + 60) && cqe.body() == [0, 4, 8, 12, 16].map(|at| !(offset + at))
+        cqe.cqe_info() == !(offset + 60)
+            && cqe.cqe_data() == [0, 4, 8, 12, 16].map(|at| !(offset + at))
     })
 }
 
@@ -104,7 +108,7 @@ mod tests {
         let second = nic.mdev.send(&CreatePd::USER)?;
         nic.mdev.send(&DestroyPd(first.handle))?;
         nic.mdev.send(&DestroyPd(second.handle))?;
-        assert!(first.handle != second.handle && first.number != second.number);
+        assert!(first.handle != second.handle && first.pd_id != second.pd_id);
         Ok(())
     }
 

@@ -114,7 +114,7 @@ fn is_scattered(ring: &Ring) -> bool {
 
 /// Where the word at byte `position` of `ring` is.
 fn word(ring: &Ring, position: u32) -> *mut u32 {
-    let offset = ((position & !3) % gdma::Ring::size(ring)) as usize;
+    let offset = ((position & !3) % gdma::platform::Ring::size(ring)) as usize;
     ring.layout().0[offset / PAGE_SIZE]
         .wrapping_add(offset % PAGE_SIZE)
         .cast()

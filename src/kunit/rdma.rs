@@ -149,11 +149,11 @@ mod tests {
         };
 
         let mut seen = 0;
-        let result = receives.post_each(|receive| {
-            seen = 10 * seen + receive.wr_id().as_u64();
-            (receive.wr_id().as_u64() != 2).then_some(()).ok_or(ENOMEM)
+        let result = receives.post_each(|_| {
+            seen += 1;
+            (seen != 2).then_some(()).ok_or(ENOMEM)
         });
-        assert_eq!((result, seen), (Err(ENOMEM), 12));
+        assert_eq!((result, seen), (Err(ENOMEM), 2));
         assert_eq!(receives.bad_wr(), first.wrapping_add(1).cast_const());
     }
 

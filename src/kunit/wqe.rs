@@ -1,17 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Our WQEs beside those that mana.ko writes for the same requests.
+//! Compares our WQEs with the WQEs that mana.ko writes for the same WRs.
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use gdma::{
-    shadow,
-    wire::{
-        doorbell::Register,
-        wqe::{SendFlags, Sge, UdSend, UdSource},
+    hw::{
+        doorbell::DoorbellOffset,
+        wqe::{GdmaSge, WqeFlags},
         QueueId, Side,
     },
-    Geometry, OutOfMemory, Platform, WorkQueue, WorkRing,
+    platform::{OutOfMemory, Platform},
+    post::{shadow, UdSendWr, UdSender, WorkQueue, WqRing, WqSize},
 };
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
@@ -21,22 +21,28 @@ use crate::{bindings, mana::Ring};
 /// Real rings, and a doorbell that reaches no device.
 struct Offline;
 
-/// Keeps the last value.
-struct Bell(Arc<AtomicU64>);
+/// Records the last value that was written.
+struct RecordingDoorbell(Arc<AtomicU64>);
 
-impl gdma::Doorbell for Bell {
-    fn ring(&self, _: Register, value: u64) {
+impl gdma::platform::Doorbell for RecordingDoorbell {
+    fn ring(&self, _: DoorbellOffset, value: u64) {
         self.0.store(value, Relaxed);
     }
 }
 
 impl Platform for Offline {
     type Ring = Ring;
-    type Doorbell = Bell;
-    type Owner = ();
+    type Doorbell = RecordingDoorbell;
+    type QpRef = ();
+    type WrId = ();
+    type WrIdCell = ();
     type Boxed<T> = KBox<T>;
     type Shared<T> = Arc<T>;
     type Array<T> = KVec<T>;
+
+    fn load_wr_id(_: &()) {}
+
+    fn store_wr_id(_: &(), _: ()) {}
 
     fn share<T>(value: T) -> Result<Arc<T>, OutOfMemory> {
         Arc::new(value, GFP_KERNEL).map_err(|_| OutOfMemory)
@@ -52,18 +58,18 @@ impl Platform for Offline {
 }
 
 /// An SGE that has nothing in common with those of nearby `seed`s.
-fn sge(seed: u32) -> Sge {
+fn sge(seed: u32) -> GdmaSge {
     let mixed = u64::from(seed + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    Sge {
+    GdmaSge {
         address: mixed,
-        key: (mixed >> 8) as u32,
-        length: (mixed >> 24) as u32,
+        mem_key: (mixed >> 8) as u32,
+        size: (mixed >> 24) as u32,
     }
 }
 
-fn address_vector(seed: u32) -> Sge {
-    Sge {
-        length: 48,
+fn address_vector(seed: u32) -> GdmaSge {
+    GdmaSge {
+        size: 48,
         ..sge(!0 - 1 - seed)
     }
 }
@@ -76,19 +82,19 @@ fn mtu(seed: u32) -> u32 {
     256 << (seed % 5)
 }
 
-fn source(seed: u32) -> UdSource {
-    let flags = SendFlags::new(false, false, false);
-    let mut source = UdSource::new(address_vector(seed).key, flags, mtu(seed));
-    source.set_psn(psn(seed));
-    source
+fn sender(seed: u32) -> UdSender {
+    let flags = WqeFlags::new(false, false, false);
+    let mut sender = UdSender::new(address_vector(seed).mem_key, flags, mtu(seed));
+    sender.set_psn(psn(seed));
+    sender
 }
 
-fn datagram(seed: u32) -> UdSend {
-    UdSend {
-        address_vector: address_vector(seed).address,
-        remote_qp: 0x80_0000 + seed,
-        qkey: !seed,
-        flags: SendFlags::new(seed & 1 != 0, seed & 2 != 0, seed & 4 != 0),
+fn ud_wr(seed: u32) -> UdSendWr {
+    UdSendWr {
+        av_address: address_vector(seed).address,
+        remote_qpn: 0x80_0000 + seed,
+        remote_qkey: !seed,
+        send_flags: WqeFlags::new(seed & 1 != 0, seed & 2 != 0, seed & 4 != 0),
     }
 }
 
@@ -99,26 +105,33 @@ fn post_in_c(
     start: u32,
     side: Side,
     seed: u32,
-    data: &[Sge],
+    data: &[GdmaSge],
 ) -> Result<u32> {
-    let (send, vector) = (datagram(seed), address_vector(seed));
+    let (send, vector) = (ud_wr(seed), address_vector(seed));
     let vector = (side == Side::Send).then_some(&vector);
     let mut list = KVec::new();
     for sge in Iterator::chain(vector.into_iter(), data) {
         let sge = bindings::gdma_sge {
             address: sge.address,
-            mem_key: sge.key,
-            size: sge.length,
+            mem_key: sge.mem_key,
+            size: sge.size,
         };
         list.push(sge, GFP_KERNEL)?;
     }
 
     // The OOB is the RDMA driver's to fill, and mana.ko only places it.
     let flags = (seed & 7) << 5;
-    let oob = [flags | psn(seed) << 8, send.remote_qp, send.qkey, 0, 0, 0];
+    let oob = [
+        flags | psn(seed) << 8,
+        send.remote_qpn,
+        send.remote_qkey,
+        0,
+        0,
+        0,
+    ];
     let (queue_type, oob, flags) = match side {
         Side::Send => (bindings::GDMA_SQ, &oob[..], bindings::GDMA_WR_OOB_IN_SGL),
-        Side::Receive => (bindings::GDMA_RQ, &[][..], 0),
+        Side::Recv => (bindings::GDMA_RQ, &[][..], 0),
     };
     let request = bindings::gdma_wqe_request {
         sgl: list.as_mut_ptr(),
@@ -129,13 +142,13 @@ fn post_in_c(
         client_data_unit: mtu(seed),
     };
     let (pages, is_scattered) = ring.layout();
-    // SAFETY: Zero is valid for all of a queue. It describes the ring as mana.ko would, and all that
-    // the request points to is alive.
+    // SAFETY: Zero is valid for every field of a `gdma_queue`, though bindgen cannot derive that.
+    // The queue describes the ring as mana.ko would, and the request points only to live data.
     unsafe {
         let mut queue: bindings::gdma_queue = core::mem::zeroed();
         queue.gdma_dev = nic.function;
         queue.type_ = queue_type;
-        queue.queue_size = gdma::Ring::size(ring);
+        queue.queue_size = gdma::platform::Ring::size(ring);
         queue.head = start / 32;
         queue.queue_mem_ptr = pages[0].cast();
         if is_scattered {
@@ -159,18 +172,22 @@ struct Comparison {
     wrapped: u32,
 }
 
-/// Fills two rings with the same requests for some laps, with 1 to `most` data SGEs each.
-fn compare(nic: &Nic, [ours, theirs]: [Ring; 2], side: Side, most: u32) -> Result<Comparison> {
-    let size = gdma::Ring::size(&ours);
-    let (producer, mut consumer) = shadow::channel(1, 0).map_err(|_| ENOMEM)?;
-    let rung = Arc::new(AtomicU64::new(0), GFP_KERNEL)?;
+/// Fills two rings with the same requests for some laps, with 1 to `max_sge` data SGEs each.
+fn compare(nic: &Nic, [ours, theirs]: [Ring; 2], side: Side, max_sge: u32) -> Result<Comparison> {
+    let size = gdma::platform::Ring::size(&ours);
+    let (producer, mut consumer) = shadow::new(1, 0).map_err(|_| ENOMEM)?;
+    let last_doorbell = Arc::new(AtomicU64::new(0), GFP_KERNEL)?;
+    let wq_size = match side {
+        Side::Send => WqSize::ud_sq(1, max_sge),
+        Side::Recv => WqSize::rq(1, max_sge),
+    };
     let mut queue = WorkQueue::<Offline>::new(
-        Geometry::new(side, 1, most).ok_or(EINVAL)?,
-        WorkRing::new(
+        wq_size.ok_or(EINVAL)?,
+        WqRing::new(
             side,
             QueueId::new(4).ok_or(EINVAL)?,
             ours.clone(),
-            Bell(rung.clone()),
+            RecordingDoorbell(last_doorbell.clone()),
             0,
         ),
         producer,
@@ -178,8 +195,8 @@ fn compare(nic: &Nic, [ours, theirs]: [Ring; 2], side: Side, most: u32) -> Resul
 
     let (mut comparison, mut start, mut seed) = (Comparison::default(), 0, 0);
     while start < 5 * size {
-        let data: [Sge; 15] = core::array::from_fn(|index| sge(16 * seed + index as u32));
-        let data = &data[..(1 + seed % most) as usize];
+        let data: [GdmaSge; 15] = core::array::from_fn(|index| sge(16 * seed + index as u32));
+        let data = &data[..(1 + seed % max_sge) as usize];
         // mana.ko leaves padding as it finds it, and we zero it.
         for position in (start..start + 256).step_by(4) {
             poke(&ours, position, !0);
@@ -188,14 +205,14 @@ fn compare(nic: &Nic, [ours, theirs]: [Ring; 2], side: Side, most: u32) -> Resul
 
         let end = post_in_c(nic, &theirs, start, side, seed, data)?;
         match side {
-            Side::Send => queue.push_send(0, &mut source(seed), &datagram(seed), data),
-            Side::Receive => queue.push_receive(0, data),
+            Side::Send => sender(seed).post_send(&mut queue, (), &ud_wr(seed), data),
+            Side::Recv => queue.post_recv((), data),
         }
         .map_err(|_| EINVAL)?;
-        queue.commit();
+        queue.ring_doorbell();
         consumer.clear();
 
-        comparison.differences += u32::from(rung.load(Relaxed) >> 32 != end.into());
+        comparison.differences += u32::from(last_doorbell.load(Relaxed) >> 32 != end.into());
         for position in (start..end).step_by(4) {
             comparison.differences += u32::from(peek(&ours, position) != peek(&theirs, position));
         }
@@ -225,7 +242,7 @@ mod tests {
     #[test]
     fn receives_equal_those_of_mana_ko() -> Result {
         let nic = Nic::find()?;
-        let comparison = compare(&nic, two_rings(&nic, 4096)?, Side::Receive, 15)?;
+        let comparison = compare(&nic, two_rings(&nic, 4096)?, Side::Recv, 15)?;
         assert_eq!(comparison.differences, 0);
         assert!(comparison.wrapped > 0);
         Ok(())
@@ -234,9 +251,9 @@ mod tests {
     #[test]
     fn both_are_equal_in_scattered_rings() -> Result {
         let nic = Nic::find()?;
-        for (side, most) in [(Side::Send, 2), (Side::Receive, 15)] {
+        for (side, max_sge) in [(Side::Send, 2), (Side::Recv, 15)] {
             if let Some(rings) = nic.scattering(|| two_rings(&nic, SCATTERED_SIZE))? {
-                let comparison = compare(&nic, rings, side, most)?;
+                let comparison = compare(&nic, rings, side, max_sge)?;
                 assert_eq!(comparison.differences, 0);
                 assert!(comparison.wrapped > 0);
             }

@@ -12,7 +12,9 @@
 
 use core::cell::UnsafeCell;
 
-use gdma::command::{ethernet::QueryStats, Command, Kind, ReplyHeader, RequestHeader, Status};
+use gdma::hw::cmd::{
+    ethernet::QueryGfStat, Command, CommandInfo, CommandStatus, ReplyHeader, RequestHeader,
+};
 use kernel::{
     error::to_result,
     fmt,
@@ -73,7 +75,7 @@ impl From<CommandError> for Error {
 
 /// An encoded command.
 pub(super) struct Message<'a> {
-    pub(super) kind: &'a Kind,
+    pub(super) info: &'a CommandInfo,
     /// The function that sends the command.
     pub(super) dev_id: u32,
     /// The fixed part of the body, and the array that follows it.
@@ -139,7 +141,7 @@ impl Channel {
         }
         // INVARIANT: The function is attached, and the caller keeps it so.
         let result = OpenChannel { mdev, state: self }.send_and_recover(message, reply);
-        let log = |what: fmt::Arguments<'_>, cause| log_failure(mdev, message.kind, what, cause);
+        let log = |what: fmt::Arguments<'_>, cause| log_failure(mdev, message.info, what, cause);
         let status = self.refusal_status;
         match result {
             Ok(_) => {}
@@ -197,7 +199,7 @@ impl OpenChannel<'_> {
             return Err(NotSent(ETIMEDOUT));
         }
         let result = self.send_once(message, reply, self.state.late_replies != 0);
-        let (state, opcode) = (&mut *self.state, message.kind.opcode);
+        let (state, opcode) = (&mut *self.state, message.info.opcode);
         match (&result, opcode == state.timed_out_opcode) {
             (Ok(_) | Err(Refused(_)), true) => state.timeouts = 0,
             (Err(Unanswered(error)), false) if *error == ETIMEDOUT => {
@@ -237,14 +239,14 @@ impl OpenChannel<'_> {
 
     /// Queries the Ethernet function, which mana.ko itself relies on to echo the activity id.
     fn query(&mut self) -> bool {
-        let query = QueryStats::default();
+        let query = QueryGfStat::default();
         let message = Message {
-            kind: QueryStats::KIND,
+            info: QueryGfStat::INFO,
             dev_id: self.mdev.ethernet_dev_id(),
             body: [query.as_bytes(), &[]],
             reply_filler: [0; 4],
         };
-        let mut reply = <QueryStats as Command>::Reply::new_zeroed();
+        let mut reply = <QueryGfStat as Command>::Reply::new_zeroed();
         for _ in 0..QUERY_ATTEMPTS {
             if self.mdev.is_resetting() {
                 break;
@@ -289,12 +291,12 @@ impl OpenChannel<'_> {
         let state = &mut *self.state;
         let [body_size, tail_size] = message.body.map(<[u8]>::len);
         let size = body_size.saturating_add(tail_size);
-        let mut header = RequestHeader::new(message.kind, message.dev_id, size, reply.len())
+        let mut header = RequestHeader::new(message.info, message.dev_id, size, reply.len())
             .filter(|_| reply.len() <= const { MAX_REPLY_SIZE - HEADER_SIZE })
             .ok_or(too_long)?;
         if check_activity_id {
             state.activity_id = state.activity_id.wrapping_add(1) | FIRST_ACTIVITY_ID;
-            header = header.with_activity(state.activity_id);
+            header = header.with_activity_id(state.activity_id);
         }
 
         let mut reply_header = ReplyHeader::default();
@@ -324,7 +326,7 @@ impl OpenChannel<'_> {
             state.note_timeout();
             return Err(Unanswered(ETIMEDOUT));
         }
-        if check_activity_id && reply_header.activity() != state.activity_id {
+        if check_activity_id && reply_header.activity_id() != state.activity_id {
             // Counting this as the late reply means that firmware which never echoes the id costs
             // only one further command for each time-out.
             state.late_replies = state.late_replies.saturating_sub(1);
@@ -332,10 +334,12 @@ impl OpenChannel<'_> {
             return Err(Unanswered(EPROTO));
         }
         match (sent, reply_header.status()) {
-            (_, Status(status)) if status.to_le_bytes() == UNWRITTEN => Err(Unanswered(EPROTO)),
+            (_, CommandStatus(status)) if status.to_le_bytes() == UNWRITTEN => {
+                Err(Unanswered(EPROTO))
+            }
             (Ok(()), _) => Ok(reply_header),
             (Err(error), status) if status.is_success() => Err(Unanswered(error)),
-            (Err(error), Status(status)) => {
+            (Err(error), CommandStatus(status)) => {
                 state.refusal_status = status;
                 Err(Refused(error))
             }
@@ -349,9 +353,14 @@ fn fill(bytes: &mut [u8], word: [u8; 4]) {
     }
 }
 
-/// Logs why a command of `kind` failed. In a reset every command fails, so nothing is logged then.
-pub(super) fn log_failure(mdev: &RawGdmaDev, kind: &Kind, what: fmt::Arguments<'_>, cause: Error) {
+/// Logs why the command `info` failed. In a reset every command fails, so nothing is logged then.
+pub(super) fn log_failure(
+    mdev: &RawGdmaDev,
+    info: &CommandInfo,
+    what: fmt::Arguments<'_>,
+    cause: Error,
+) {
     if !mdev.is_resetting() && may_log() {
-        dev_err!(mdev.device(), "mana_ib: {} {what}: {cause:?}\n", kind.name);
+        dev_err!(mdev.device(), "mana_ib: {} {what}: {cause:?}\n", info.name);
     }
 }

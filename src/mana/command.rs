@@ -2,7 +2,7 @@
 
 //! Sending firmware commands. Creates and destroys also keep the [`HeldObjects`] up to date.
 
-use gdma::command::{Command, Create, Kind, ReplyHeader, RequestHeader};
+use gdma::hw::cmd::{Command, CommandInfo, Create, ReplyHeader, RequestHeader};
 use kernel::{prelude::*, task::Kuid};
 use zerocopy::FromZeros;
 
@@ -36,7 +36,7 @@ impl GdmaDev {
         tail: &[u8],
     ) -> Result<C::Reply, CommandError> {
         let (body, mut reply) = ([command.as_bytes(), tail], C::Reply::new_zeroed());
-        self.send_bytes(C::KIND, body, reply.as_mut_bytes(), [0; 4])?;
+        self.send_bytes(C::INFO, body, reply.as_mut_bytes(), [0; 4])?;
         Ok(reply)
     }
 
@@ -145,10 +145,10 @@ impl GdmaDev {
     ) -> Result<CreateReply<C>, CommandError> {
         let mut reply = C::Reply::new_zeroed();
         let bytes = reply.as_mut_bytes();
-        let header = self.send_bytes(C::KIND, [command.as_bytes(), tail], bytes, UNWRITTEN)?;
+        let header = self.send_bytes(C::INFO, [command.as_bytes(), tail], bytes, UNWRITTEN)?;
         let is_truncated = !is_written(&header, bytes, C::REPLY_END);
         if is_truncated {
-            log_failure(self, C::KIND, fmt!("got a reply that is cut short"), EPROTO);
+            log_failure(self, C::INFO, fmt!("got a reply that is cut short"), EPROTO);
         }
         if !is_written(&header, bytes, C::HANDLE_END) {
             return Err(CommandError::Unanswered(EPROTO));
@@ -161,7 +161,7 @@ impl GdmaDev {
 
     /// Sends `destroy` up to `attempts` times, for as long as the firmware refuses it.
     fn send_destroy(&self, destroy: &DestroyCommand, attempts: u32) -> Result<(), CommandError> {
-        let send = || self.send_bytes(destroy.kind, [destroy.body(), &[]], &mut [], [0; 4]);
+        let send = || self.send_bytes(destroy.info, [destroy.body(), &[]], &mut [], [0; 4]);
         let mut result = send();
         for _ in 1..attempts {
             if matches!(result, Err(CommandError::Refused(_))) {
@@ -177,13 +177,13 @@ impl GdmaDev {
 
     fn send_bytes(
         &self,
-        kind: &Kind,
+        info: &CommandInfo,
         body: [&[u8]; 2],
         reply: &mut [u8],
         reply_filler: [u8; 4],
     ) -> Result<ReplyHeader, CommandError> {
         let message = Message {
-            kind,
+            info,
             dev_id: self.dev_id(),
             body,
             reply_filler,

@@ -2,9 +2,9 @@
 
 //! Doorbell pages: the kernel's own, and those that processes map.
 
-use gdma::{
-    page::{DoorbellLayout, DEVICE_PAGE_SIZE},
-    wire::doorbell::Register,
+use gdma::hw::{
+    doorbell::DoorbellOffset,
+    page::{DoorbellLayout, MANA_PAGE_SIZE},
 };
 use kernel::{
     page::{PAGE_SHIFT, PAGE_SIZE},
@@ -19,9 +19,9 @@ fn layout(mdev: &GdmaDev) -> DoorbellLayout {
     // SAFETY: By the invariant of `RawGdmaDev`, the context is valid.
     unsafe {
         DoorbellLayout {
-            first: (*mdev.context).db_page_off,
-            stride: (*mdev.context).db_page_size,
-            bar_size: (*mdev.context).bar0_size,
+            db_page_off: (*mdev.context).db_page_off,
+            db_page_size: (*mdev.context).db_page_size,
+            bar0_size: (*mdev.context).bar0_size,
         }
     }
 }
@@ -30,7 +30,7 @@ fn layout(mdev: &GdmaDev) -> DoorbellLayout {
 ///
 /// # Invariants
 ///
-/// `page` is the mapped start of [`DEVICE_PAGE_SIZE`] bytes of the BAR of `mdev`.
+/// `page` is the mapped start of [`MANA_PAGE_SIZE`] bytes of the BAR of `mdev`.
 pub(crate) struct Doorbell {
     page: *mut c_void,
     mdev: Arc<GdmaDev>,
@@ -44,7 +44,7 @@ unsafe impl Sync for Doorbell {}
 impl Doorbell {
     pub(crate) fn new(mdev: &Arc<GdmaDev>) -> Result<Self> {
         let offset = layout(mdev)
-            .offset(mdev.doorbell_page(), DEVICE_PAGE_SIZE)
+            .offset(mdev.doorbell_page(), MANA_PAGE_SIZE)
             .ok_or(EPROTO)?;
         // SAFETY: By its invariant, the context is valid.
         let bar = unsafe { (*mdev.context).bar0_va };
@@ -56,9 +56,9 @@ impl Doorbell {
     }
 }
 
-impl gdma::Doorbell for Doorbell {
+impl gdma::platform::Doorbell for Doorbell {
     #[inline]
-    fn ring(&self, register: Register, value: u64) {
+    fn ring(&self, register: DoorbellOffset, value: u64) {
         // After a reset, the firmware may have given the queue's id to another queue.
         if !self.mdev.is_attached() {
             return;

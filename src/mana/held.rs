@@ -17,7 +17,7 @@
 
 use core::mem;
 
-use gdma::command::{Destroy, Handle, Kind, ObjectType};
+use gdma::hw::cmd::{CommandInfo, Destroy, Handle, ObjectType};
 use kernel::{prelude::*, sync::Arc, task::Kuid};
 
 use super::{channel::CommandError, raw::RawGdmaDev, ring::Ring};
@@ -37,7 +37,7 @@ pub(crate) enum DmaMemory {
 /// An encoded destroy command.
 #[derive(Clone, Copy)]
 pub(crate) struct DestroyCommand {
-    pub(super) kind: &'static Kind,
+    pub(super) info: &'static CommandInfo,
     object_type: ObjectType,
     handle: Handle,
     body: [u8; MAX_DESTROY_SIZE],
@@ -52,7 +52,7 @@ impl DestroyCommand {
             *to = *from;
         }
         Self {
-            kind: D::KIND,
+            info: D::INFO,
             object_type: D::OBJECT_TYPE,
             handle: command.handle(),
             body,
@@ -170,7 +170,7 @@ impl HeldObjects {
         for object in self.0.iter_mut() {
             match object.destroy {
                 Some(old) if (old.object_type, old.handle) != (new.object_type, new.handle) => {}
-                Some(old) if old.kind.opcode == new.kind.opcode => object.state = Destroyed,
+                Some(old) if old.info.opcode == new.info.opcode => object.state = Destroyed,
                 // It is not known whether UD QPs and connected QPs share one set of handles.
                 Some(_) if object.state == DestroyPending => object.state = Unknown,
                 _ => {}

@@ -4,7 +4,7 @@
 
 use core::ptr::NonNull;
 
-use gdma::command::{ethernet::HASH_KEY_SIZE, Handle};
+use gdma::hw::cmd::{ethernet::HASH_KEY_SIZE, Handle};
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
 use super::device::GdmaDev;

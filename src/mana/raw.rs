@@ -4,7 +4,7 @@
 
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use gdma::page::DEVICE_PAGE_SIZE;
+use gdma::hw::page::MANA_PAGE_SIZE;
 use kernel::{
     device::{Bound, Device},
     prelude::*,
@@ -118,7 +118,7 @@ impl RawGdmaDev {
         unsafe { (*self.mana_context()).num_ports }
     }
 
-    /// Whether DMA regions can have the [`LARGE_PAGE_SIZES`](gdma::page::LARGE_PAGE_SIZES).
+    /// Whether DMA regions can have the [`LARGE_PAGE_SIZES`](gdma::hw::page::LARGE_PAGE_SIZES).
     pub(crate) fn has_large_pages(&self) -> bool {
         // SAFETY: By the invariant, the context is valid.
         unsafe { (*self.context).pf_cap_flags1 & bindings::RS_GDMA_CAP_LARGE_PAGES != 0 }
@@ -138,7 +138,7 @@ impl RawGdmaDev {
     pub(crate) fn dma_keeps_page_offsets(&self) -> bool {
         // SAFETY: By the invariant, the context and its PCI device are valid.
         let mask = unsafe { bindings::rs_dma_get_min_align_mask((*self.context).dev) };
-        mask >= DEVICE_PAGE_SIZE - 1
+        mask >= MANA_PAGE_SIZE - 1
     }
 
     /// mana.ko's command channel. The pointer is valid only while the function is attached.

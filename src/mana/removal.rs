@@ -129,9 +129,7 @@ struct Supervisor<D> {
 
 impl<D: DriverData> WorkFunc for Supervisor<D> {
     fn run(&self) -> Option<Msecs> {
-        let Some((mdev, listener, unbind_guard)) = self.shared.state.lock().binding.take() else {
-            return None;
-        };
+        let (mdev, listener, unbind_guard) = self.shared.state.lock().binding.take()?;
         let session = mdev.session.clone();
         let pci = self.supervise(&mdev, &session, &*listener);
         if let Some(pci) = &pci {

@@ -9,13 +9,10 @@ use core::{
     sync::atomic::{compiler_fence, Ordering},
 };
 
-use gdma::{
-    page::DEVICE_PAGE_SIZE,
-    wire::{
-        cqe::CQE_SIZE,
-        wqe::{Unit, UNIT_SIZE},
-    },
-    CqeSlot,
+use gdma::hw::{
+    cqe::{CqeSlot, CQE_SIZE},
+    page::MANA_PAGE_SIZE,
+    wqe::{BasicUnit, BU_SIZE},
 };
 use kernel::{
     alloc::flags::__GFP_NOWARN,
@@ -46,7 +43,7 @@ struct Allocation {
 /// # Invariants
 ///
 /// `mask` is one less than the ring's size, which is a power of two and at least
-/// [`DEVICE_PAGE_SIZE`]. `pages` is the start of `allocation.pages`, which covers the ring.
+/// [`MANA_PAGE_SIZE`]. `pages` is the start of `allocation.pages`, which covers the ring.
 #[derive(Clone)]
 pub(crate) struct Ring {
     pages: *const *mut u8,
@@ -93,10 +90,10 @@ impl Ring {
         })
     }
 
-    /// The DMA address of each [`DEVICE_PAGE_SIZE`] bytes.
+    /// The DMA address of each [`MANA_PAGE_SIZE`] bytes.
     pub(crate) fn dma_pages(&self) -> impl Iterator<Item = u64> + '_ {
         self.allocation.blocks.iter().flat_map(|block| {
-            let offsets = (0..block.size() as u64).step_by(DEVICE_PAGE_SIZE as usize);
+            let offsets = (0..block.size() as u64).step_by(MANA_PAGE_SIZE as usize);
             offsets.map(|offset| block.dma_address().wrapping_add(offset))
         })
     }
@@ -107,11 +104,11 @@ impl Ring {
         (&self.allocation.pages, self.allocation.blocks.len() > 1)
     }
 
-    /// The block of `SIZE` bytes that holds `position`. It is aligned to its size.
+    /// The block of `SIZE` bytes that holds `offset`. It is aligned to its size.
     #[inline]
-    fn block<const SIZE: u32>(&self, position: u32) -> *mut u8 {
-        const { assert!(SIZE.is_power_of_two() && SIZE <= DEVICE_PAGE_SIZE) };
-        let offset = (position & self.mask & SIZE.wrapping_neg()) as usize;
+    fn block<const SIZE: u32>(&self, offset: u32) -> *mut u8 {
+        const { assert!(SIZE.is_power_of_two() && SIZE <= MANA_PAGE_SIZE) };
+        let offset = (offset & self.mask & SIZE.wrapping_neg()) as usize;
         // SAFETY: The offset is inside the ring, so by the invariant its page is in the table. An
         // aligned block no larger than the smallest ring or page crosses the end of neither.
         unsafe {
@@ -125,45 +122,45 @@ impl Ring {
 
 /// The number of host pages in a ring of `size` bytes, if a ring can have that size.
 fn page_count(size: u32) -> Result<usize> {
-    if !size.is_power_of_two() || size < DEVICE_PAGE_SIZE {
+    if !size.is_power_of_two() || size < MANA_PAGE_SIZE {
         return Err(EINVAL);
     }
     Ok((size as usize).div_ceil(PAGE_SIZE))
 }
 
-impl gdma::Ring for Ring {
+impl gdma::platform::Ring for Ring {
     #[inline]
     fn size(&self) -> u32 {
         self.mask.wrapping_add(1)
     }
 
     #[inline]
-    fn write(&self, position: u32, unit: Unit) {
-        let block = self.block::<UNIT_SIZE>(position).cast::<u64>();
+    fn write(&self, offset: u32, unit: BasicUnit) {
+        let block = self.block::<BU_SIZE>(offset).cast::<u64>();
         for (index, word) in unit.into_iter().enumerate() {
             // SAFETY: The block is aligned, and as large as a unit.
             unsafe { block.add(index).write_volatile(word) };
         }
     }
 
-    fn read(&self, position: u32) -> Unit {
-        let block = self.block::<UNIT_SIZE>(position).cast::<u64>();
+    fn read(&self, offset: u32) -> BasicUnit {
+        let block = self.block::<BU_SIZE>(offset).cast::<u64>();
         // SAFETY: The block is aligned, and as large as a unit.
         core::array::from_fn(|index| unsafe { block.add(index).read_volatile() })
     }
 
     #[inline]
-    fn cqe(&self, position: u32) -> impl CqeSlot {
+    fn cqe(&self, offset: u32) -> impl CqeSlot {
         Cqe {
-            words: self.block::<CQE_SIZE>(position).cast(),
+            words: self.block::<CQE_SIZE>(offset).cast(),
             _ring: PhantomData,
         }
     }
 }
 
-impl gdma::RingWords for Ring {
-    fn bytes(&self) -> u32 {
-        gdma::Ring::size(self)
+impl gdma::platform::RingReader for Ring {
+    fn size_in_bytes(&self) -> u32 {
+        gdma::platform::Ring::size(self)
     }
 
     fn read_word(&self, offset: u32) -> u32 {
@@ -182,26 +179,26 @@ struct Cqe<'a> {
     _ring: PhantomData<&'a Ring>,
 }
 
-/// The index of a CQE's last word.
-const TRAILER: usize = CQE_SIZE as usize / size_of::<u32>() - 1;
+/// The index of `cqe_info`, the last word of a CQE.
+const CQE_INFO: usize = CQE_SIZE as usize / size_of::<u32>() - 1;
 
 impl CqeSlot for Cqe<'_> {
     #[inline]
-    fn trailer(&self) -> u32 {
+    fn cqe_info(&self) -> u32 {
         // SAFETY: By the invariant, the word is valid.
-        unsafe { self.words.add(TRAILER).read_volatile() }
+        unsafe { self.words.add(CQE_INFO).read_volatile() }
     }
 
     #[inline]
-    fn body<const N: usize>(&self) -> [u32; N] {
-        const { assert!(N <= TRAILER) };
+    fn cqe_data<const N: usize>(&self) -> [u32; N] {
+        const { assert!(N <= CQE_INFO) };
         // On x86 `dma_rmb` is only a compiler barrier, but the kernel crate makes a call for it.
         if cfg!(CONFIG_X86) {
             compiler_fence(Ordering::Acquire);
         } else {
             dma_mb(Read);
         }
-        // SAFETY: By the invariant, the words are valid: a body is shorter than a CQE.
+        // SAFETY: By the invariant, the words are valid: they all come before `cqe_info`.
         core::array::from_fn(|index| unsafe { self.words.add(index).read_volatile() })
     }
 }

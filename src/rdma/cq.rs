@@ -68,10 +68,9 @@ impl CompHandler {
 
     /// Whether the completion channel has an event for this CQ that the process has not read.
     pub(crate) fn has_unread_event(&self) -> bool {
-        // SAFETY: `with` passes a valid CQ.
-        self.0
-            .with(|cq| unsafe { bindings::rs_ib_cq_has_unread_event(cq) })
-            == Some(true)
+        // SAFETY: Only `with` calls this, and it passes a valid CQ.
+        let has_unread = |cq| unsafe { bindings::rs_ib_cq_has_unread_event(cq) };
+        self.0.with(has_unread) == Some(true)
     }
 
     /// Calls the handler. Calls for one CQ never overlap.

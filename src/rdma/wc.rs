@@ -51,7 +51,7 @@ impl Wc {
 
     /// `status` is an `enum ib_wc_status`.
     #[inline]
-    pub(crate) fn with_error(mut self, status: u32, vendor_err: u32) -> Self {
+    pub(crate) fn with_status(mut self, status: u32, vendor_err: u32) -> Self {
         self.0.status = status;
         self.0.vendor_err = vendor_err;
         self
@@ -80,11 +80,9 @@ impl Wc {
 
     /// `imm_data` is in host order.
     #[inline]
-    pub(crate) fn with_imm_data(mut self, imm_data: Option<u32>) -> Self {
-        if let Some(imm_data) = imm_data {
-            self.0.ex.imm_data = ManuallyDrop::new(imm_data.to_be());
-            self.0.wc_flags |= bindings::IB_WC_WITH_IMM as c_int;
-        }
+    pub(crate) fn with_imm_data(mut self, imm_data: u32) -> Self {
+        self.0.ex.imm_data = ManuallyDrop::new(imm_data.to_be());
+        self.0.wc_flags |= bindings::IB_WC_WITH_IMM as c_int;
         self
     }
 }

@@ -23,19 +23,6 @@ use crate::bindings;
 #[derive(Clone, Copy)]
 pub(crate) struct WrId(pub(super) u64);
 
-/// Only until the shadow queue stores an [`AtomicWrId`].
-impl WrId {
-    #[inline]
-    pub(crate) fn as_u64(self) -> u64 {
-        self.0
-    }
-
-    #[inline]
-    pub(crate) fn from_u64(wr_id: u64) -> Self {
-        Self(wr_id)
-    }
-}
-
 /// A place for a [`WrId`] that a poster writes and a poller reads. The user orders the accesses.
 ///
 /// Until the first store it holds 0, a null `wr_cqe`, which the driver is trusted not to complete.
@@ -43,7 +30,6 @@ impl WrId {
 #[derive(Default)]
 pub(crate) struct AtomicWrId(AtomicU64);
 
-#[expect(dead_code, reason = "the shadow queue does not store it yet")]
 impl AtomicWrId {
     #[inline]
     pub(crate) fn load(&self) -> WrId {

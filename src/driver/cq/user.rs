@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The events of CQs that a process arms and polls.
+//! Completion events for the CQs of processes, which arm and poll without the driver.
 
-use gdma::{RingWords, ThrottleRecovery};
+use gdma::{platform::RingReader, throttle::ThrottleRecovery};
 use kernel::{
     new_spinlock_irq,
     prelude::*,
@@ -20,37 +20,37 @@ use crate::{
 };
 
 /// The listener for the CQ whose ring is `queue`. Dropping the last reference may sleep.
-pub(super) fn listener(queue: &Queue, handler: CompHandler) -> Result<Arc<dyn CqListener>> {
-    if !handler.has_channel() {
+pub(super) fn listener(queue: &Queue, comp_handler: CompHandler) -> Result<Arc<dyn CqListener>> {
+    if !comp_handler.has_channel() {
         return Ok(Arc::new(NoChannel, GFP_KERNEL)?);
     }
     let ring = UserRing {
         memory: UmemReader::new(queue.region.umem()?)?,
-        bytes: queue.size,
+        size: queue.size,
     };
     let recovery = ThrottleRecovery::new(ring).ok_or(EINVAL)?;
-    let events = pin_init!(UserEvents {
-        recovery <- new_spinlock_irq!(recovery, "UserEvents::recovery"),
-        handler,
+    let events = pin_init!(UserCqEvents {
+        recovery <- new_spinlock_irq!(recovery, "UserCqEvents::recovery"),
+        comp_handler,
     });
     Ok(Arc::pin_init(Timer::new(events), GFP_KERNEL)?)
 }
 
-/// A CQ without a completion channel has nobody to wake.
+/// The listener for a CQ without a completion channel. It ignores all events.
 struct NoChannel;
 
 impl CqListener for NoChannel {
-    fn completion(&self) {}
+    fn on_completion_event(&self) {}
 }
 
 struct UserRing {
     memory: UmemReader,
-    bytes: u32,
+    size: u32,
 }
 
-impl RingWords for UserRing {
-    fn bytes(&self) -> u32 {
-        self.bytes
+impl RingReader for UserRing {
+    fn size_in_bytes(&self) -> u32 {
+        self.size
     }
 
     fn read_word(&self, offset: u32) -> u32 {
@@ -60,35 +60,35 @@ impl RingWords for UserRing {
     }
 }
 
-/// Passes on each completion event, and makes up for those that the device has throttled.
+/// Passes on each completion event, and replaces the events that the device has throttled.
 ///
-/// The handler is called under the lock, so that `recovery` always knows of an unread event.
+/// The handler is called under the lock, so that `has_unread_event` includes every earlier call.
 #[pin_data]
-struct UserEvents {
+struct UserCqEvents {
     #[pin]
     recovery: SpinLockIrq<ThrottleRecovery<UserRing>>,
-    handler: CompHandler,
+    comp_handler: CompHandler,
 }
 
-impl CqListener for Timer<UserEvents> {
-    fn completion(&self) {
+impl CqListener for Timer<UserCqEvents> {
+    fn on_completion_event(&self) {
         let mut recovery = self.recovery.lock();
-        recovery.completion(self.handler.has_unread_event());
-        self.handler.call();
+        recovery.on_completion_event(self.comp_handler.has_unread_event());
+        self.comp_handler.call();
     }
 
-    fn throttled(&self) {
-        let delay = self.recovery.lock().throttled();
+    fn on_throttle_event(&self) {
+        let delay = self.recovery.lock().on_throttle_event();
         self.start(delay);
     }
 }
 
-impl TimerCallback for UserEvents {
+impl TimerCallback for UserCqEvents {
     fn expired(&self) -> Option<Msecs> {
         let mut recovery = self.recovery.lock();
-        let check = recovery.check(self.handler.has_unread_event());
+        let check = recovery.check(self.comp_handler.has_unread_event());
         if check.wake {
-            self.handler.call();
+            self.comp_handler.call();
         }
         check.again_in_ms
     }

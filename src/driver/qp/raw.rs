@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Raw packet QPs, as DPDK uses them: one for each send queue, and one RSS QP for all reception.
+//! Raw packet QPs, as DPDK uses them: one QP for each SQ, and one RSS QP for all receive WQs.
 
-use gdma::{
-    command::ethernet::{SteerReception, HASH_KEY_SIZE, INDIRECTION_ENTRIES},
-    wire::Side,
+use gdma::hw::{
+    cmd::ethernet::{ConfigVportRx, HASH_KEY_SIZE, INDIRECTION_ENTRIES},
+    Side,
 };
 use kernel::prelude::*;
 
@@ -13,8 +13,8 @@ use crate::{
         abi::{RawQpRequest, RawQpResponse, Request, RssQpRequest, RssQpResponse},
         cq::Cq,
         device::Device,
-        queue::Queue,
-        vport::{SharedQueue, VportUse, WqObject},
+        vport::VportRef,
+        wq_obj::{QueueSlot, WqObj},
     },
     mana::{default_hash_key, CommandError, Port},
     rdma::{
@@ -25,25 +25,24 @@ use crate::{
     },
 };
 
-/// Marks the number of an RSS QP, because a send queue and a receive queue can have the same id.
-const RSS_QP_NUMBER_BIT: u32 = 1 << 23;
+/// Marks the `qp_num` of an RSS QP, because an SQ and an RQ can have the same id.
+const RSS_QP_NUM_BIT: u32 = 1 << 23;
 
-/// A raw packet QP. It has no states, and works from its creation.
+/// A raw packet QP. It has no state machine, and works as soon as it is created.
 pub(super) struct RawQp {
-    /// The vport may be steering packets to the objects.
-    is_receiving: bool,
-    objects: KVec<WqObject>,
-    share: VportUse,
-    attributes: QpAttr,
+    /// The vport may be steering packets to `wq_objs`.
+    rx_enabled: bool,
+    wq_objs: KVec<WqObj>,
+    vport: VportRef,
+    attr: QpAttr,
 }
 
 impl Drop for RawQp {
     fn drop(&mut self) {
-        // While packets still go to the objects, they would complete on CQ ids with new owners.
-        if self.is_receiving && self.share.vport.disable_rx().is_err() {
-            self.objects
-                .drain_all()
-                .for_each(WqObject::leave_in_firmware);
+        // If packets still arrive, destroying the WQ objects would make them complete on CQ ids
+        // that have new owners.
+        if self.rx_enabled && self.vport.vport.disable_rx().is_err() {
+            self.wq_objs.drain_all().for_each(WqObj::leave_in_firmware);
         }
     }
 }
@@ -56,60 +55,52 @@ impl RawQp {
         udata: Udata<'_, Device>,
     ) -> Result<Self> {
         match &init.rwq_ind_tbl {
-            None => Self::sender(device, &init, udata),
-            Some(table) => Self::receiver(device, &init, table, udata),
+            None => Self::create_send_qp(device, &init, udata),
+            Some(table) => Self::create_rss_qp(device, &init, table, udata),
         }
     }
 
-    fn new(share: VportUse, init: &QpInitAttr<'_, Device>, state: QpState) -> Self {
+    fn new(vport: VportRef, init: &QpInitAttr<'_, Device>, qp_state: QpState) -> Self {
         Self {
-            is_receiving: false,
-            objects: KVec::new(),
-            attributes: QpAttr {
-                qp_state: state,
+            rx_enabled: false,
+            wq_objs: KVec::new(),
+            attr: QpAttr {
+                qp_state,
                 cap: init.cap,
-                port_num: share.vport.port().port_num(),
+                port_num: vport.vport.port().port_num(),
                 ..QpAttr::default()
             },
-            share,
+            vport,
         }
     }
 
-    fn sender(
+    fn create_send_qp(
         device: &Device,
         init: &QpInitAttr<'_, Device>,
         udata: Udata<'_, Device>,
     ) -> Result<Self> {
+        let (fw, pd) = (&device.fw, init.pd);
         let request = RawQpRequest::read(&udata)?;
-        let cq = init.send_cq.and_then(Cq::ethernet).ok_or(EINVAL)?;
-        let port = Port::new(&device.firmware.mdev, request.port)?;
-        let share = init.pd.vport.join_to_send(
-            &device.firmware,
-            port,
-            init.pd.number,
-            udata.ucontext()?.doorbell,
-        )?;
-        let mut qp = Self::new(share, init, QpState::Rts);
+        let cq = init.send_cq.and_then(Cq::ethernet_cq).ok_or(EINVAL)?;
+        let port = Port::new(&fw.mdev, request.port)?;
+        let doorbell_page = udata.ucontext()?.doorbell_page;
+        let vport = pd.vport.add_send_qp(fw, port, pd.pdn, doorbell_page)?;
+        let mut qp = Self::new(vport, init, QpState::Rts);
 
-        let queue = SharedQueue::new(Queue::in_process(
-            device,
-            &udata,
-            request.address,
-            request.size,
-        )?)?;
-        let object = WqObject::create(&device.firmware, &qp.share, Side::Send, &queue, cq)?;
+        let sq = device.pin_queue(&udata, request.sq_buf_addr, request.sq_buf_size)?;
+        let wq_obj = WqObj::create(fw, &qp.vport, Side::Send, &QueueSlot::new(sq)?, cq)?;
         let response = RawQpResponse {
-            send_queue: object.queue_id.get(),
-            cq: object.cq_id.get(),
-            vport_offset: qp.share.vport.tx_vp_offset().into(),
+            sqid: wq_obj.wq_id.get(),
+            cqid: wq_obj.cq_id.get(),
+            tx_vp_offset: qp.vport.vport.tx_vp_offset().into(),
             reserved: 0,
         };
-        qp.objects.push(object, GFP_KERNEL)?;
+        qp.wq_objs.push(wq_obj, GFP_KERNEL)?;
         udata.respond(&response)?;
         Ok(qp)
     }
 
-    fn receiver(
+    fn create_rss_qp(
         device: &Device,
         init: &QpInitAttr<'_, Device>,
         table: &RwqIndTable<'_, Device>,
@@ -120,65 +111,57 @@ impl RawQp {
         if table.wqs().len() > INDIRECTION_ENTRIES {
             return Err(EINVAL);
         }
-        let share = init
-            .pd
-            .vport
-            .join_to_receive(Port::new(&device.firmware.mdev, request.port)?)?;
-        let mut qp = Self::new(share, init, QpState::Rtr);
+        let port = Port::new(&device.fw.mdev, request.port)?;
+        let mut qp = Self::new(init.pd.vport.add_rss_qp(port)?, init, QpState::Rtr);
 
         for wq in table.wqs() {
             let cq = wq.cq.as_ref().ok_or(EINVAL)?;
-            let object =
-                WqObject::create(&device.firmware, &qp.share, Side::Receive, &wq.queue, cq)?;
-            qp.objects.push(object, GFP_KERNEL)?;
+            let wq_obj = WqObj::create(&device.fw, &qp.vport, Side::Recv, &wq.queue, cq)?;
+            qp.wq_objs.push(wq_obj, GFP_KERNEL)?;
         }
-        qp.steer(device, key)?;
-        qp.report_ids(udata)?;
+        qp.enable_rx(device, key)?;
+        qp.respond_with_ids(udata)?;
         Ok(qp)
     }
 
-    // This and the next have large locals, which should not share a stack frame.
+    // This function and the next have large locals, which should not share a stack frame.
     #[inline(never)]
-    fn steer(&mut self, device: &Device, key: [u8; HASH_KEY_SIZE]) -> Result {
-        let mut handles = KVec::with_capacity(self.objects.len(), GFP_KERNEL)?;
-        for object in self.objects.iter() {
-            handles.push(object.handle, GFP_KERNEL)?;
+    fn enable_rx(&mut self, device: &Device, key: [u8; HASH_KEY_SIZE]) -> Result {
+        let mut handles = KVec::with_capacity(self.wq_objs.len(), GFP_KERNEL)?;
+        for wq_obj in self.wq_objs.iter() {
+            handles.push(wq_obj.handle, GFP_KERNEL)?;
         }
-        let command =
-            SteerReception::new(self.share.vport.handle(), &handles, key).ok_or(EINVAL)?;
-        let result = device.firmware.mdev.send(&command);
-        // A command without a reply may have had its effect.
-        if matches!(result, Ok(_) | Err(CommandError::Unanswered(_))) {
-            self.is_receiving = true;
-        }
-        result?;
-        Ok(())
+        let command = ConfigVportRx::new(self.vport.vport.handle(), &handles, key).ok_or(EINVAL)?;
+        let result = device.fw.mdev.send(&command);
+        // A command without a reply may have taken effect.
+        self.rx_enabled = matches!(result, Ok(_) | Err(CommandError::Unanswered(_)));
+        Ok(result.map(drop)?)
     }
 
     #[inline(never)]
-    fn report_ids(&self, udata: Udata<'_, Device>) -> Result {
+    fn respond_with_ids(&self, udata: Udata<'_, Device>) -> Result {
         let mut response = RssQpResponse {
-            count: self.objects.len() as u64,
-            ids: [[0; 2]; INDIRECTION_ENTRIES],
+            num_entries: self.wq_objs.len() as u64,
+            entries: [[0; 2]; INDIRECTION_ENTRIES],
         };
-        for (ids, object) in response.ids.iter_mut().zip(self.objects.iter()) {
-            *ids = [object.cq_id.get(), object.queue_id.get()];
+        for (entry, wq_obj) in response.entries.iter_mut().zip(self.wq_objs.iter()) {
+            *entry = [wq_obj.cq_id.get(), wq_obj.wq_id.get()];
         }
         udata.respond(&response)
     }
 
     /// The id of the first work queue. No packet carries it, but `rdma resource` lists only QPs
     /// whose numbers differ.
-    pub(super) fn number(&self) -> u32 {
-        let id = self.objects.first().map_or(0, |first| first.queue_id.get());
-        if self.is_receiving {
-            id | RSS_QP_NUMBER_BIT
+    pub(super) fn qp_num(&self) -> u32 {
+        let id = self.wq_objs.first().map_or(0, |first| first.wq_id.get());
+        if self.rx_enabled {
+            id | RSS_QP_NUM_BIT
         } else {
             id
         }
     }
 
-    pub(super) fn query(&self) -> QpAttr {
-        self.attributes
+    pub(super) fn query_qp(&self) -> QpAttr {
+        self.attr
     }
 }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The hardware counters of the RNIC. Their names are ABI, spelling and all.
+//! The hardware counters of the RNIC. Their names are ABI, including the misspelled ones.
 
-use gdma::command::rnic::{Features, QueryDeviceCounters, QueryPortCounters};
+use gdma::hw::cmd::rnic::{Features, QueryDeviceCounters, QueryVfCounters};
 use kernel::prelude::*;
 
 use super::rnic::Rnic;
@@ -52,7 +52,7 @@ static PORT: [StatDesc; 34] = counters![
     c"rx_packets",
 ];
 
-/// In the order of the firmware's reply, less its reserved words.
+/// In the order of the firmware's reply, without its reserved words.
 static DEVICE: [StatDesc; 6] = counters![
     c"sent_cnps",
     c"received_ecns",
@@ -62,10 +62,10 @@ static DEVICE: [StatDesc; 6] = counters![
     c"rate_inc_events",
 ];
 
-pub(super) fn offered(rnic: &Rnic, scope: StatsScope) -> &'static [StatDesc] {
+pub(super) fn descs(rnic: &Rnic, scope: StatsScope) -> &'static [StatDesc] {
     match scope {
         StatsScope::Port => &PORT,
-        StatsScope::Device if rnic.features.has(Features::DEVICE_COUNTERS) => &DEVICE,
+        StatsScope::Device if rnic.features.has(Features::DEV_COUNTERS) => &DEVICE,
         StatsScope::Device => &[],
     }
 }
@@ -79,11 +79,11 @@ pub(super) fn read(rnic: &Rnic, scope: StatsScope, values: &mut [u64]) -> Result
             .for_each(|(value, read)| *value = *read)
     };
     match scope {
-        StatsScope::Port => store(&rnic.firmware.send(&QueryPortCounters(rnic.adapter))?),
+        StatsScope::Port => store(&rnic.fw.send(&QueryVfCounters(rnic.adapter))?),
         StatsScope::Device => {
-            let [a, b, _, c, d, e, f, _] =
-                rnic.firmware.send(&QueryDeviceCounters(rnic.adapter))?;
-            store(&[a, b, c, d, e, f].map(u64::from));
+            let reply = rnic.fw.send(&QueryDeviceCounters(rnic.adapter))?;
+            let [sent_cnps, ecns, _, cnps, congested, recovered, rate_inc, _] = reply;
+            store(&[sent_cnps, ecns, cnps, congested, recovered, rate_inc].map(u64::from));
         }
     }
     Ok(())

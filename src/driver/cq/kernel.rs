@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! CQs of kernel clients: `poll_cq`, `req_notify_cq` and the calls of the completion handler.
+//!
+//! This file adds the lock and the work item. `gdma/src/poll.rs` turns CQEs into work completions.
+
+use gdma::{
+    hw::{QueueId, QueueKey},
+    poll::{
+        CompletionQueue, CqRing, EmptyHint, MissedEvents, QueueCompleter, QueueStats, QueueTables,
+    },
+};
+use kernel::{prelude::*, sync::Arc, time::Msecs};
+
+use crate::{
+    driver::{
+        eq::CqListener,
+        platform::{enomem, Kernel},
+    },
+    kernel_ext::{
+        lock::{new_irqsave_lock, IrqSaveLock},
+        work::{new_owned_work, OwnedWork, WorkFunc, WorkHandle},
+    },
+    mana::{Doorbell, GdmaDev, Ring},
+    rdma::{self, cq::CompHandler, nldev::ResEntry, wc::WcArray},
+};
+
+/// The part of a CQ that its EQ, its work item and its QPs also refer to.
+#[pin_data]
+struct CqInner {
+    #[pin]
+    cq: IrqSaveLock<CompletionQueue<Kernel>>,
+    empty_hint: EmptyHint<Kernel>,
+    comp_handler: CompHandler,
+}
+
+impl CqListener for CqInner {
+    fn on_completion_event(&self) {
+        if self.cq.with(CompletionQueue::disarm) {
+            self.comp_handler.call();
+        }
+    }
+}
+
+/// The device sends no event for flushed WRs, and a verb may not call the completion handler. So
+/// this work item calls the handler for them.
+impl WorkFunc for CqInner {
+    fn run(&self) -> Option<Msecs> {
+        self.comp_handler.call();
+        None
+    }
+}
+
+/// A counted reference to a kernel client's CQ.
+#[derive(Clone)]
+pub(crate) struct KernelCq {
+    inner: Arc<CqInner>,
+    flush_event: WorkHandle,
+}
+
+impl rdma::cq::KernelCq for KernelCq {
+    #[inline]
+    fn is_known_empty(&self) -> bool {
+        self.inner.empty_hint.is_empty()
+    }
+
+    #[inline(always)]
+    fn poll_cq(&self, wcs: &mut WcArray<'_>) -> Result {
+        let inner = &*self.inner;
+        inner.cq.with(|cq| {
+            cq.poll_cq(wcs);
+            if wcs.count() != 0 {
+                inner.empty_hint.invalidate();
+                return Ok(());
+            }
+            inner.empty_hint.update(cq);
+            if cq.is_overrun() {
+                return Err(EOVERFLOW);
+            }
+            Ok(())
+        })
+    }
+
+    #[inline]
+    fn req_notify_cq(&self, report_missed_events: bool) -> bool {
+        self.inner.cq.with(|cq| {
+            let missed = cq.arm();
+            if missed == MissedEvents::Flush && !report_missed_events && cq.disarm() {
+                self.flush_event.schedule();
+            }
+            report_missed_events && missed != MissedEvents::None
+        })
+    }
+}
+
+impl KernelCq {
+    /// Also returns the work item for flush events, which must be dropped with the CQ.
+    pub(super) fn new(
+        mdev: &Arc<GdmaDev>,
+        id: QueueId,
+        ring: Ring,
+        comp_handler: CompHandler,
+    ) -> Result<(Self, OwnedWork)> {
+        let cq_ring = CqRing::new(id, ring.clone(), Doorbell::new(mdev)?);
+        let cq = CompletionQueue::new(cq_ring).map_err(enomem)?;
+        let inner = pin_init!(CqInner {
+            cq <- new_irqsave_lock!(cq, c"CqInner::cq"),
+            empty_hint: EmptyHint::new(ring),
+            comp_handler,
+        });
+        let inner = Arc::pin_init(inner, GFP_KERNEL)?;
+        let work = new_owned_work!(Reclaim, inner.clone())?;
+        let flush_event = work.handle();
+        Ok((Self { inner, flush_event }, work))
+    }
+
+    pub(super) fn listener(&self) -> Arc<dyn CqListener> {
+        self.inner.clone()
+    }
+
+    /// Makes polls flush the pending WRs of work queue `key`, and notifies an armed consumer.
+    pub(crate) fn flush_queue(&self, key: QueueKey) {
+        self.inner.cq.with(|cq| {
+            self.inner.empty_hint.invalidate();
+            if cq.flush_queue(key) {
+                self.flush_event.schedule();
+            }
+        });
+    }
+
+    /// Discards the pending WRs and the unread CQEs of work queue `key`.
+    pub(crate) fn reset_queue(&self, key: QueueKey) {
+        self.inner.cq.with(|cq| cq.reset_queue(key));
+    }
+
+    /// Starts the connection of the RC SQ `key`.
+    pub(crate) fn start_rc(&self, key: QueueKey, sq_psn: u32) {
+        self.inner.cq.with(|cq| cq.start_rc(key, sq_psn));
+    }
+
+    pub(crate) fn queue_stats(&self, key: QueueKey) -> Option<QueueStats> {
+        self.inner.cq.with(|cq| cq.queue_stats(key))
+    }
+
+    pub(crate) fn has_unread_cqe(&self) -> bool {
+        self.inner.cq.with(|cq| cq.has_unread_cqe())
+    }
+
+    /// Starts completing the WRs of work queue `key`. Fails if the CQ already has that key.
+    pub(crate) fn attach(
+        &self,
+        key: QueueKey,
+        mut completer: QueueCompleter<Kernel>,
+    ) -> Result<CqAttachment> {
+        let lock = &self.inner.cq;
+        // Larger tables are allocated without the lock, so another QP may fill them meanwhile.
+        while let Err((refused, capacity)) = lock.with(|cq| {
+            let capacity = cq.capacity_needed();
+            cq.attach(completer).map_err(|refused| (refused, capacity))
+        }) {
+            let tables = QueueTables::new(capacity.ok_or(EPROTO)?).map_err(enomem)?;
+            lock.with(|cq| cq.grow(tables));
+            completer = refused;
+        }
+        Ok(CqAttachment {
+            inner: self.inner.clone(),
+            key,
+        })
+    }
+
+    pub(super) fn fill_res_cq_entry(&self, entry: &mut ResEntry) -> Result {
+        let stats = self.inner.cq.with(|cq| cq.stats());
+        entry.put_driver_u64(c"cq_id", stats.id.get())?;
+        entry.put_driver_u64(c"consumer", stats.consumer)?;
+        entry.put_driver_u64(c"flushing", stats.flushing as u64)?;
+        entry.put_driver_u64(c"overrun", stats.overrun)?;
+        entry.put_driver_u64(c"dropped", stats.dropped)
+    }
+}
+
+/// Keeps a work queue attached to its CQ. Once this is dropped, no completion refers to its QP.
+pub(crate) struct CqAttachment {
+    inner: Arc<CqInner>,
+    key: QueueKey,
+}
+
+impl CqAttachment {
+    /// Attaches work queue `key` in place of the present one, and returns the old completer. On
+    /// failure it gives `new` back. Drop either of them where sleeping is allowed.
+    pub(crate) fn replace(
+        &mut self,
+        key: QueueKey,
+        new: QueueCompleter<Kernel>,
+    ) -> Result<Option<QueueCompleter<Kernel>>, QueueCompleter<Kernel>> {
+        let old = self.inner.cq.with(|cq| cq.replace(self.key, new))?;
+        self.key = key;
+        Ok(old)
+    }
+}
+
+impl Drop for CqAttachment {
+    fn drop(&mut self) {
+        self.inner.cq.with(|cq| cq.detach(self.key));
+    }
+}

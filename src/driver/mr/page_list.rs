@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Fast registration: `map_mr_sg` fills a page list, and the device reads it for `IB_WR_REG_MR`.
+
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use gdma::hw::{page_list, wqe::GdmaSge};
+use kernel::{dma::Coherent, page::PAGE_SIZE, prelude::*};
+
+use super::mr_access;
+use crate::{
+    driver::device::Device,
+    mana::write_word,
+    rdma::{mr::AccessFlag, send_wr::RegWr},
+};
+
+const BUFFER_WORDS: usize = PAGE_SIZE / size_of::<u64>();
+
+/// The pages of one MR. A client maps and registers an MR from one thread at a time.
+pub(crate) struct PageList {
+    buffer: Coherent<[u64; BUFFER_WORDS]>,
+    len: AtomicU32,
+    max_num_sg: u32,
+    page_size_cap: u64,
+}
+
+impl PageList {
+    pub(super) fn new(device: &Device, max_num_sg: u32) -> Result<Self> {
+        if !device.has_kernel_rc() {
+            return Err(EOPNOTSUPP);
+        }
+        if !(1..=device.attr.max_fast_reg_page_list_len).contains(&max_num_sg) {
+            return Err(EINVAL);
+        }
+        Ok(Self {
+            buffer: Coherent::zeroed(device.fw.mdev.device(), GFP_KERNEL)?,
+            len: AtomicU32::new(0),
+            max_num_sg,
+            page_size_cap: device.attr.page_size_cap,
+        })
+    }
+
+    /// Empties the list. Fails if the device does not support `page_size`.
+    pub(super) fn clear(&self, page_size: u64) -> Result {
+        self.len.store(0, Relaxed);
+        let is_supported = page_size.is_power_of_two() && page_size & self.page_size_cap != 0;
+        is_supported.then_some(()).ok_or(EINVAL)
+    }
+
+    #[inline]
+    pub(super) fn push(&self, dma_address: u64) -> Result {
+        let len = self.len.load(Relaxed);
+        if len >= self.max_num_sg {
+            return Err(ENOMEM);
+        }
+        self.len.store(len.wrapping_add(1), Relaxed);
+        write_word(&self.buffer, len, page_list::entry(dma_address))
+    }
+
+    /// Writes the MR descriptor for `wr` after the pages. Returns the SGE for the whole list.
+    #[inline]
+    pub(crate) fn finish(&self, wr: &RegWr<'_, Device>, local_dma_lkey: u32) -> Result<GdmaSge> {
+        // The descriptor has no encoding for a zero-based MR.
+        let access = mr_access(wr.access).filter(|_| !wr.access.contains(AccessFlag::ZeroBased));
+        let access = access.ok_or(EINVAL)?;
+        let descriptor = page_list::descriptor(wr.iova, wr.length, wr.page_size, access);
+        let len = self.len.load(Relaxed);
+        let indices = page_list::descriptor_start(len)..page_list::words(len);
+        for (index, word) in indices.zip(descriptor.filter(|_| len != 0).ok_or(EINVAL)?) {
+            write_word(&self.buffer, index, word)?;
+        }
+        Ok(GdmaSge {
+            address: self.buffer.dma_address(),
+            mem_key: local_dma_lkey,
+            size: page_list::words(len).wrapping_mul(size_of::<u64>() as u32),
+        })
+    }
+}

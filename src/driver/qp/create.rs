@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The parts of creating a QP in the firmware that kernel QPs and user QPs share.
+
+use gdma::hw::cmd::qp::{CreateRcQp, QpHandles, QpLimits, RcQpCreated};
+use kernel::prelude::*;
+
+use crate::{
+    driver::{
+        device::Device,
+        dma_region::{create_with_regions, DmaRegion},
+        fw::FwObject,
+        rnic::Rnic,
+    },
+    rdma::{qp::QpInitAttr, qp_attr::QpCap},
+};
+
+/// Fails if a CQ is missing, which user space can cause.
+pub(super) fn qp_handles(rnic: &Rnic, init: &QpInitAttr<'_, Device>) -> Result<QpHandles> {
+    Ok(QpHandles {
+        adapter: rnic.adapter,
+        pd: init.pd.handle,
+        send_cq: init.send_cq.ok_or(EINVAL)?.handle()?,
+        recv_cq: init.recv_cq.ok_or(EINVAL)?.handle()?,
+    })
+}
+
+pub(super) fn qp_limits(doorbell_page: u32, cap: &QpCap) -> QpLimits {
+    QpLimits {
+        doorbell_page,
+        max_send_wr: cap.max_send_wr,
+        max_recv_wr: cap.max_recv_wr,
+        max_send_sge: cap.max_send_sge,
+        max_recv_sge: cap.max_recv_sge,
+    }
+}
+
+/// The DMA regions of an RC QP's queues (`enum mana_rc_queue_type`).
+pub(super) struct RcRegions<'a> {
+    pub(super) requester_sq: &'a mut DmaRegion,
+    pub(super) responder_sq: &'a mut DmaRegion,
+    pub(super) mmq: Option<&'a mut DmaRegion>,
+    pub(super) requester_rq: &'a mut DmaRegion,
+    pub(super) responder_rq: &'a mut DmaRegion,
+}
+
+#[inline(never)]
+pub(super) fn create_rc_qp(
+    rnic: &Rnic,
+    handles: QpHandles,
+    limits: QpLimits,
+    regions: RcRegions<'_>,
+    fixed_size_wqes: bool,
+) -> Result<(RcQpCreated, FwObject)> {
+    let RcRegions {
+        requester_sq,
+        responder_sq,
+        mmq,
+        requester_rq,
+        responder_rq,
+    } = regions;
+    let region_handles = [
+        requester_sq.handle()?,
+        responder_sq.handle()?,
+        requester_rq.handle()?,
+        responder_rq.handle()?,
+    ];
+    let mmq_handle = mmq.as_ref().map(|mmq| mmq.handle()).transpose()?;
+    let mut command = CreateRcQp::new(handles, region_handles, mmq_handle, limits);
+    if fixed_size_wqes {
+        command = command.with_fixed_size_wqes(rnic.features).ok_or(EINVAL)?;
+    }
+    let regions: &mut [_] = match mmq {
+        Some(mmq) => &mut [requester_sq, responder_sq, mmq, requester_rq, responder_rq],
+        None => &mut [requester_sq, responder_sq, requester_rq, responder_rq],
+    };
+    create_with_regions(&rnic.fw, &command, regions)
+}

@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A kernel QP and its work queues while they are being created, whatever the QP's type.
+
+use gdma::{
+    hw::{QueueId, QueueKey},
+    poll::QueueKind,
+    post::{shadow, WorkQueue, WqRing, WqSize},
+};
+use kernel::prelude::*;
+
+use super::post::{PostMode, RqType, SqType, WqState};
+use crate::{
+    driver::{
+        cq::{Cq, KernelCq},
+        device::Device,
+        dma_region::DmaRegion,
+        platform::{enomem, Kernel},
+        qp::attr::RnicQp,
+        queue::{queue_id, Queue},
+        rnic::Rnic,
+    },
+    kernel_ext::refuse,
+    mana::{Doorbell, Ring},
+    rdma::{cq::Cq as _, qp::QpInitAttr, qp_attr::QpCap},
+};
+
+/// A QP that exists in the firmware, but is not yet attached to its CQs.
+pub(super) struct NewQp {
+    pub(super) qp: RnicQp,
+    pub(super) sq: NewWq,
+    pub(super) sq_type: SqType,
+    pub(super) rq: NewWq,
+    pub(super) rq_type: RqType,
+    pub(super) rq_id: QueueId,
+}
+
+/// The SQ or the RQ of a [`NewQp`].
+pub(super) struct NewWq {
+    /// The posting end, and the CQ that the WRs complete on.
+    pub(super) posting: (WqState, KernelCq),
+    /// The polling end, which goes to that CQ.
+    pub(super) shadow: shadow::Consumer<Kernel>,
+    pub(super) kind: QueueKind<Kernel>,
+}
+
+/// The memory of a work queue, before the firmware has given the queue an id.
+pub(super) struct WqMemory {
+    size: WqSize,
+    pub(super) region: DmaRegion,
+    ring: Ring,
+}
+
+impl WqMemory {
+    pub(super) fn new(rnic: &Rnic, size: WqSize) -> Result<Self> {
+        let (Queue { region, .. }, ring) = Queue::kernel(&rnic.fw, size.ring_size)?;
+        Ok(Self { size, region, ring })
+    }
+
+    /// For a queue without a shadow queue of its own: the MMQ, or the RQ for RDMA reads.
+    pub(super) fn into_ring(self, rnic: &Rnic, id: QueueId) -> Result<WqRing<Kernel>> {
+        let doorbell = Doorbell::new(&rnic.fw.mdev)?;
+        Ok(WqRing::new(self.size.side, id, self.ring, doorbell, 0))
+    }
+
+    /// For the SQ or the RQ that the consumer posts to.
+    pub(super) fn into_wq(
+        self,
+        rnic: &Rnic,
+        id: QueueId,
+        cq: &KernelCq,
+        kind: QueueKind<Kernel>,
+    ) -> Result<NewWq> {
+        let size = self.size;
+        let (producer, consumer) = shadow::new(size.max_wr, 0).map_err(enomem)?;
+        let state = WqState {
+            mode: PostMode::Refusing,
+            wq: WorkQueue::new(size, self.into_ring(rnic, id)?, producer),
+            key: QueueKey::new(size.side, id),
+        };
+        Ok(NewWq {
+            posting: (state, cq.clone()),
+            shadow: consumer,
+            kind,
+        })
+    }
+}
+
+/// The send CQ and the receive CQ.
+pub(super) fn kernel_cqs<'a>(init: &QpInitAttr<'a, Device>) -> Result<[&'a KernelCq; 2]> {
+    let kernel_cq = |cq: Option<&'a Cq>| cq.ok_or(EINVAL)?.kernel_cq();
+    Ok([kernel_cq(init.send_cq)?, kernel_cq(init.recv_cq)?])
+}
+
+/// Fails if either size is `None`. Otherwise updates `cap` to what the two queues hold.
+pub(super) fn check_sizes(
+    cap: &mut QpCap,
+    sq: Option<WqSize>,
+    rq: Option<WqSize>,
+) -> Result<(WqSize, WqSize)> {
+    let (Some(sq), Some(rq)) = (sq, rq) else {
+        let reason = c"the QP has more SGEs or requests than a work queue holds";
+        return Err(refuse(EINVAL, reason));
+    };
+    (cap.max_send_wr, cap.max_send_sge) = (sq.max_wr, sq.max_sge);
+    (cap.max_recv_wr, cap.max_recv_sge) = (rq.max_wr, rq.max_sge);
+    Ok((sq, rq))
+}
+
+/// Checks the id that the firmware has given to a work queue. Polls ignore a CQE for id 0, as
+/// upstream's do, because the device never uses that id.
+pub(super) fn wq_id(id: u32) -> Result<QueueId> {
+    if id == 0 {
+        return Err(refuse(
+            EPROTO,
+            c"the firmware has given a work queue the id 0",
+        ));
+    }
+    queue_id(id)
+}

@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Checks each send WR of an RC QP, and passes it to `gdma/src/post/rc.rs`, which writes the WQEs.
+
+use gdma::{
+    hw::{
+        cmd::rnic::Features,
+        rc_wqe::{ImmOrInv, MmOp, RdmaTarget, SeqNumbers, SqOp},
+        wqe::WqeFlags,
+    },
+    post::{RcRequester, WorkQueue},
+};
+use kernel::prelude::*;
+
+use crate::{
+    driver::{
+        device::Device,
+        platform::{post_errno, wqe_flags, Kernel},
+    },
+    rdma::{
+        qp::QpInitAttr,
+        qp_attr::QpAttr,
+        send_wr::{RcWr, RdmaWr, SendWrList, TransferWr},
+    },
+};
+
+/// The state that the SQ of an RC QP adds to each WR.
+pub(crate) struct RcSq {
+    requester: RcRequester<Kernel>,
+    /// The device reads page lists through this key.
+    local_dma_lkey: u32,
+    /// The flags that every WR gets: `signaled`, if the QP has `IB_SIGNAL_ALL_WR`.
+    qp_flags: WqeFlags,
+    page_list_is_oob: bool,
+}
+
+impl RcSq {
+    pub(crate) fn new(
+        requester: RcRequester<Kernel>,
+        features: Features,
+        init: &QpInitAttr<'_, Device>,
+    ) -> Self {
+        Self {
+            requester,
+            local_dma_lkey: init.local_dma_lkey,
+            qp_flags: WqeFlags::new(false, init.sq_sig_all, false),
+            page_list_is_oob: features.has(Features::PAGE_LIST_IS_OOB),
+        }
+    }
+
+    /// Starts a connection with the `sq_psn` and the `path_mtu` of `attr`.
+    pub(super) fn start(&mut self, attr: &QpAttr) {
+        let seq = SeqNumbers::starting_at(attr.sq_psn);
+        self.requester.start(seq, attr.path_mtu_bytes());
+    }
+
+    /// Writes the WQEs for each WR, and then rings the doorbells.
+    #[inline(never)]
+    pub(super) fn post_send(
+        &mut self,
+        sq: &mut WorkQueue<Kernel>,
+        wrs: &mut SendWrList<'_, Device>,
+    ) -> Result {
+        let requester = &mut self.requester;
+        let result = wrs.post_each(|wr| {
+            let rc_wr = wr.rc_wr()?.ok_or(EOPNOTSUPP)?;
+            let wr_id = wr.wr_id();
+            let flags = wqe_flags(wr.send_flags())?.union(self.qp_flags);
+            let mm_op = match rc_wr {
+                RcWr::Transfer(transfer) => {
+                    return requester
+                        .post_send(sq, wr_id, sq_op(transfer), flags, wr.sg_list()?)
+                        .map_err(post_errno);
+                }
+                RcWr::RegMr(reg_wr) => MmOp::RegMr {
+                    key: reg_wr.key,
+                    page_list: reg_wr
+                        .mr
+                        .page_list()?
+                        .finish(&reg_wr, self.local_dma_lkey)?,
+                    page_list_is_oob: self.page_list_is_oob,
+                },
+                RcWr::LocalInv { invalidate_rkey } => MmOp::LocalInv(invalidate_rkey),
+            };
+            let posted = requester.post_mm_op(sq, wr_id, mm_op, flags);
+            posted.map_err(post_errno)
+        });
+        requester.ring_doorbells(sq);
+        result
+    }
+}
+
+#[inline(always)]
+fn sq_op(transfer: TransferWr) -> SqOp {
+    use TransferWr::*;
+    let target = |RdmaWr { remote_addr, rkey }| RdmaTarget { remote_addr, rkey };
+    match transfer {
+        Send => SqOp::Send(ImmOrInv::None),
+        SendWithImm { imm_data } => SqOp::Send(ImmOrInv::ImmData(imm_data)),
+        SendWithInv { invalidate_rkey } => SqOp::Send(ImmOrInv::InvalidateRkey(invalidate_rkey)),
+        RdmaWrite(wr) => SqOp::RdmaWrite(target(wr), None),
+        RdmaWriteWithImm { wr, imm_data } => SqOp::RdmaWrite(target(wr), Some(imm_data)),
+        RdmaRead(wr) => SqOp::RdmaRead(target(wr)),
+    }
+}

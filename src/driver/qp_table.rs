@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The table of the RNIC's QPs, for fatal events and for removal. Polling does not use it.
+
+use gdma::hw::{QueueId, QueueKey, Side};
+use kernel::{
+    new_spinlock_irq,
+    prelude::*,
+    rbtree::{Entry, RBTree, RBTreeNodeReservation},
+    sync::{Arc, SpinLockIrq},
+};
+
+use crate::mana::RemovalListener;
+
+/// Receives the events of a QP, under the table's spinlock.
+pub(super) trait QpListener: Send + Sync {
+    /// The device has moved the QP to the error state.
+    fn on_fatal_event(&self);
+
+    /// See [`RemovalListener::device_stopped`].
+    fn device_stopped(&self);
+
+    /// See [`RemovalListener::check_progress`]. Only a GSI QP gets this call.
+    fn check_progress(&self) {}
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum QpKey {
+    /// Fatal events identify a QP by its RQ.
+    Rq(QueueKey),
+    /// A GSI QP has no RQ while it is being replaced, so it has a second entry, under its port.
+    GsiPort(u32),
+}
+
+impl QpKey {
+    fn rq(id: QueueId) -> Self {
+        Self::Rq(QueueKey::new(Side::Recv, id))
+    }
+}
+
+#[pin_data]
+pub(super) struct QpTable {
+    #[pin]
+    qps: SpinLockIrq<RBTree<QpKey, Arc<dyn QpListener>>>,
+}
+
+impl QpTable {
+    pub(super) fn new() -> Result<Arc<Self>> {
+        let table = pin_init!(Self { qps <- new_spinlock_irq!(RBTree::new(), "QpTable::qps") });
+        Arc::pin_init(table, GFP_KERNEL)
+    }
+
+    /// Adds a QP. Fails if the firmware gave `rq_id` out twice.
+    pub(super) fn add(
+        self: &Arc<Self>,
+        rq_id: QueueId,
+        qp: Arc<dyn QpListener>,
+    ) -> Result<QpTableEntry> {
+        self.insert(QpKey::rq(rq_id), qp)
+    }
+
+    /// Adds the second entry of a GSI QP, by which removal always finds it.
+    pub(super) fn add_gsi(
+        self: &Arc<Self>,
+        port_num: u32,
+        qp: Arc<dyn QpListener>,
+    ) -> Result<QpTableEntry> {
+        self.insert(QpKey::GsiPort(port_num), qp)
+    }
+
+    fn insert(self: &Arc<Self>, key: QpKey, qp: Arc<dyn QpListener>) -> Result<QpTableEntry> {
+        let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
+        match self.qps.lock().entry(key) {
+            Entry::Vacant(entry) => entry.insert(qp.clone(), node),
+            Entry::Occupied(_) => return Err(EPROTO),
+        };
+        Ok(QpTableEntry {
+            table: self.clone(),
+            key,
+        })
+    }
+
+    pub(super) fn on_fatal_event(&self, rq_id: QueueId) {
+        if let Some(qp) = self.qps.lock().get(&QpKey::rq(rq_id)) {
+            qp.on_fatal_event();
+        }
+    }
+}
+
+impl RemovalListener for QpTable {
+    fn device_stopped(&self) {
+        for qp in self.qps.lock().values() {
+            qp.device_stopped();
+        }
+    }
+
+    fn check_progress(&self) {
+        for (key, qp) in self.qps.lock().iter() {
+            if let QpKey::GsiPort(_) = key {
+                qp.check_progress();
+            }
+        }
+    }
+}
+
+/// A QP's entry in the table. Dropping it waits for a running call of the listener.
+///
+/// Drop it before the firmware frees the id of the RQ.
+pub(super) struct QpTableEntry {
+    table: Arc<QpTable>,
+    key: QpKey,
+}
+
+impl Drop for QpTableEntry {
+    fn drop(&mut self) {
+        let _freed_after_unlocking = self.table.qps.lock().remove_node(&self.key);
+    }
+}
