@@ -40,9 +40,9 @@ impl Platform for Offline {
     type Shared<T> = Arc<T>;
     type Array<T> = KVec<T>;
 
-    fn load_wr_id(_: &()) {}
+    fn load_wr_id((): &()) {}
 
-    fn store_wr_id(_: &(), _: ()) {}
+    fn store_wr_id((): &(), (): ()) {}
 
     fn share<T>(value: T) -> Result<Arc<T>, OutOfMemory> {
         Arc::new(value, GFP_KERNEL).map_err(|_| OutOfMemory)

@@ -130,6 +130,30 @@ def test_a_mad_that_is_pending_at_two_failures_is_flushed(client, model, device,
     assert_healthy(client, device, gsi)
 
 
+def test_a_restart_waits_until_the_mad_layer_has_polled(client, guest, device, gsi):
+    """A restart that went ahead would send a completed MAD again, and lose received ones."""
+
+    def timed_out_attempts():
+        return guest.dmesg().count("does not restart: ETIMEDOUT")
+
+    before, receives = timed_out_attempts(), device.qp(gsi)["receives"]
+    client.call("block_mad_polling")
+    client.send_mads(1)
+    early = client.completions(1)
+    client.send_mads(2)
+    eventually(lambda: device.qp(gsi)["receives"] == receives + 2)
+    device.request("qp_fatal", gsi)
+    eventually(lambda: timed_out_attempts() > before)
+    client.call("block_mad_polling", block=0)
+
+    wcs = early + client.completions(4 - len(early))
+    expected = [(wr_id, opcode) for wr_id in (1, 2) for opcode in (WcOpcode.SEND, WcOpcode.RECV)]
+    assert sorted((wc.wr_id, wc.opcode) for wc in wcs) == expected
+    eventually(lambda: gsi.query()["qp_state"] == QpState.RTS)
+    assert device.qp(gsi)["send"]["producer"] == 0
+    assert_healthy(client, device, gsi)
+
+
 def test_unloading_flushes_the_mads_of_a_qp_that_cannot_restart(client, guest, model, device, gsi):
     before = qps_created(model)
     model.request("command_fault", command="create_ud_qp", count=0, status=FAILED)

@@ -23,6 +23,7 @@ ALLOWED = {
     "_raw_spin_unlock_irqrestore",
     # Wake-ups for flush work, and the move to the error state.
     "mod_delayed_work_on",
+    "rust_helper_atomic_i8_set",
 }
 
 

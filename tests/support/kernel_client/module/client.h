@@ -229,6 +229,7 @@ int cmd_post_recv(struct command *cmd);
 
 struct ib_qp *mad_gsi_qp(void);
 void mad_close(void);
+int cmd_block_mad_polling(struct command *cmd);
 int cmd_send_mad(struct command *cmd);
 
 /* job.c, and the kinds of job */

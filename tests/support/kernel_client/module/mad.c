@@ -13,6 +13,16 @@
 /* A MAD agent for each port that has a GSI QP, by port number. */
 static DEFINE_XARRAY(agents);
 
+/* A send handler runs in the MAD layer's poll loop, so waiting in it stops the polling of QP 1. */
+static bool polling_blocked;
+static DECLARE_WAIT_QUEUE_HEAD(polling_unblocked);
+
+static void block_polling(bool block)
+{
+	WRITE_ONCE(polling_blocked, block);
+	wake_up_all(&polling_unblocked);
+}
+
 static struct buffer mad_data(struct ib_mad *mad)
 {
 	return (struct buffer){ .cpu = mad->data, .segment_len = sizeof(mad->data), .nr_segments = 1 };
@@ -31,6 +41,7 @@ static void mad_sent(struct ib_mad_agent *agent, struct ib_mad_send_wc *sent)
 
 	ib_free_send_mad(sent->send_buf);
 	wc_log(&record);
+	wait_event(polling_unblocked, !READ_ONCE(polling_blocked));
 }
 
 static void mad_received(struct ib_mad_agent *agent, struct ib_mad_send_buf *request,
@@ -97,6 +108,7 @@ void mad_close(void)
 	struct ib_mad_agent *agent;
 	unsigned long port;
 
+	block_polling(false);
 	xa_for_each(&agents, port, agent)
 		ib_unregister_mad_agent(agent);
 	xa_destroy(&agents);
@@ -131,6 +143,12 @@ static int mad_send(struct ib_mad_agent *agent, struct ib_ah *ah, u16 pkey_index
 	if (err)
 		ib_free_send_mad(send);
 	return err;
+}
+
+int cmd_block_mad_polling(struct command *cmd)
+{
+	block_polling(arg(cmd, "block", 1));
+	return 0;
 }
 
 int cmd_send_mad(struct command *cmd)

@@ -98,6 +98,7 @@ static const struct {
 	{ "dereg_mr", cmd_dereg_mr },
 	{ "post_send", cmd_post_send },
 	{ "post_recv", cmd_post_recv },
+	{ "block_mad_polling", cmd_block_mad_polling },
 	{ "send_mad", cmd_send_mad },
 	{ "traffic", cmd_traffic },
 	{ "transfers", cmd_transfers },
