@@ -2,9 +2,13 @@
 
 //! The RDMA driver for the Microsoft Azure Network Adapter (MANA).
 //!
-//! [`driver`] is the driver proper, in safe code. It stands on [`rdma`], a safe API over the RDMA
-//! core; on [`mana`], a safe API over mana.ko; and on the [`gdma`] crate, which has the device's
-//! formats and the engine of the kernel data path.
+//! | Part | What it is |
+//! |---|---|
+//! | [`driver`] | The verbs, in safe code. Start here |
+//! | [`gdma`] | A crate with the device's formats, and the posting and polling of kernel QPs |
+//! | [`rdma`] | A safe API over the RDMA core |
+//! | [`mana`] | A safe API over mana.ko |
+//! | [`kernel_ext`] | General facilities that the `kernel` crate lacks |
 
 #![deny(unsafe_code)]
 // A panic in the kernel is a `BUG()`.
