@@ -52,7 +52,7 @@ impl<R: RingReader, D: Doorbell> EqRing<R, D> {
                 break;
             }
             if laps_ahead != 0 {
-                // The device has overwritten unread entries, so events are lost, as in throttling.
+                // The device has overwritten unread EQEs. Recover as from a throttle event.
                 handle(Eqe::Throttle);
             }
             if let Some(eqe) = Eqe::decode(eqe_info, self.memory.read_word(offset)) {

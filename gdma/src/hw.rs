@@ -19,7 +19,7 @@ pub mod wqe;
 /// Queue ids, QP numbers and PSNs are 24 bits wide.
 pub(crate) const MASK_24_BITS: u32 = 0x00ff_ffff;
 
-/// The low bits of a work queue's id tell apart the queues on one side of a QP.
+/// The low bits of a work queue's id are its subtype. They tell apart a QP's queues on one side.
 const QID_SUBTYPE_BITS: u32 = 2;
 const QID_SUBTYPE_MASK: u32 = (1 << QID_SUBTYPE_BITS) - 1;
 
@@ -62,7 +62,9 @@ impl QueueId {
     }
 }
 
-/// One of the five queues of an RC QP (`enum mana_rc_queue_type`), as a side and an id's subtype.
+/// One of the five queues of an RC QP (`enum mana_rc_queue_type`).
+///
+/// The value has the `is_sq` bit and the subtype bits that the queue has in a `cqe_info`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RcQueue(u32);
 

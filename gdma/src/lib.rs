@@ -13,7 +13,8 @@
 //! | How a CQE becomes a work completion | `poll.rs`, then `poll/ud.rs` or `poll/rc.rs` |
 //! | How a QP is flushed | `poll/flush.rs` |
 //! | WQEs, CQEs, doorbells and error codes | `hw/` |
-//! | Firmware commands | `hw/cmd/` |
+//! | The QP attributes that the firmware takes | `SetQpState` in `hw/cmd/qp.rs` |
+//! | Other firmware commands | `hw/cmd/` |
 
 // Kbuild adds `no_std` itself.
 #![cfg_attr(not(kbuild), no_std)]

@@ -11,7 +11,7 @@ pub const CQE_SIZE: u32 = 64;
 
 /// On an SQ, a UD send has finished. On an RQ, a UD send has arrived.
 pub(crate) const CQE_TYPE_UD_SEND: u8 = 1;
-// A message has arrived, and has used a receive.
+// Each of these five means that a message has arrived, and has used up a receive.
 pub(crate) const CQE_TYPE_UD_SEND_IMM: u8 = 2;
 pub(crate) const CQE_TYPE_RC_SEND: u8 = 3;
 pub(crate) const CQE_TYPE_RC_SEND_IMM: u8 = 4;

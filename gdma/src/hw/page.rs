@@ -10,7 +10,7 @@ pub const MANA_PAGE_SIZE: u32 = 4096;
 /// The page sizes that every device accepts in a DMA region: 4 KiB to 2 MiB (`PAGE_SZ_BM`).
 pub const BASIC_PAGE_SIZES: u64 = 0x003f_f000;
 
-/// The page sizes that need the `GDMA_PAGES_4MB_1GB_2GB` capability.
+/// The page sizes that need `GDMA_DRV_CAP_FLAG_1_GDMA_PAGES_4MB_1GB_2GB`.
 pub const LARGE_PAGE_SIZES: u64 = 0xc040_0000;
 
 /// The `enum gdma_page_type` of pages of `size` bytes.

@@ -190,7 +190,7 @@ impl RcWqe {
         *oob_fsn = fsn & MASK_24_BITS;
     }
 
-    /// A WQE for the MMQ, and its only SGE. Its `psn` field has the FSN, and `fsn` has the PSN.
+    /// A WQE for the MMQ, and its only SGE. Compared with the SQ, the PSN and the FSN swap places.
     #[inline(always)]
     pub(crate) fn for_mmq(op: MmOp, flags: WqeFlags, seq: SeqNumbers) -> (Self, GdmaSge) {
         const NUM_SGE: u32 = 1;
@@ -228,7 +228,7 @@ impl RcWqe {
     }
 }
 
-/// Leaves out the fence: `IB_SEND_FENCE` goes in the header, and [`RcWqe::wait_for_mmq`] sets this.
+/// The OOB's fence bit stays clear, for [`RcWqe::wait_for_mmq`]. `IB_SEND_FENCE` is in the header.
 #[inline(always)]
 const fn first_oob_word(wqe_type: u32, flags: WqeFlags, psn: u32) -> u32 {
     wqe_type | flags.0 & !OOB_FENCE | psn << OOB_PSN_SHIFT

@@ -16,8 +16,9 @@ use crate::{
 /// The tables of a CQ's work queues. Allocate and free them outside the CQ's lock.
 pub struct QueueTables<P: Platform> {
     pub(super) completers: HashTable<P, QueueCompleter<P>>,
-    /// An RC requester has an RQ, and a responder has an SQ, so CQEs for those two queues carry the
-    /// key of the QP's other side. This maps that key to the key of the right completer.
+    /// Two queues of an RC QP have a key of the side that they do not serve: the requester's RQ
+    /// serves sends, and the responder's SQ serves receives. This table maps such a key to the key
+    /// of the completer that handles the queue's CQEs.
     aliases: HashTable<P, QueueKey>,
     pub(super) flush_list: FlushList<P>,
 }

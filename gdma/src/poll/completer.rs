@@ -135,8 +135,10 @@ impl<P: Platform> QueueCompleter<P> {
         Some(oldest)
     }
 
-    /// Fails the queue if the CQE is an error CQE. That does not say which WR failed, so with
-    /// `fail_oldest` the oldest WR gets the error, even if it is an unsignaled send that succeeded.
+    /// Fails the queue if `header` is that of an error CQE.
+    ///
+    /// Such a CQE does not say which WR failed. With `fail_oldest`, the oldest pending WR gets the
+    /// error, even if that WR is an unsignaled send that had succeeded.
     #[cold]
     pub(super) fn handle_error_cqe(
         &mut self,
@@ -156,11 +158,12 @@ impl<P: Platform> QueueCompleter<P> {
     }
 
     /// Drops all further CQEs, and asks the driver to move the QP to the error state.
+    #[cold]
     pub(super) fn fail_queue(&mut self, wcs: &mut impl WcSink<P>) {
         self.first_valid_cqe = NO_VALID_CQE;
         wcs.qp_failed(&self.qp);
     }
 }
 
-/// The `first_valid_cqe` of a queue on which a WR has failed, because no later WR may succeed.
+/// Once a WR has failed, no later WR may succeed. This `first_valid_cqe` drops all further CQEs.
 pub(super) const NO_VALID_CQE: u64 = u64::MAX;

@@ -2,9 +2,14 @@
 
 //! Works out which WRs of an RC requester have finished.
 //!
-//! The requester's CQEs identify no WQE. They carry a PSN, or an FSN for the MMQ, and one CQE can
-//! finish many WRs. The number is searched for among the pending shadow WQEs, and the result is
-//! kept as a position in the shadow queue, where the oldest pending WR has position 0.
+//! The requester's CQEs identify no WQE, and one CQE can finish many WRs. For the SQ they carry a
+//! PSN. For the memory-management queue (MMQ) they carry an FSN, which counts the WRs of the MMQ.
+//!
+//! That number is searched for among the pending shadow WQEs. The result is kept as a position in
+//! the shadow queue, where the oldest pending WR has position 0.
+//!
+//! The device reports an ACK only on request. Arming a PSN asks for one CQE, which comes when the
+//! peer acknowledges that packet.
 
 use crate::{
     hw::{
@@ -48,7 +53,7 @@ pub struct RcAckState<P: Platform> {
     base_psn: u32,
     /// The PSN that is armed. While `must_rearm` is set, the first one that is not acknowledged.
     armed_psn: u32,
-    /// Each arming gives only one CQE, and that CQE has come.
+    /// The CQE for the armed PSN has come, so no further ACK is reported until a PSN is armed.
     must_rearm: bool,
     /// All WRs before this position have succeeded.
     succeeded: u32,
@@ -180,10 +185,12 @@ impl<P: Platform> RcAckState<P> {
 
     /// Returns the position of the WR that failed at `psn`, and marks earlier WRs as succeeded.
     ///
-    /// The WR may have failed while it waited for the MMQ. So a signaled MMQ WR just before it does
-    /// not succeed without its own CQE: a key that still works must not be reported as invalidated.
+    /// The WR may have failed while it was still waiting for the MMQ WRs just before it. Those
+    /// that are signaled therefore need their own CQE to succeed. Otherwise a key that still works
+    /// could be reported as invalidated.
     fn record_sq_error(&mut self, psn: u32, pending: Cursor<'_, P>) -> Option<u32> {
-        // The first such MMQ WR after the latest SQ WR, and the first that this SQ WR waited for.
+        // `unconfirmed` is the first signaled MMQ WR without a CQE since the previous SQ WR. When
+        // the search reaches the next SQ WR, it moves to `waited_for`.
         let (mut unconfirmed, mut waited_for) = (None, None);
         let pending = with_positions(pending).inspect(|&(position, wqe)| match wqe.seq() {
             WrSeq::LastPsn(_) => waited_for = unconfirmed.take(),
@@ -273,10 +280,11 @@ fn with_positions<P: Platform>(
     (0..u32::MAX).zip(pending.take_while(|wqe| !wqe.is_flush_only()))
 }
 
-/// The position of the MMQ WR `fsn`, and that of the last fenced MMQ WR up to it, or else 0.
+/// Finds the MMQ WR `fsn`. Returns its position, and `last_fence`: the position of the last fenced
+/// MMQ WR at or before it, or 0 if there is none.
 ///
 /// The MMQ runs in order, and a fenced WR starts only when all earlier WRs have succeeded. So a CQE
-/// for `fsn` shows that all WRs before the second position have succeeded.
+/// for `fsn` shows that all WRs before `last_fence` have succeeded.
 #[inline]
 fn find_fsn<P: Platform>(fsn: u32, pending: Cursor<'_, P>) -> Option<(u32, u32)> {
     let mut last_fence = 0;

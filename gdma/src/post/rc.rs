@@ -2,8 +2,9 @@
 
 //! `post_send` on an RC QP.
 //!
-//! The WRs go to two rings, the SQ and the MMQ. They share one shadow queue, so that they complete
-//! in posting order.
+//! Sends, RDMA writes and RDMA reads go to the SQ. Fast registrations and local invalidations go to
+//! the memory-management queue (MMQ). Both rings share one shadow queue, so that the WRs
+//! complete in posting order.
 
 use super::{
     num_sge,
@@ -23,7 +24,7 @@ use crate::{
 
 /// The most packets from the oldest pending WR to the newest.
 ///
-/// PSNs have 24 bits, so two that are twice as far apart can no longer be put in order.
+/// PSNs wrap at 24 bits, so two PSNs can be put in order only if they are less than 2^23 apart.
 const PSN_WINDOW: u32 = 1 << 22;
 
 /// The state that posting needs on an RC QP, besides the [`WorkQueue`] of its SQ.

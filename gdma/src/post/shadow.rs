@@ -104,6 +104,7 @@ impl<P: Platform> Producer<P> {
     }
 
     /// The pending entries, published or not. The consumer may be retiring them concurrently.
+    #[inline]
     pub(super) fn pending(&self) -> impl Iterator<Item = ShadowWqe<P::WrId>> + '_ {
         Cursor {
             queue: &*self.queue,

@@ -34,8 +34,8 @@ pub(crate) enum WrSeq {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ShadowWqe<WrId> {
     pub(crate) wr_id: WrId,
-    /// The flags, and above them what a CQE is matched with. That is the offset of the WQE, a
-    /// multiple of 32, except on an RC requester, where it is the opcode and a [`WrSeq`].
+    /// The low bits are flags. The other bits are compared with CQEs: they hold the offset of the
+    /// WQE, which is a multiple of 32, or on an RC requester the opcode and a [`WrSeq`].
     pub(super) tag: u32,
     /// The total size of the buffers of a receive or an RC send, write or read.
     pub(crate) length: u32,
