@@ -61,7 +61,7 @@ soak: python ## Mix traffic with faults [MINUTES=30] [SEED=number] [KERNEL=debug
 		$(addprefix --seed=,$(SEED)) $(addprefix --kernel=,$(KERNEL))
 
 mutants: ## Check that the host tests notice changes to gdma [ARGS='cargo mutants options']
-	@PROPTEST_CASES=8 PROPTEST_MAX_SHRINK_ITERS=0 CARGO_PROFILE_DEV_DEBUG=0 \
+	@PROPTEST_CASES=8 PROPTEST_MAX_SHRINK_ITERS=0 CARGO_PROFILE_DEV_DEBUG=0 RUST_BACKTRACE=0 \
 		CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER='prlimit --cpu=2 --core=0' \
 		cargo mutants --package=gdma --timeout=300 $(ARGS)
 

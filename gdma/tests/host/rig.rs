@@ -113,11 +113,12 @@ pub fn flushed(queue: Queue, wr_id: u64) -> Completion {
 }
 
 /// The results of one poll.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Default)]
 pub struct Polled {
     pub budget: usize,
     pub completions: Vec<Completion>,
     pub failed_qps: Vec<u32>,
+    pub took_slow_path: bool,
 }
 
 impl WcSink<Host> for Polled {
@@ -133,9 +134,14 @@ impl WcSink<Host> for Polled {
     fn qp_failed(&mut self, &qp: &u32) {
         self.failed_qps.push(qp);
     }
+
+    fn out_of_line(&mut self, slow_path: impl FnOnce(&mut Self)) {
+        self.took_slow_path = true;
+        slow_path(self);
+    }
 }
 
-/// Where the free-running counters wqe_offset.
+/// Where the free-running counters start.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Origins {
     /// How many CQEs the CQ has had.

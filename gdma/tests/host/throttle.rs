@@ -199,6 +199,38 @@ fn eight_whole_laps_count_as_new_entries() {
 }
 
 #[test]
+fn any_changed_bit_of_the_newest_cqe_counts_as_new_entries() {
+    let mut cq = Cq::new(PROCESSES[0]);
+    cq.deliver(1);
+    // The last three bits are the owner bits.
+    for bit in 0..64 * 8 - 3 {
+        let word = cq.memory.word(0, bit / 32);
+        word.set(word.get() ^ 1 << (bit % 32));
+        cq.throttle();
+        assert!(cq.recovery.check(false).wake, "bit {bit}");
+    }
+}
+
+#[test]
+fn checks_end_only_when_the_device_wakes_a_sleeping_process_for_a_new_cqe() {
+    for (quiet_checks, new_cqes, has_unread_event, checks_end) in [
+        (2, 1, false, true),
+        (1, 1, false, false),
+        (2, 0, false, false),
+        (2, 1, true, false),
+    ] {
+        let mut cq = Cq::new(PROCESSES[0]);
+        cq.throttle_next_event = true;
+        cq.write(1);
+        assert!(cq.recovery.check(false).wake);
+        (0..quiet_checks).for_each(|_| assert!(!cq.recovery.check(false).wake));
+        cq.write(new_cqes);
+        cq.recovery.on_completion_event(has_unread_event);
+        assert_eq!(cq.recovery.check(false).again_in_ms.is_none(), checks_end);
+    }
+}
+
+#[test]
 fn a_process_that_only_polls_gets_one_event() {
     let mut cq = Cq::new(PROCESSES[0]);
     cq.armed_at = None;

@@ -141,6 +141,7 @@ fn a_discarded_wqe_never_reaches_the_device() {
     let mut rig = gsi();
     rig.queue(RQ).post_recv(1, &[buffer(1)]).unwrap();
     rig.queue(RQ).publish();
+    assert_eq!(rig.stats(RQ).producer, 1);
     rig.queue(RQ).discard_unannounced();
     rig.reset(A);
     receive(&mut rig, 2, 1);

@@ -39,6 +39,18 @@ fn wrs_complete_in_posting_order() {
 }
 
 #[test]
+fn successful_ud_cqes_are_polled_without_the_slow_path() {
+    let mut rig = Rig::with_qps(&[A]);
+    rig.send(A, 1);
+    rig.receive(A, 2);
+    rig.device().transmit(A);
+    rig.device().deliver(A, 40);
+    let polled = rig.poll_into(9);
+    assert_eq!(polled.completions, [sent(A, 1), received(A, 2, 40)]);
+    assert!(!polled.took_slow_path);
+}
+
+#[test]
 fn an_unsignaled_run_retires_with_the_next_signaled_send() {
     let mut rig = Rig::with_qps(&[A]);
     (1..=3).for_each(|wr_id| rig.send_unsignaled(A, wr_id));

@@ -65,6 +65,26 @@ fn the_armed_psn_is_the_last_of_the_next_signaled_wr_and_has_24_bits() {
 }
 
 #[test]
+fn a_psn_is_armed_again_only_after_an_ack_on_a_working_qp() {
+    let mut qp = Connection::with(5, &[REG_MR, SEND, SEND]);
+    qp.device().execute_mm_op();
+    assert_eq!(qp.drain(), [REG_MR.done(1)]);
+    qp.forge(Cqe::error_at(REQUESTER_SQ, 0x1c7, 0));
+    qp.forge(Cqe::acknowledged(5));
+    assert_eq!(qp.drain(), [SEND.done(2)]);
+    assert_eq!(armed_psns(&qp), [5]);
+}
+
+#[test]
+fn an_ack_is_stale_if_it_is_up_to_half_of_all_psns_before_the_armed_one() {
+    for (behind, armed) in [(1, &[5][..]), (1 << 23, &[5]), ((1 << 23) + 1, &[5, 5])] {
+        let mut qp = Connection::with(5, &[SEND]);
+        qp.forge(Cqe::acknowledged(5u32.wrapping_sub(behind)));
+        assert_eq!((qp.drain(), &armed_psns(&qp)[..]), (vec![], armed));
+    }
+}
+
+#[test]
 fn an_ack_retires_the_unsignaled_mmq_wrs_before_it() {
     let mut qp = Connection::with(0, &[REG_MR.unsignaled(), SEND.unsignaled()]);
     qp.device().run();
@@ -101,6 +121,21 @@ fn a_signaled_mmq_wr_before_a_failed_send_needs_its_own_cqe_to_succeed() {
     qp.move_to_error();
     let failed_wr = failed(REQUESTER_SQ, 5, WcStatus::LocQpOpErr, 0x201);
     assert_eq!(qp.drain(), [flushed(REQUESTER_SQ, 4), failed_wr]);
+}
+
+#[test]
+fn an_mmq_wr_without_a_cqe_holds_back_a_failed_send_only_if_it_is_signaled() {
+    let failed_wr = failed(REQUESTER_SQ, 2, WcStatus::LocQpOpErr, 0x201);
+    for (mm_op, before_flush, after_flush) in [
+        (REG_MR, vec![], vec![flushed(REQUESTER_SQ, 1), failed_wr]),
+        (REG_MR.unsignaled(), vec![failed_wr], vec![]),
+    ] {
+        let mut qp = Connection::with(0, &[mm_op, SEND]);
+        qp.forge(Cqe::error_at(REQUESTER_SQ, 0x201, 0));
+        assert_eq!(qp.drain(), before_flush);
+        qp.move_to_error();
+        assert_eq!(qp.drain(), after_flush);
+    }
 }
 
 #[test]
@@ -186,6 +221,19 @@ fn a_reset_discards_an_unfinished_cqe() {
     assert_eq!(qp.drain(), []);
     qp.device().run();
     assert_eq!(qp.drain(), [SEND.done(3)]);
+}
+
+#[test]
+fn a_reset_forgets_which_wr_failed_and_the_qp_can_fail_again() {
+    let mut qp = Connection::with(5, &[SEND, READ]);
+    qp.forge(Cqe::error_at(REQUESTER_RQ, 0x183, 6));
+    assert_eq!(qp.drain(), []);
+    qp.reconnect(SeqNumbers::starting_at(9));
+    (3..5).for_each(|wr_id| qp.post(wr_id, SEND).unwrap());
+    qp.device().run();
+    assert_eq!(qp.drain(), [SEND.done(3), SEND.done(4)]);
+    qp.forge(Cqe::error_at(REQUESTER_SQ, 0x1c7, 0));
+    assert_eq!((qp.drain(), qp.rig.failed_qps.len()), (vec![], 2));
 }
 
 #[test]

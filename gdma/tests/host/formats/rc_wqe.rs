@@ -176,7 +176,7 @@ fn fixed_sizes() {
 
 #[test]
 fn page_lists() {
-    assert_eq!(page_list::entry(0x7000), 0x7001);
+    assert_eq!([0x7000, 0x7001].map(page_list::entry), [0x7001; 2]);
     assert_eq!([1, 8, 9].map(page_list::descriptor_start), [8, 8, 16]);
     assert_eq!(page_list::words(page_list::MAX_PAGES) * 8, 4096);
     let rights = MrAccess {

@@ -5,12 +5,12 @@
 use gdma::{
     hw::{
         wqe::{self, GdmaSge, WqeFlags},
-        QueueId, Side,
+        QueueId, RcQueue, Side,
     },
     post::{UdSendWr, UdSender},
 };
 
-use crate::rig::{ud_size, Origins, Queue, Rig};
+use crate::rig::{buffer, sent, ud_size, ud_wr, Origins, Queue, Rig};
 
 const QP: u32 = 0xfe_dcb8;
 
@@ -136,6 +136,23 @@ fn each_send_takes_the_next_psn_and_the_flags_of_its_qp() {
 }
 
 #[test]
+fn sq_sig_all_signals_a_send_whether_or_not_it_has_the_signaled_flag() {
+    for signaled in [false, true] {
+        let mut rig = Rig::with_qps(&[QP]);
+        let (mut sender, sq) = (
+            UdSender::new(0x77, WqeFlags::new(false, true, false), 1024),
+            rig.queue(Queue::send(QP)),
+        );
+        sender
+            .post_send(sq, 2, &ud_wr(signaled), &[buffer(2)])
+            .unwrap();
+        sq.ring_doorbell();
+        rig.device().transmit(QP);
+        assert_eq!(rig.poll_all(), [sent(QP, 2)]);
+    }
+}
+
+#[test]
 fn a_receive_is_header_empty_oob_and_up_to_15_buffers() {
     for count in 1..=15 {
         let mut expected = vec![0, 0x200 | count, 0, 0];
@@ -180,6 +197,21 @@ fn a_doorbell_carries_the_id_and_the_unreduced_position() {
 fn a_queue_id_has_24_bits() {
     assert_eq!(QueueId::new(0xff_ffff).map(QueueId::get), Some(0xff_ffff));
     assert_eq!(QueueId::new(0x100_0000), None);
+}
+
+#[test]
+fn the_ids_of_an_rc_qp_differ_in_their_subtype_bits() {
+    for (queue, subtype) in [
+        (RcQueue::REQUESTER_SQ, 0),
+        (RcQueue::RESPONDER_SQ, 1),
+        (RcQueue::MMQ, 2),
+        (RcQueue::RESPONDER_RQ, 0),
+        (RcQueue::REQUESTER_RQ, 1),
+    ] {
+        for id in QP..QP + 4 {
+            assert_eq!(QueueId::new(id).unwrap().sibling(queue).get(), QP + subtype);
+        }
+    }
 }
 
 #[test]

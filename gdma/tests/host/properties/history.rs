@@ -182,7 +182,9 @@ impl History {
 
     fn poll(&mut self, budget: usize) {
         let polled = self.rig.poll_into(budget);
-        assert_eq!(polled, self.reference.poll(budget));
+        let expected = self.reference.poll(budget);
+        assert_eq!(polled.completions, expected.completions);
+        assert_eq!(polled.failed_qps, expected.failed_qps);
         let idle = polled.completions.is_empty() && self.reference.arming() == MissedEvents::None;
         assert_eq!(self.rig.empty_hint.is_empty(), idle);
         polled

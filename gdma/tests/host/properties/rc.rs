@@ -179,7 +179,7 @@ impl History {
     }
 }
 
-/// SeqNumbers that wrap within a few WRs.
+/// Sequence numbers that wrap within a few WRs.
 fn numbers() -> impl Strategy<Value = SeqNumbers> {
     (select(&[1 << 23, 1 << 24]), 1..30u32, 1..6u32).prop_map(|(edge, packets, before)| {
         SeqNumbers {

@@ -244,13 +244,14 @@ impl Connection {
     /// Polls one completion at a time, until no more come.
     pub fn drain(&mut self) -> Vec<Completion> {
         let mut all = Vec::new();
-        loop {
+        for _ in 0..1000 {
             let polled = self.poll(1);
             if polled.is_empty() && !self.deliver() {
                 return all;
             }
             all.extend(polled);
         }
+        panic!("the CQEs or the completions never end");
     }
 
     /// How many WRs of the send side are not retired.

@@ -3,7 +3,7 @@
 //! Against `drivers/infiniband/hw/mana/mana_ib.h`.
 
 use gdma::hw::cmd::{qp::*, rnic::Features, Handle};
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::{handle, numbered_reply, wide, Golden, FUNCTION};
 use crate::formats::av::{ipv4_path, ipv6_path};
@@ -58,6 +58,9 @@ fn an_rc_qp_with_fixed_size_wqes_has_the_msn_flag_where_it_is_offered() {
             .words(128, &[flags, 0, 11, 12, 13, sges, 15, units])
             .is_creation(create(sges, offered).unwrap());
     }
+    let [once, again] = [(); 2].map(|()| create(2, 0x80).unwrap());
+    let twice = again.with_fixed_size_wqes(Features::MSN_IN_WQE).unwrap();
+    assert_eq!(twice.as_bytes(), once.as_bytes());
     assert!([30, 1 << 28].iter().all(|&sges| create(sges, 0).is_none()));
 }
 

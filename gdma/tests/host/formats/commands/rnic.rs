@@ -41,6 +41,11 @@ fn each_feature_has_its_bit() {
         (Features::CLIENT_ERROR_CQE, 0x10),
         (Features::DEV_COUNTERS, 0x20),
         (Features::MULTI_PORTS, 0x40),
+        (Features::MSN_IN_WQE, 0x80),
+        (Features::PAGE_LIST_IS_OOB, 0x100),
+        (Features::EXTENDED_WQES, 0x200),
+        (Features::POW2_RC_SQ, 0x4000),
+        (Features::MULTI_PORT_GSI, 0x8000),
     ] {
         assert!(Features(bit).has(feature) && Features(!0).has(feature));
         assert!(!Features(!bit).has(feature));
