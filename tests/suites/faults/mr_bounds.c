@@ -36,7 +36,7 @@ static enum ibv_wc_status write_mark(struct ibv_qp *qp, const char *mark, uint64
 	struct ibv_wc wc;
 
 	if (ibv_post_send(qp, &wr, &bad_wr))
-		errx(1);
+		errx(1, "ibv_post_send");
 	while (!ibv_poll_cq(cq, 1, &wc))
 		usleep(1000);
 	return wc.status;
