@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 
 obj-m := mana_ib.o
-mana_ib-y := src/mana_ib.o gdma/src/lib.o src/bindings/helpers.o
+mana_ib-y := src/mana_ib.o gdma/src/lib.o src/bindings/helpers.o src/mana/compat.o
 
 # The engine is a crate of its own, so that cargo can test it on the host.
 gdma-metadata := $(obj)/gdma/src/libgdma.rmeta
@@ -12,6 +12,20 @@ $(obj)/src/mana_ib.o: $(obj)/gdma/src/lib.o
 ifdef MANA_IB_KUNIT
 RUSTFLAGS_src/mana_ib.o += --cfg kunit
 endif
+
+# What differs between the kernels that the driver accepts, found by trial compilation.
+# $(call probe-field,STRUCT,FIELD,MACRO) defines MACRO if mana.ko's structure has that field.
+probe-field = echo 'int probe = offsetof(struct $(1), $(2));' | \
+	$(CC) $(filter-out -Wp%,$(c_flags)) -w -include net/mana/gdma.h -fsyntax-only -x c - 2>/dev/null && \
+	echo '$(pound)define $(3)' || echo '/* no $(2) in struct $(1) */'
+
+quiet_cmd_mana_ib_probe = PROBE   $@
+      cmd_mana_ib_probe = { $(call probe-field,gdma_context,bus_ops,HAVE_GDMA_CONTEXT_BUS_OPS); } >$@
+
+targets += src/mana/probes.h
+$(obj)/src/mana/compat.o: $(obj)/src/mana/probes.h
+$(obj)/src/mana/probes.h: $(srctree)/include/net/mana/gdma.h FORCE
+	$(call if_changed,mana_ib_probe)
 
 # Bindings for the headers that the `kernel` crate lacks. They build on its types.
 bindings := src/bindings/generated.rs

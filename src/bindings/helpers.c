@@ -291,13 +291,6 @@ void rs_gic_set_handler(struct gdma_irq_context *gic, void (*handler)(void *eq))
 	smp_store_release(&gic->handler, handler);
 }
 
-void rs_mana_request_service(struct gdma_context *gc, u8 eqe_type)
-{
-	/* While mana.ko still probes, setting the flag makes the probe do it. */
-	if (test_and_set_bit(GC_PROBE_SUCCEEDED, &gc->flags) && gc->bus_ops->schedule_serv_work)
-		gc->bus_ops->schedule_serv_work(gc, eqe_type);
-}
-
 void rs_timer_reduce_ms(struct timer_list *timer, unsigned int delay)
 {
 	timer_reduce(timer, jiffies + msecs_to_jiffies(delay));

@@ -17,14 +17,17 @@ use crate::{
 pub(super) const DRIVER_ID: u32 = bindings::RDMA_DRIVER_MANA;
 pub(super) const UVERBS_ABI_VER: u32 = bindings::MANA_IB_UVERBS_ABI_VERSION;
 
-/// Names the C struct of each type, and fails the build if their sizes differ.
-macro_rules! same_size {
+/// Names the C struct of each type, and fails the build if that is smaller.
+///
+/// A newer kernel may append fields. The driver then acts as the older C driver did: it refuses a
+/// request that sets them, and zeroes them in a response.
+macro_rules! fits_in {
     ($($ours:ty = $theirs:ident,)*) => {
-        $(static_assert!(size_of::<$ours>() == size_of::<bindings::$theirs>());)*
+        $(static_assert!(size_of::<$ours>() <= size_of::<bindings::$theirs>());)*
     };
 }
 
-same_size! {
+fits_in! {
     UcontextResponse = mana_ib_alloc_ucontext_resp,
     PdRequest = mana_ib_alloc_pd,
     IdResponse = mana_ib_alloc_pd_resp,

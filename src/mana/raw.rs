@@ -177,7 +177,10 @@ impl RawGdmaDev {
 
     /// Has mana.ko service or reset the device, as for an EQE of `eqe_type`. Does not sleep.
     pub(crate) fn request_service(&self, eqe_type: u8) {
-        // SAFETY: By the invariant, the context is valid.
-        unsafe { bindings::rs_mana_request_service(self.context, eqe_type) };
+        let _rcu = rcu::read_lock();
+        if self.is_attached() {
+            // SAFETY: Detaching waits for a grace period, so the context and its vectors are valid.
+            unsafe { bindings::rs_mana_request_service(self.context, eqe_type) };
+        }
     }
 }
