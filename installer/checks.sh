@@ -10,15 +10,7 @@ ok() {
 
 supported_kernel_cure() {
 	echo "sudo apt-get install -t trixie-backports linux-{image,headers}-cloud-$(debian_arch)," \
-		"if that is $SERIES, and reboot"
-}
-
-check_version() {
-	case $(release) in
-	"") ;;
-	"$SERIES" | "$SERIES"[!0-9]*) ok "Linux $(release)" ;;
-	*) problem "Linux $(release) is not supported, only $SERIES" "$(supported_kernel_cure)" ;;
-	esac
+		"and reboot"
 }
 
 check_headers() {
@@ -40,10 +32,10 @@ check_config() {
 	done
 	[ "$(config MANA_INFINIBAND)" != y ] ||
 		problem "Linux $(release) has the C driver built in" "$(supported_kernel_cure)" || return
-	ok "CONFIG_RUST, mana.ko and user verbs"
+	ok "Linux $(release) has CONFIG_RUST, mana.ko and user verbs"
 }
 
-# Prints a command that installs version $2 of the packages that follow, if apt has it.
+# Prints a command that installs the packages $2... in upstream version $1, if apt has it.
 install_exactly() {
 	local version
 	version=$(apt-cache madison "$2" 2>/dev/null | awk -v v="$1" 'index($3, v) == 1 { print $3; exit }')
@@ -79,16 +71,25 @@ check_bindgen() {
 	fi
 }
 
-check_tools() {
-	local cc tool missing=()
-	cc=$(kernel_cc)
-	# Each with its package.
-	for tool in "$cc:${cc#*-linux-gnu-}" make:make modinfo:kmod nm:binutils rustfmt:rustfmt xz:xz-utils; do
+# Each argument is PROGRAM:PACKAGE.
+require_tools() {
+	local tool missing=()
+	for tool in "$@"; do
 		command -v "${tool%:*}" >/dev/null || missing+=("${tool#*:}")
 	done
 	[ ${#missing[@]} = 0 ] ||
-		problem "tools are missing: ${missing[*]}" "sudo apt-get install ${missing[*]}" || return
-	ok "$cc and the other tools"
+		problem "tools are missing: ${missing[*]}" "sudo apt-get install ${missing[*]}"
+}
+
+check_c_tools() {
+	local cc
+	cc=$(kernel_cc)
+	require_tools "$cc:${cc#*-linux-gnu-}" make:make modinfo:kmod nm:binutils pahole:pahole \
+		xz:xz-utils && ok "$cc and the other tools"
+}
+
+check_rustfmt() {
+	require_tools rustfmt:rustfmt
 }
 
 check_source() {
@@ -104,24 +105,24 @@ check_source() {
 }
 
 check_kernel_source() {
-	local lack
-	lack="Linux $(release) comes without Rust metadata, and"
+	local cause
+	cause="Linux $(release) comes without Rust metadata, and"
 	if local_source >/dev/null; then
 		ok "kernel source in $(local_source)"
 	elif apt_offers_source; then
-		ok "kernel source to be downloaded, $SOURCE_PACKAGE=$(source_version)"
-	elif [ -z "${LINUX_SOURCE:-}" ] && [ -n "$(source_version)" ]; then
-		problem "$lack apt has no $SOURCE_PACKAGE of version $(source_version)" \
+		ok "kernel source to be downloaded, $(source_package)=$(kernel_package_version)"
+	elif [ -z "${LINUX_SOURCE:-}" ] && [ -n "$(kernel_package_version)" ]; then
+		problem "$cause apt has no $(source_package) of version $(kernel_package_version)" \
 			"sudo apt-get update; if Debian has dropped that version, upgrade the kernel or set LINUX_SOURCE"
 	else
-		problem "$lack its source is not ${LINUX_SOURCE:+in }${LINUX_SOURCE:-known}" \
+		problem "$cause its source is not ${LINUX_SOURCE:+in }${LINUX_SOURCE:-known}" \
 			"set LINUX_SOURCE to the tree or tarball that this kernel was built from"
 	fi
 }
 
 check_rust_source() {
 	local rustc library
-	# Without the compiler, its own cure brings this too.
+	# If rustc is missing, check_rustc's cure installs rust-src too.
 	rustc=$(kernel_rustc) || return 0
 	library=${RUST_LIB_SRC:-$("$rustc" --print sysroot)/lib/rustlib/src/rust/library}
 	[ -f "$library/core/src/lib.rs" ] ||
@@ -129,34 +130,62 @@ check_rust_source() {
 			"$(install_exactly "$("$rustc" --version | cut -d' ' -f2)" rust-src)"
 }
 
-check_signing_key() {
-	if [ -n "${SIGN_KEY:-}${SIGN_CERT:-}" ]; then
+check_named_key() {
+	[ -z "${SIGN_KEY:-}${SIGN_CERT:-}" ] ||
 		{ [[ ${SIGN_KEY:-} && ${SIGN_CERT:-} ]] && has_signing_key; } ||
-			problem "SIGN_KEY and SIGN_CERT do not both name a file" \
-				"set SIGN_KEY to a PEM private key, and SIGN_CERT to its DER certificate"
-	elif signatures_required && ! has_signing_key; then
+		problem "SIGN_KEY and SIGN_CERT do not both name a file" \
+			"set SIGN_KEY to a PEM private key, and SIGN_CERT to its DER certificate"
+}
+
+check_signing_key() {
+	check_named_key || return
+	if signatures_required && ! has_signing_key; then
 		problem "the kernel loads only signed modules, and there is no key in $(signing_key)" \
 			"sudo apt-get install dkms openssl && sudo dkms generate_mok; or set SIGN_KEY and SIGN_CERT"
+	fi
+}
+
+check_certificate() {
+	if [ "$EUID" != 0 ]; then
+		problem "the kernel loads only signed modules, and only root sees which keys it trusts" \
+			"run this again with sudo"
+	elif is_trusted "$1"; then
+		ok "the kernel trusts $1"
+	else
+		problem "the kernel loads only signed modules, and does not trust $1" \
+			"sudo mokutil --import $1, then reboot and confirm on the console"
 	fi
 }
 
 check_signing() {
 	if ! signatures_required; then
 		check_signing_key && ok "the kernel needs no signature"
-	elif [ "$EUID" != 0 ]; then
-		problem "the kernel loads only signed modules, and only root sees which keys it trusts" \
-			"run this again with sudo"
 	else
-		check_signing_key || return
-		key_is_trusted ||
-			problem "the kernel loads only signed modules, and does not trust $(signing_certificate)" \
-				"sudo mokutil --import $(signing_certificate), then reboot and confirm on the console" ||
-			return
-		ok "the kernel trusts $(signing_certificate)"
+		# Only root can see the key.
+		{ [ "$EUID" != 0 ] || check_signing_key; } && check_certificate "$(signing_certificate)"
 	fi
 }
 
-# Only ours has a version.
+# Takes the place of the checks for a build where the module comes from a binary package.
+check_binary_package() {
+	local certificate
+	certificate=/usr/share/$(binary_package)/certificate.der
+	[ -e "$(packaged_module)" ] ||
+		problem "$(binary_package) is not installed, so Linux $(release) has the C driver" \
+			"run \`make deb-binary\` for this kernel on a build machine, and install the result" ||
+		return
+	ok "the module comes from $(binary_package)"
+	if ! signatures_required; then
+		ok "the kernel needs no signature"
+	elif [ -f "$certificate" ]; then
+		check_certificate "$certificate"
+	else
+		problem "the kernel loads only signed modules, and that of $(binary_package) is unsigned" \
+			"build the package again, with SIGN_KEY and SIGN_CERT"
+	fi
+}
+
+# Names the driver whose module version is $1. The C driver has none.
 driver_name() {
 	if [ -n "$1" ]; then
 		echo "the Rust driver $1"
@@ -184,22 +213,31 @@ check_driver() {
 	fi
 }
 
+check_kernel_config() {
+	# The configuration comes first, so that nobody installs headers for a kernel without Rust.
+	{ [ ! -r "$(config_file)" ] || check_config; } && check_headers
+}
+
+# Decides whether the driver accepts the kernel.
 check_kernel() {
-	check_version && check_headers && check_config
+	check_kernel_config && check_c_tools && check_interfaces
 }
 
 check_buildable() {
 	local check status=0
 	check_kernel || return
-	for check in check_rustc check_bindgen check_tools check_source; do
+	for check in check_rustc check_bindgen check_rustfmt check_source; do
 		$check || status=1
 	done
 	return $status
 }
 
 doctor() {
-	local check status=0
-	for check in check_buildable check_signing check_driver; do
+	local check checks=(check_buildable check_signing) status=0
+	if [ -e "$(packaged_module)" ] || ! has_driver_source; then
+		checks=(check_binary_package)
+	fi
+	for check in "${checks[@]}" check_driver; do
 		$check 2>&1 || status=1
 	done
 	return $status

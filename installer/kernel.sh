@@ -2,16 +2,12 @@
 # shellcheck shell=bash
 # Facts about the kernel whose headers are in $KDIR, and the tools that built it.
 
-# debian/control names it too.
-# shellcheck disable=SC2034 # for the other files
-SERIES=7.3
-
 has_headers() {
 	[ -f "$KDIR/.config" ] && [ -f "$KDIR/Module.symvers" ] &&
 		[ -f "$KDIR/include/generated/utsrelease.h" ]
 }
 
-# Without headers, only the path can tell.
+# Prints the kernel's `uname -r`. Without headers, it is taken from the path of $KDIR.
 release() {
 	if has_headers; then
 		cut -d'"' -f2 "$KDIR/include/generated/utsrelease.h"
@@ -20,8 +16,22 @@ release() {
 	fi
 }
 
+config_file() {
+	if has_headers; then
+		echo "$KDIR/.config"
+	else
+		echo "/boot/config-$(release)"
+	fi
+}
+
 config() {
-	sed -n "s/^CONFIG_$1=//p" "$KDIR/.config" | tr -d '"'
+	sed -n "s/^CONFIG_$1=//p" "$(config_file)" | tr -d '"'
+}
+
+# Prints the folder with include/linux. Debian keeps it in a package that all flavours share.
+common_headers() {
+	dirname "$(sed -n 's/^include //p' "$KDIR/Makefile" | grep -x '/.*/Makefile' ||
+		echo "$KDIR/Makefile")"
 }
 
 debian_arch() {
@@ -33,7 +43,12 @@ installed_version() {
 		sed -En '/^(not-installed|config-files) /!s/^[^ ]+ //p' || true
 }
 
-# Prints the first of the programs whose --version is $1.
+# Prints the Debian version of the kernel's packages, or nothing if dpkg did not install them.
+kernel_package_version() {
+	installed_version "linux-headers-$(release)"
+}
+
+# Prints the first of the programs $2... whose --version is $1.
 program_of_version() {
 	local program
 	for program in "${@:2}"; do
@@ -45,7 +60,7 @@ program_of_version() {
 	return 1
 }
 
-# rustup's compiler often hides the distribution's, and Ubuntu's has its version in its name.
+# rustup's rustc often comes before the distribution's on PATH. Ubuntu's is named rustc-VERSION.
 kernel_rustc() {
 	local candidates=(rustc /usr/bin/rustc /usr/bin/rustc-[0-9]*)
 	program_of_version "$(config RUSTC_VERSION_TEXT)" "${RUSTC:-${candidates[@]}}"
@@ -62,6 +77,11 @@ kernel_cc() {
 	else
 		config CC_VERSION_TEXT | cut -d' ' -f1
 	fi
+}
+
+# Prints what the names of the kernel's binutils start with, such as "aarch64-linux-gnu-".
+kernel_binutils_prefix() {
+	kernel_cc | sed -n 's/gcc[^/]*$//p'
 }
 
 # Runs make with the kernel's own compilers.

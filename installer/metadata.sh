@@ -2,11 +2,11 @@
 # shellcheck shell=bash
 # The kernel's Rust metadata, which a Rust module is compiled against.
 #
-# Debian ships none. The kernel's source, its generated headers and its compiler give the same
-# again. That is kept in a tree of links to the headers, which then stands in for them.
+# Debian does not ship it, so it is rebuilt from the kernel's source with the kernel's generated
+# headers and compiler. The result is cached in a tree that links to the headers, and modules are
+# built against that tree. The test bench prepares its kernels with this file too.
 
 SYSTEM_CACHE=/var/cache/mana_ib-metadata
-SOURCE_PACKAGE=linux-source-$SERIES
 
 ships_metadata() {
 	[ -f "$KDIR/rust/libkernel.rmeta" ]
@@ -22,7 +22,7 @@ writable_cache() {
 	fi
 }
 
-# A distribution may build one release twice, so the name has a hash.
+# Prints the name of the kernel's tree in a cache. The hash tells two builds of one release apart.
 cache_entry() {
 	local hash
 	hash=$(realpath "$KDIR" | cat - "$KDIR"/{.config,Module.symvers,include/generated/*.h} | sha256sum)
@@ -40,35 +40,35 @@ cached_tree() {
 	return 1
 }
 
-# The Debian version that the source must have.
-source_version() {
-	installed_version "linux-headers-$(release)"
+source_package() {
+	echo "linux-source-$(release | grep -oE '^[0-9]+\.[0-9]+')"
 }
 
 local_source() {
-	local tarball=/usr/src/$SOURCE_PACKAGE.tar.xz
+	local tarball
+	tarball=/usr/src/$(source_package).tar.xz
 	if [ -n "${LINUX_SOURCE:-}" ]; then
 		realpath --canonicalize-existing --quiet "$LINUX_SOURCE"
 	else
-		[ -f "$tarball" ] && [ "$(installed_version "$SOURCE_PACKAGE")" = "$(source_version)" ] &&
+		[ -f "$tarball" ] && [ "$(installed_version "$(source_package)")" = "$(kernel_package_version)" ] &&
 			echo "$tarball"
 	fi
 }
 
-# Only one version of the source can be installed, and it often runs ahead of the kernel's.
+# Only one version of the source package can be installed, and it is often newer than the kernel.
 apt_offers_source() {
-	[ -z "${LINUX_SOURCE:-}" ] && [ -n "$(source_version)" ] &&
-		apt-cache madison "$SOURCE_PACKAGE" 2>/dev/null | grep -F " $(source_version) |" >/dev/null
+	[ -z "${LINUX_SOURCE:-}" ] && [ -n "$(kernel_package_version)" ] &&
+		apt-cache madison "$(source_package)" 2>/dev/null | grep -F " $(kernel_package_version) |" >/dev/null
 }
 
 download_source() {
 	local package
-	package=$SOURCE_PACKAGE=$(source_version)
+	package=$(source_package)=$(kernel_package_version)
 	progress "downloading $package"
 	(cd "$1" && apt-get -qq -o APT::Sandbox::User=root download "$package" >&2) ||
 		problem "cannot download $package" "sudo apt-get update"
 	dpkg-deb --extract "$1"/*.deb "$1/package"
-	echo "$1/package/usr/src/$SOURCE_PACKAGE.tar.xz"
+	echo "$1/package/usr/src/$(source_package).tar.xz"
 }
 
 # Prints a folder with the kernel's source. What has to be fetched or unpacked goes into $1.
@@ -87,15 +87,14 @@ unpacked_source() {
 	echo "$source"
 }
 
-# Symbol names do not depend on the source's version, so a wrong one would show only as a crash.
+# Metadata from the wrong source has the right symbol names, so the module would load and crash.
 require_matching_source() {
 	local headers
-	headers=$(dirname "$(sed -n 's/^include //p' "$KDIR/Makefile" | grep -x '/.*/Makefile' ||
-		echo "$KDIR/Makefile")")
+	headers=$(common_headers)
 	if ! cmp --silent "$headers/Makefile" "$1/Makefile" ||
 		! (cd "$headers" && find include/linux -name '*.h' -exec sha256sum {} +) |
 		(cd "$1" && sha256sum --check --status 2>/dev/null); then
-		problem "the source in ${LINUX_SOURCE:-$SOURCE_PACKAGE} is not that of $(release)" \
+		problem "the source in ${LINUX_SOURCE:-$(source_package)} is not that of $(release)" \
 			"set LINUX_SOURCE to the tree or tarball that this kernel was built from"
 	fi
 }
@@ -110,9 +109,10 @@ link_headers() {
 	done
 }
 
-# `make prepare` would configure the kernel again and build its tools, which the headers bring.
+# Builds only rust/, from the source $1 into the tree $2. `make prepare` would also configure the
+# kernel again and build tools that the headers already have.
 compile_metadata() {
-	# Inner makes inherit the rule, so each needs a goal, or it would run the rule again.
+	# Sub-makes inherit this rule. Each needs an explicit goal, or it would run the rule again.
 	# shellcheck disable=SC2016 # for make
 	local rule='metadata: ; $(if $(CONFIG_X86),$(MAKE) $(build)=scripts scripts/target.json &&)'
 	# shellcheck disable=SC2016
@@ -121,10 +121,10 @@ compile_metadata() {
 		--eval="$rule" metadata >&2 ||
 		problem "cannot make the Rust metadata of $(release)" "see the messages above"
 	find "$2/rust" "$2/scripts" -type f \
-		! -name '*.rmeta' ! -name '*.so' ! -name '*.json' ! -name 'generated_arch_*.rs' -delete
+		! -name '*.rmeta' ! -name '*.so' ! -name '*.json' ! -name '*.rs' -delete
 }
 
-forget_removed_kernels() {
+delete_trees_of_removed_kernels() {
 	local tree
 	for tree in "$1"/*/; do
 		if [ -L "$tree/.config" ] && [ ! -e "$tree/.config" ]; then
@@ -133,7 +133,7 @@ forget_removed_kernels() {
 	done
 }
 
-regenerate() (
+make_metadata() (
 	cache=$(writable_cache)
 	mkdir -p "$cache"
 	exec 9>"$cache/.lock"
@@ -144,7 +144,7 @@ regenerate() (
 	trap 'rm -rf "$work"' EXIT
 	rm -rf "$work"
 	mkdir "$work"
-	forget_removed_kernels "$cache"
+	delete_trees_of_removed_kernels "$cache"
 	source=$(unpacked_source "$work")
 	require_matching_source "$source"
 	progress "making the Rust metadata of $(release), once (about 2 CPU-minutes)"
@@ -158,7 +158,7 @@ kernel_tree() {
 	if ships_metadata; then
 		echo "$KDIR"
 	elif ! cached_tree; then
-		regenerate
+		make_metadata
 		cached_tree
 	fi
 }

@@ -10,10 +10,17 @@ installed_module() {
 	echo "/lib/modules/$(release)/updates/mana_ib.ko"
 }
 
-# Lets `sudo make install` see that a user's build is current, without that user's compiler or cache.
+# The copy of this script in a binary package comes without the driver's source.
+has_driver_source() {
+	[ -f "$TOP/Kbuild" ]
+}
+
+# A hash of the build's inputs. With it `sudo make install` sees that a user's build is current,
+# without that user's compiler or cache.
 fingerprint() {
 	(cd "$TOP" && find Kbuild src gdma/src -type f -print0 | sort -z | xargs -0 sha256sum) |
-		cat - "$KDIR"/{.config,include/generated/*.h} | sha256sum
+		cat - "$KDIR"/{.config,include/generated/*.h} "$(common_headers)"/include/net/mana/*.h |
+		sha256sum
 }
 
 is_built() {
@@ -21,6 +28,8 @@ is_built() {
 }
 
 prepare() {
+	has_driver_source ||
+		problem "this mana-ib is from a binary package, which has no source" "run make in a clone"
 	check_buildable >/dev/null
 	kernel_tree
 }
@@ -38,15 +47,21 @@ verify_module() {
 }
 
 build() {
-	local tree output
-	output=$(output)
-	[[ $TOP$output != *[[:space:]:]* ]] ||
+	local tree
+	[[ $TOP$(output) != *[[:space:]:]* ]] ||
 		problem "the kernel cannot build in a path with a space or a colon" "move $TOP"
 	tree=$(prepare)
+	compile "$tree"
+}
+
+# Builds the module against the kernel tree $1.
+compile() {
+	local output
+	output=$(output)
 	mkdir -p "$output"
 	rm -f "$output/fingerprint"
 	# verify_module explains a missing symbol better than modpost does.
-	kernel_make -C "$KDIR" "O=$tree" "M=$TOP" "MO=$output" KBUILD_MODPOST_WARN=1 modules
+	kernel_make -C "$KDIR" "O=$1" "M=$TOP" "MO=$output" KBUILD_MODPOST_WARN=1 modules
 	verify_module "$output/mana_ib.ko"
 	fingerprint >"$output/fingerprint"
 	progress "built $output/mana_ib.ko"
@@ -56,31 +71,39 @@ require_root() {
 	[ "$EUID" = 0 ] || problem "only root can $1 the module" "sudo make $1"
 }
 
-dkms_has_module() {
-	compgen -G "/lib/modules/$(release)/updates/dkms/mana_ib.ko*" >/dev/null
+require_no_package() {
+	! compgen -G "/lib/modules/$(release)/updates/dkms/mana_ib.ko*" >/dev/null ||
+		problem "DKMS has installed mana_ib for Linux $(release)" "sudo apt-get remove mana-ib-dkms"
+	[ ! -e "$(packaged_module)" ] ||
+		problem "a package has installed mana_ib for Linux $(release)" \
+			"sudo apt-get remove $(binary_package)"
+}
+
+# Writes the module to $1 as it is installed: checked, without debug information, and signed.
+finish_module() {
+	is_built || build
+	verify_module "$(output)/mana_ib.ko"
+	"$(kernel_binutils_prefix)strip" --strip-debug -o "$1" "$(output)/mana_ib.ko"
+	sign "$1"
 }
 
 install_module() {
 	local staged
 	require_root install
-	check_kernel >/dev/null
+	check_kernel_config >/dev/null
 	check_signing_key
 	[ -d "/lib/modules/$(release)/kernel" ] ||
 		problem "Linux $(release) is not installed" "sudo apt-get install linux-image-$(release)"
-	! dkms_has_module ||
-		problem "DKMS has installed mana_ib for Linux $(release)" "sudo apt-get remove mana-ib-dkms"
-	is_built || build
-	verify_module "$(output)/mana_ib.ko"
+	require_no_package
 
 	staged=$(mktemp)
 	# shellcheck disable=SC2064 # the variable is local
 	trap "rm -f '$staged'" EXIT
-	strip --strip-debug -o "$staged" "$(output)/mana_ib.ko"
-	sign "$staged"
+	finish_module "$staged"
 	install -D --mode=644 "$staged" "$(installed_module)"
 	depmod "$(release)"
 	progress "installed $(installed_module)"
-	# A key is enrolled during a reboot, so one that is not trusted yet is no reason to stop.
+	# An untrusted key is only a warning, because enrolling it takes a reboot.
 	check_signing >/dev/null || true
 	explain_reload
 }
@@ -93,9 +116,8 @@ uninstall_module() {
 		depmod "$(release)"
 		progress "removed $(installed_module)"
 		explain_reload
-	elif dkms_has_module; then
-		problem "DKMS has installed mana_ib for Linux $(release)" "sudo apt-get remove mana-ib-dkms"
 	else
+		require_no_package
 		progress "nothing is installed for Linux $(release)"
 	fi
 }

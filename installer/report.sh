@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
-# A report for the maintainers. It reads only this machine, and sends nothing anywhere.
+# The text of a bug report. It reads only this machine, and sends nothing anywhere.
 
 RPING_PORT=17174
 PINGS=10
@@ -11,7 +11,7 @@ section() {
 }
 
 # Runs a program that a broken device could hang.
-bounded() {
+with_timeout() {
 	timeout --kill-after=5 30 "$@"
 }
 
@@ -26,7 +26,7 @@ versions() {
 	grep -s . /sys/module/mana_ib/{version,srcversion,taint,parameters/*} || true
 }
 
-# udev renames devices, so only their PCI driver tells them apart.
+# udev renames RDMA devices, so MANA's are found by their PCI driver.
 mana_devices() {
 	local device
 	for device in /sys/class/infiniband/*; do
@@ -58,14 +58,14 @@ loopback_rping() {
 		return
 	fi
 	options=(-a "$address" -p "$RPING_PORT" -C "$PINGS" -V)
-	bounded rping -s "${options[@]}" &
+	with_timeout rping -s "${options[@]}" &
 	server=$!
 	until rdma resource show cm_id | grep "LISTEN.*:$RPING_PORT" >/dev/null; do
 		kill -0 $server 2>/dev/null || break
 		sleep 0.2
 	done
 	# rping can end early with status 0, so count the pings that it compared.
-	pings=$(bounded rping -c -v "${options[@]}" | grep -c '^ping data')
+	pings=$(with_timeout rping -c -v "${options[@]}" | grep -c '^ping data')
 	wait $server
 	echo "$pings of $PINGS pings to $address came back"
 }
@@ -85,8 +85,8 @@ report() {
 	section Doctor doctor
 	section modinfo modinfo mana_ib
 	section "Network devices" ip -brief address
-	section "RDMA links" bounded rdma link show
-	section ibv_devinfo bounded ibv_devinfo -v
+	section "RDMA links" with_timeout rdma link show
+	section ibv_devinfo with_timeout ibv_devinfo -v
 	section "Loopback rping" loopback_rping
 	section Counters counters
 	section "Kernel log" dmesg

@@ -4,10 +4,10 @@
 
 dkms_setting() (
 	set +eu
-	# shellcheck disable=SC2034 # the files may use it
+	# shellcheck disable=SC2034 # DKMS's configuration files may use it
 	kernelver=$(release)
 	for file in /etc/dkms/framework.conf /etc/dkms/framework.conf.d/*.conf; do
-		# shellcheck disable=SC1090 # the administrator's
+		# shellcheck disable=SC1090 # the administrator's files
 		[ ! -r "$file" ] || . "$file" >/dev/null
 	done
 	echo "${!1:-$2}"
@@ -25,23 +25,27 @@ has_signing_key() {
 	[ -f "$(signing_certificate)" ] && [[ -f $(signing_key) || $(signing_key) = pkcs11:* ]]
 }
 
-# Secure Boot belongs to the machine, so what the running kernel does is a guide to the next.
+# Asks the running kernel even if $KDIR is another, because Secure Boot applies to the whole machine.
 signatures_required() {
 	grep -qs Y /sys/module/module/parameters/sig_enforce ||
 		grep -qsE '\[(integrity|confidentiality)\]' /sys/kernel/security/lockdown ||
 		grep -qsx CONFIG_MODULE_SIG_FORCE=y "$KDIR/.config"
 }
 
-# The kernel lists a certificate under its key identifier or, lacking one, its serial number.
-key_is_trusted() {
+# /proc/keys lists the certificate $1 under its key identifier or, lacking one, its serial number.
+is_trusted() {
 	local id
-	id=$(openssl x509 -in "$(signing_certificate)" -noout -serial -ext subjectKeyIdentifier \
+	id=$(openssl x509 -in "$1" -noout -serial -ext subjectKeyIdentifier \
 		2>/dev/null | tail -n1 | sed 's/^serial=//' | tr -d ' :')
 	[ -n "$id" ] && grep -qsi "asymmetri.*: 0*$id: " /proc/keys
 }
 
+can_sign() {
+	has_signing_key && [ -n "$(config MODULE_SIG_HASH)" ]
+}
+
 sign() {
-	if has_signing_key && [ -n "$(config MODULE_SIG_HASH)" ]; then
+	if can_sign; then
 		progress "signing with $(signing_key)"
 		"$KDIR/scripts/sign-file" "$(config MODULE_SIG_HASH)" "$(signing_key)" \
 			"$(signing_certificate)" "$1" ||

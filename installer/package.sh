@@ -1,0 +1,86 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# The binary package: the module for one kernel, and the mana-ib command.
+#
+# The packages of several kernels can be installed together. So each has its own copy of the
+# command, and update-alternatives picks one. The templates are in debian/binary/.
+
+# A package's name has no capitals and no underscores.
+binary_package() {
+	echo "mana-ib-modules-$(release)" | tr 'A-Z_' 'a-z-'
+}
+
+packaged_module() {
+	echo "/usr/lib/modules/$(release)/updates/mana-ib/mana_ib.ko"
+}
+
+# The module fits only the very build of the kernel that it was compiled for.
+kernel_dependency() {
+	local version
+	version=$(kernel_package_version)
+	[ -z "$version" ] ||
+		echo "linux-modules-$(release) (= $version) | linux-image-$(release) (= $version)"
+}
+
+kernel_debian_arch() {
+	if [ "$(config ARM64)" = y ]; then
+		echo arm64
+	else
+		echo amd64
+	fi
+}
+
+# Copies the template $1 of debian/binary/ to $2.
+fill_template() {
+	sed "s/#PACKAGE#/$(binary_package)/g; s/#RELEASE#/$(release)/g" "$TOP/debian/binary/$1" >"$2"
+}
+
+# Puts the package's files under $1.
+stage_binary_package() {
+	local own docs
+	own=$1/usr/share/$(binary_package)
+	docs=$1/usr/share/doc/$(binary_package)
+	mkdir -p "$own/installer" "$docs" "$(dirname "$1$(packaged_module)")"
+
+	finish_module "$1$(packaged_module)"
+	! can_sign || cp "$(signing_certificate)" "$own/certificate.der"
+	cp "$INSTALLER"/* "$own/installer"
+	cp "$TOP/debian/copyright" "$docs"
+	gzip -9n <"$TOP/debian/changelog" >"$docs/changelog.gz"
+	gzip -9n <"$TOP/docs/install.md" >"$docs/install.md.gz"
+	gzip -9n <"$TOP/debian/mana-ib.1" >"$own/mana-ib.1.gz"
+	find "$1" -type f -exec chmod 644 {} +
+	chmod 755 "$own/installer/mana-ib"
+}
+
+# Writes $1/DEBIAN, with $2 as a folder for temporary files.
+write_control_files() {
+	local script
+	mkdir "$1/DEBIAN"
+	for script in preinst postinst prerm postrm; do
+		fill_template $script "$1/DEBIAN/$script"
+		chmod 755 "$1/DEBIAN/$script"
+	done
+	(cd "$1" && find usr -type f -print0 | sort -z | xargs -0 md5sum >DEBIAN/md5sums)
+	fill_template control "$2/control"
+	dpkg-gencontrol "-c$2/control" "-l$TOP/debian/changelog" "-f$2/files" "-P$1" \
+		"-DArchitecture=$(kernel_debian_arch)" "-Vkernel:Depends=$(kernel_dependency)"
+}
+
+build_binary_package() (
+	require_tools dpkg-gencontrol:dpkg-dev
+	check_kernel_config >/dev/null
+	check_named_key
+	is_built || build
+	can_sign || progress "there is no key, so the module is unsigned: see SIGN_KEY in docs/install.md"
+
+	umask 022
+	work=$(mktemp --directory)
+	trap 'rm -rf "$work"' EXIT
+	stage_binary_package "$work/root"
+	write_control_files "$work/root" "$work"
+	mkdir -p "$TOP/build"
+	rm -f "$TOP/build/$(binary_package)"_*.deb
+	dpkg-deb --root-owner-group --build "$work/root" "$TOP/build" >/dev/null
+	progress "built $(echo "$TOP/build/$(binary_package)"_*.deb)"
+)
