@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-# The front door. The kernel's build system reads Kbuild, not this file.
+# The commands for administrators and developers. The kernel's build system reads Kbuild, not this file.
 
 DRIVER ?= rust
 SERVER ?= $(DRIVER)
@@ -11,11 +11,16 @@ else
 TESTS := $(addprefix --suite=,$(SUITE))
 endif
 
+# The bench's kernel, such as 7.3.4.
+ifdef KERNEL_RELEASE
+export MANA_IB_KERNEL_RELEASE := $(KERNEL_RELEASE)
+endif
+
 HAS_PYTHON := python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
 PACKAGED := Kbuild debian docs/install.md gdma/src installer src
 
-.PHONY: module install uninstall deb doctor report
-.PHONY: guest-module demo test soak bench mutants lint format rust-analyzer
+.PHONY: module install uninstall deb deb-binary doctor report
+.PHONY: guest-module demo kernels test soak bench mutants lint format rust-analyzer
 .PHONY: clean distclean help python
 
 # For an administrator. These need neither Python nor the bench: see docs/install.md.
@@ -34,15 +39,18 @@ deb: ## Build the DKMS package, in build/
 		echo 'problem: the tools that build the package are missing'; \
 		echo '   cure: sudo apt-get install debhelper dh-dkms'; \
 		exit 1; } >&2
-	@rm -rf build/package build/mana-ib*
+	@rm -rf build/package build/mana-ib_* build/mana-ib-dkms_*
 	@mkdir -p build/package
 	@cp -R --parents $(PACKAGED) build/package
 	@cd build/package && MAKEFLAGS= dpkg-buildpackage --build=binary --no-sign --no-check-builddeps
 
+deb-binary: ## Build a package with the module for one kernel, in build/ [KDIR=headers] [SIGN_KEY=file SIGN_CERT=file]
+	@installer/mana-ib deb-binary
+
 doctor: ## Check what the driver needs, and say which one is loaded [KDIR=headers]
 	@installer/mana-ib doctor
 
-report: ## Print a report to send to the maintainers
+report: ## Print versions, checks and logs for a bug report
 	@installer/mana-ib report
 
 # For a developer: see docs/testing.md.
@@ -50,10 +58,13 @@ report: ## Print a report to send to the maintainers
 guest-module: python ## Build mana_ib.ko for the bench's kernel, and print its path
 	@scripts/build
 
-demo: python ## Run RDMA programs between two guests [SERVER=rust|c] [CLIENT=rust|c]
+demo: python ## Run RDMA programs between two guests [SERVER=rust|c] [CLIENT=rust|c] [KERNEL_RELEASE=7.3.4]
 	@scripts/demo --server $(SERVER) --client $(CLIENT)
 
-test: python ## Run the tests [SUITE=name] [DRIVER=rust|c] [ARCH=arm64] [ARGS='pytest options']
+kernels: python ## Run the demo on each kernel that Debian offers, and update docs/install.md
+	@scripts/kernels
+
+test: python ## Run the tests [SUITE=name] [DRIVER=rust|c] [ARCH=arm64] [KERNEL_RELEASE=7.3.4] [ARGS='pytest options']
 	@scripts/test $(TESTS) --driver=$(DRIVER) $(ARGS)
 
 soak: python ## Mix traffic with faults [MINUTES=30] [SEED=number] [KERNEL=debug|stock]

@@ -39,7 +39,7 @@ def modules(
     arguments = [f"M={folder}", f"MO={output}", "CONFIG_DEBUG_INFO_BTF_MODULES=", *variables]
     with cache.locked(output):
         _compile(
-            target.make(*arguments, "modules"), folder, f"the module in {folder}", target.tools
+            target.make(*arguments, "modules"), folder, f"the module in {folder}", target.compilers
         )
         order = (output / "modules.order").read_text().split()
         built = [(output / name).with_suffix(".ko") for name in order]
@@ -101,7 +101,7 @@ def agent(*, arm64: bool = False) -> Path:
         argv: Argv = ["rustc", *flags, "--out-dir", path, AGENT]
         _compile(argv, AGENT.parent, "the guest agent", tools)
 
-    tools = kernel.get("arm64").tools if arm64 else roots.tools()
+    tools = roots.cross_tools() if arm64 else roots.tools()
     name = "agent-arm64" if arm64 else "agent"
     return cache.step(name, AGENT.read_bytes(), make, doing="building the guest agent") / "agent"
 

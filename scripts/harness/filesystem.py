@@ -41,7 +41,8 @@ def serve(cleanup: ExitStack, folder: Path, setup: Setup, shared: Path) -> list[
 
     in_root = {root / inside: part for inside, part in sandbox.usr_parts(debian).items()}
     if setup.system:
-        in_root |= {root / state: debian / state for state in ("var/lib/dkms", "var/lib/dpkg")}
+        states = [state for state in ("var/lib/dkms", "var/lib/dpkg") if (debian / state).exists()]
+        in_root |= {root / state: debian / state for state in states}
     else:
         in_root[root / "usr/lib/modules"] = kernel.get(setup.kernel).modules
     in_exports = {exports / str(index): path for index, path in enumerate(visible)}

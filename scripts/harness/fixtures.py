@@ -33,6 +33,8 @@ class _Wanted:
         fields: dict[str, Any] = {}
         for marker in reversed(list(item.iter_markers("bench"))):
             fields |= marker.kwargs
+        if item.config.getoption("stock_kernel") and fields.get("kernel") == "debug":
+            fields["kernel"] = "stock"
         driver = fields.pop("driver", item.config.getoption("driver"))
         parameters, kunit = fields.pop("parameters", ""), fields.pop("kunit", False)
         return cls(Setup(**fields), driver, parameters, kunit)
@@ -71,6 +73,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         choices=get_args(Driver),
         default="rust",
         help="the driver for tests that do not name one",
+    )
+    parser.addoption(
+        "--stock-kernel",
+        action="store_true",
+        help="run the debug kernel's tests on the stock kernel, and so without the sanitizers",
     )
 
 

@@ -51,7 +51,8 @@ class Machine:
             "socket": {"type": "unix", "path": str(nic)},
         }
         argv = [*_machine(setup), *_HEADLESS, *_devices(folder), "-device", json.dumps(device)]
-        command = sandbox.command(kernel.get(setup.kernel).tools, [*argv, *setup.qemu_arguments])
+        tools = roots.cross_tools() if setup.arm64 else roots.tools()
+        command = sandbox.command(tools, [*argv, *setup.qemu_arguments])
         self.process = Process("QEMU", command, folder / "qemu.log")
         cleanup.callback(self.process.stop)
         self.agent_port = cleanup.enter_context(self.process.connect(folder / "agent.sock"))

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import apt, cache, host, sandbox
-from .settings import ARM64_FLAVOUR, BACKPORTS, STABLE, TESTING, Userland
+from .settings import BACKPORTS, EXPERIMENTAL, STABLE, TESTING, UNSTABLE, Userland
 
 _BASE = ["?essential", "bubblewrap", "mawk", "python3"]
 
@@ -21,6 +21,11 @@ _TOOLS = [
     *(f"qemu-system-{part}/{BACKPORTS}" for part in ("x86", "common", "data")),
     # That QEMU needs newer firmware and a newer elfutils.
     *(f"{name}/{BACKPORTS}" for name in ("seabios", "libdw-dev", "libdw1t64", "libelf-dev")),
+]
+
+_COMPILERS = [
+    *("bindgen", "gcc", "kmod", "libc6-dev", "make", "pahole", "rust-src", "rustc", "rustfmt"),
+    "xz-utils",
 ]
 
 _CROSS_TOOLS = [
@@ -54,10 +59,17 @@ def tools() -> Path:
     return _root("tools", BACKPORTS, _TOOLS, gib=3)
 
 
-def cross_tools(version: str) -> Path:
-    """Returns the root with compilers, QEMU and the headers of Linux `version` for arm64."""
-    native = [*_BASE, *_CROSS_TOOLS, f"linux-kbuild-{version}", f"linux-headers-{version}-common"]
-    foreign = [f"linux-headers-{version}-{ARM64_FLAVOUR}", "libstd-rust-dev"]
+def compilers(suite: str, gcc: str, rustc: str) -> Path:
+    """Returns a root that builds modules for a kernel of `suite`, which `gcc` and `rustc` built."""
+    # Experimental's kernels are built in unstable.
+    suite = UNSTABLE if suite == EXPERIMENTAL else suite
+    # A suite has one rustc at a time, so a kernel from a newer one needs a new root.
+    return _root(f"rustc-{rustc.split()[1]}", suite, [*_COMPILERS, gcc], gib=2)
+
+
+def cross_tools() -> Path:
+    """Returns the root with compilers and QEMU for arm64."""
+    native, foreign = [*_BASE, *_CROSS_TOOLS], ["libstd-rust-dev"]
 
     def make(root: Path) -> None:
         with apt.archive(BACKPORTS, root) as archive:
@@ -122,7 +134,7 @@ def _configure(root: Path, *, runs_here: bool = True) -> None:
     (root / "etc/hosts").write_text("127.0.0.1 localhost\n::1 localhost\n")
     (root / "usr/lib/modules").mkdir(exist_ok=True)
 
-    # They would run as whoever unpacked them, who need not be root.
+    # A setuid program would run as the user who unpacked it, not as root.
     host.run(["find", root, "-type", "f", "-perm", "/6000", "-exec", "chmod", "ug-s", "{}", "+"])
 
     # The rest only saves time.

@@ -4,6 +4,7 @@
 from pathlib import Path
 from typing import Literal
 
+# The oldest series that the driver supports.
 KERNEL_SERIES = "7.3"
 KERNEL_FLAVOUR = "cloud-amd64"
 ARM64_FLAVOUR = "arm64-16k"
@@ -14,6 +15,10 @@ STABLE = "trixie"
 BACKPORTS = f"{STABLE}-backports"
 # Has a recent rdma-core, DPDK and the linters.
 TESTING = "forky"
+UNSTABLE = "sid"
+EXPERIMENTAL = "experimental"
+# Where the bench looks for a kernel release, in this order.
+KERNEL_SUITES = (BACKPORTS, TESTING, UNSTABLE, EXPERIMENTAL)
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 

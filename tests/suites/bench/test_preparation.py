@@ -12,11 +12,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness import cache, kernel, sandbox, settings
+from harness import cache, sandbox, settings
 from harness.host import BENCH_FAILED, BenchError
-
-RUSTC = "rustc 1.85.1 (4eb161250 2025-03-15)"
-CONFIG = f'CONFIG_RUST=y\nCONFIG_RUSTC_VERSION_TEXT="{RUSTC}"\n'
 
 
 @pytest.fixture(autouse=True)
@@ -111,30 +108,3 @@ def test_forbidden_namespaces_are_explained(tmp_path):
     (tmp_path / "kernel/apparmor_restrict_unprivileged_userns").write_text("1\n")
     cure = sandbox.namespace_cure(tmp_path)
     assert cure == "sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0"
-
-
-def packages(patch, parts=("headers", "binary-unsigned", "modules")):
-    series = settings.KERNEL_SERIES
-    names = [f"linux-{part}-{series}.{patch}+deb13-{settings.KERNEL_FLAVOUR}" for part in parts]
-    return [(name, f"{series}.{patch}-1") for name in (*names, f"linux-source-{series}")]
-
-
-def test_the_newest_kernel_with_all_its_packages_is_picked():
-    available = packages(9) + packages(10) + packages(11, parts=["headers"])
-    picked = kernel.newest_complete(available)
-    assert picked == [f"{name}={version}" for name, version in packages(10)]
-
-
-def test_a_kernel_series_that_debian_lacks_is_explained():
-    with pytest.raises(
-        BenchError, match=r"unsupported kernel.*linux-source-9\.9\ncure: .*settings"
-    ):
-        kernel.newest_complete([("linux-source-9.9", "9.9.1-1")])
-
-
-def test_a_kernel_without_rust_or_from_another_rustc_is_explained():
-    kernel.require_rust(CONFIG, RUSTC)
-    with pytest.raises(BenchError, match=r"without CONFIG_RUST\ncure: "):
-        kernel.require_rust("CONFIG_RUST_IS_AVAILABLE=y\n", RUSTC)
-    with pytest.raises(BenchError, match=r"built with rustc 1\.85.* has rustc 1\.99\ncure: "):
-        kernel.require_rust(CONFIG, "rustc 1.99")

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import pytest
 
-from tests.suites.install import debian
-from tests.suites.install.system import CLONE, SYSTEM_CACHE, USER, USER_CACHE, System, copy_of
+from . import debian, page
+from .system import CLONE, SYSTEM_CACHE, USER, USER_CACHE, System, copy_of
 
 
 @pytest.fixture
@@ -21,20 +21,23 @@ def vm() -> Iterator[System]:
 @pytest.fixture(scope="package")
 def packager() -> Iterator[System]:
     """A system on which `make deb` has run in `CLONE`."""
+    *build, _install = page.commands("As a DKMS package")
     with copy_of(debian.packager(), "packager") as system:
         system.add_checkout(CLONE)
-        system.run(f"make -C {CLONE} deb", uid=USER)
+        system.enter(*build)
         yield system
 
 
 @pytest.fixture(scope="package")
 def with_package(packager: System) -> Iterator[System]:
-    """A system on which apt has installed the package."""
+    """A system on which apt has installed the DKMS package."""
+    *_build, install = page.commands("As a DKMS package")
     (package,) = packager.path(CLONE).glob("build/*.deb")
     with copy_of(debian.vm(), "with-package") as system:
-        shutil.copy(package, system.path("/tmp/package.deb"))
-        with system.keeping_metadata(SYSTEM_CACHE):
-            output = system.run("apt-get install --yes /tmp/package.deb").stdout
+        system.path(f"{CLONE}/build").mkdir(parents=True)
+        shutil.copy(package, system.path(f"{CLONE}/build"))
+        with system.with_metadata(SYSTEM_CACHE):
+            output = system.enter(install)
         assert "problem:" not in output, output
         yield system
 
@@ -42,12 +45,14 @@ def with_package(packager: System) -> Iterator[System]:
 @pytest.fixture(scope="package")
 def with_build() -> Iterator[System]:
     """A system on which a user has run `git clone` and `make`."""
+    *build, _install = page.commands("From source")
     with copy_of(debian.vm(), "with-build") as system:
         system.add_checkout("/srv/origin")
         system.run(
             """cd /srv/origin && git init --quiet && git add --all
             git -c user.name=test -c user.email=test@example.org commit --quiet --message=Test"""
         )
-        with system.keeping_metadata(USER_CACHE):
-            system.run(f"git clone file:///srv/origin {CLONE} && cd {CLONE} && make", uid=USER)
+        system.run(f"git clone file:///srv/origin {CLONE}", uid=USER)
+        with system.with_metadata(USER_CACHE):
+            system.enter(*build)
         yield system

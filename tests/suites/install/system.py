@@ -10,7 +10,8 @@ from pathlib import Path
 from harness import cache, host, kernel, sandbox
 from harness.job import Result
 from harness.settings import CHECKOUT
-from tests.suites.install import debian
+
+from . import debian, page
 
 USER = 1000
 CLONE = "/home/user/mana_ib"
@@ -20,6 +21,16 @@ USER_CACHE = Path("/home/user/.cache/mana_ib-metadata")
 _UNAME = """#!/bin/sh
 [ "$*" = -r ] && exec echo {release}
 exec /usr/bin/uname "$@"
+"""
+
+# The bench's tree links to headers elsewhere, so the system needs a tree of its own.
+_COPY_METADATA = """KDIR=/lib/modules/$(uname -r)/build
+    . /srv/installer/kernel.sh
+    . /srv/installer/metadata.sh
+    tree=/mnt/$(cache_entry)
+    link_headers $tree
+    cp -R /srv/tree/rust $tree
+    cp /srv/tree/scripts/target.json $tree/scripts
 """
 
 
@@ -66,21 +77,43 @@ class System:
         assert not (check and done.returncode), f"`{script}` failed:\n{done.stdout}"
         return Result(done.returncode, done.stdout, "")
 
-    @contextmanager
-    def keeping_metadata(self, at: Path) -> Iterator[None]:
-        """Lets the installer's cache at `at` outlive the run, until its recipe changes.
+    def enter(self, *commands: str) -> str:
+        """Runs commands of the docs in `CLONE`, as root only with sudo. Returns their output."""
+        self.write("/etc/apt/apt.conf.d/yes", 'APT::Get::Assume-Yes "true";\n')
+        self.path(CLONE).mkdir(parents=True, exist_ok=True)
+        return "".join(
+            self.run(
+                f"cd {CLONE}; {page.as_root(command)}",
+                uid=0 if command.startswith("sudo ") else USER,
+            ).stdout
+            for command in commands
+        )
 
-        It starts empty, so the first test that needs the metadata has the installer make it.
-        """
-        recipe = [
-            (CHECKOUT / f"installer/{name}.sh").read_bytes() for name in ("kernel", "metadata")
-        ]
-        kept = cache.step("install-metadata", recipe, lambda _: None, doing="making a folder")
-        self.mounts.append(sandbox.Mount(kept, at, writable=True))
+    @contextmanager
+    def mounting(self, folder: Path, at: Path, *, writable: bool = True) -> Iterator[None]:
+        """Shows a folder of the host to the commands that run meanwhile."""
+        self.mounts.append(sandbox.Mount(folder, at, writable))
         try:
             yield
         finally:
             self.mounts.pop()
+
+    @contextmanager
+    def with_metadata(self, at: Path) -> Iterator[None]:
+        """Puts an installer's cache at `at`, with the metadata that it has made for the bench."""
+        tree = kernel.get("stock").objects
+
+        def copy(path: Path) -> None:
+            with (
+                self.mounting(path, Path("/mnt")),
+                self.mounting(tree, Path("/srv/tree"), writable=False),
+                self.mounting(CHECKOUT / "installer", Path("/srv/installer"), writable=False),
+            ):
+                self.run(_COPY_METADATA)
+
+        kept = cache.step("install-metadata", str(tree), copy, doing="copying the Rust metadata")
+        with self.mounting(kept, at):
+            yield
 
 
 @contextmanager

@@ -2,13 +2,16 @@
 """`make doctor`, and builds that stop with its words before any compiler runs."""
 
 import re
+import shutil
 
 import pytest
 
 from harness import kernel
-from tests.suites.install import kernels
-from tests.suites.install.machine import report_sections
-from tests.suites.install.system import CLONE, USER, USER_CACHE
+from harness.settings import BACKPORTS, STABLE
+
+from . import kernels
+from .machine import picked, report_sections
+from .system import CLONE, USER, USER_CACHE, copy_of
 
 MAKE = f"make --silent -C {CLONE}"
 USE_ARCHIVE = "echo 'deb [trusted=yes] copy:/srv/archive ./' >/etc/apt/sources.list; apt-get update"
@@ -31,17 +34,49 @@ def diagnosis(system, variables=""):
 
 def test_a_system_with_the_packages_dependencies_is_healthy(vm):
     output = vm.run(f"{MAKE} doctor", uid=USER).stdout
-    for fact in (kernel.release(), "CONFIG_RUST", "rustc 1.", "kernel source in", "C driver"):
+    facts = (kernel.release(), "CONFIG_RUST", "rustc 1.", "kernel source in", "C driver")
+    for fact in (*facts, "structures are the known ones", "CQ object is the known one"):
         assert re.search(f"ok: .*{re.escape(fact)}", output)
 
 
 @pytest.mark.parametrize("case", kernels.UNSUPPORTED, ids=lambda case: case.name)
 def test_an_unsupported_kernel(vm, case):
     source = "" if case == kernels.WITHOUT_SOURCE else "LINUX_SOURCE=/usr/src"
-    headers = kernels.add(vm, case.release, case.config_edit)
+    headers = kernels.add(vm, kernels.RELEASE, case.config_edit, case.gdma_h_edit)
     problem, cure = diagnosis(vm, f"KDIR={headers} {source}")
     assert problem.startswith(case.problem)
     assert cure.startswith(case.cure)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("suite", "series", "cause"),
+    [(BACKPORTS, "7.2", kernels.UNKNOWN), (STABLE, "6.12", "was built without CONFIG_RUST")],
+)
+def test_doctor_make_and_dkms_decline_debians_older_kernels_alike(
+    with_package, suite, series, cause
+):
+    with copy_of(with_package.root) as system:
+        release = kernels.add_from_debian(system, suite, series)
+        shutil.rmtree(system.path(CLONE))
+        system.add_checkout(CLONE)
+        problem, _ = diagnosis(system, f"KDIR=/lib/modules/{release}/build")
+        assert problem.startswith(f"Linux {release} {cause}")
+        assert f"problem: {problem}\n" in system.run(kernels.hooks("postinst", release)).stdout
+        assert picked(system, release) == kernels.C_DRIVER
+
+
+def test_a_kernel_without_rust_is_named_before_its_missing_headers(vm):
+    vm.write("/boot/config-6.12.1-test", "CONFIG_MICROSOFT_MANA=m\n")
+    problem, cure = diagnosis(vm, "KDIR=/lib/modules/6.12.1-test/build")
+    assert problem == "Linux 6.12.1-test was built without CONFIG_RUST"
+    assert cure.startswith(kernels.UPGRADE)
+
+
+def test_another_cq_object_in_uverbs_is_declined(vm):
+    """The change is to the known fields, since only a kernel build could change ib_uverbs.ko."""
+    vm.run(f"sed -i '/ comp_list;/d' {CLONE}/installer/known-structures")
+    assert diagnosis(vm)[0].endswith("struct ib_ucq_object adds `struct list_head comp_list`")
 
 
 @pytest.mark.parametrize(
@@ -50,6 +85,7 @@ def test_an_unsupported_kernel(vm, case):
         ("/lib/modules/*/build", "install linux-headers-7."),
         ("/usr/bin/rustc", "rustc=1."),
         ("/usr/bin/bindgen", "bindgen=0."),
+        ("/usr/bin/pahole", "install pahole"),
         ("/usr/bin/rustfmt", "install rustfmt"),
         ("/usr/bin/x86_64-linux-gnu-gcc-[0-9]*", "install gcc-1"),
         ("/usr/lib/rustlib/src", "rust-src=1."),

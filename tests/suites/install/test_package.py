@@ -4,19 +4,15 @@
 import pytest
 
 from harness import kernel
-from tests.suites.install import kernels
-from tests.suites.install.machine import booted, working_driver
-from tests.suites.install.system import CLONE, SYSTEM_CACHE, USER, copy_of
 
-NEXT = "7.3.99-test"
+from . import kernels, page
+from .machine import booted, picked, working_driver
+from .system import CLONE, SYSTEM_CACHE, USER, copy_of
+
+NEXT = "7.4.1-test"
+"""Its number is new, but its interfaces are those of the bench's kernel."""
 OURS = "updates/dkms/mana_ib.ko.xz"
 THEIRS = kernels.C_DRIVER
-
-
-def picked(system, release=None):
-    """Returns the file that modprobe would load, within its kernel's folder."""
-    release = release or kernel.release()
-    return system.run(f"modinfo -k {release} -n mana_ib").stdout.strip().split(f"{release}/")[1]
 
 
 def test_lintian_finds_nothing(packager):
@@ -33,7 +29,7 @@ def test_make_deb_names_the_tools_that_it_lacks(vm):
 def test_after_removal_a_guest_autoloads_the_c_driver(with_package):
     with copy_of(with_package.root) as system:
         system.write(SYSTEM_CACHE / "entry", "")
-        system.run("apt-get remove --yes mana-ib-dkms")
+        system.enter(page.roll_back("The DKMS package"))
         assert picked(system) == THEIRS
         assert system.run(f"dpkg --verify linux-modules-{kernel.release()}").stdout == ""
         with booted(system) as bench:
@@ -47,18 +43,14 @@ def test_after_removal_a_guest_autoloads_the_c_driver(with_package):
 def test_a_new_kernel_gets_the_module_and_its_own_metadata_is_used(with_package):
     with copy_of(with_package.root) as system:
         headers = kernels.add(system, NEXT)
-        with system.keeping_metadata(SYSTEM_CACHE):
-            system.run(f"""
-                tree=$(mana-ib prepare)
-                cp -R $tree/rust {headers} && cp $tree/scripts/target.json {headers}/scripts
-            """)
+        kernels.ship_metadata(system, headers)
         system.run(f"rm /usr/src/linux-source-*; {kernels.hooks('postinst', NEXT)}")
         assert picked(system, NEXT) == picked(system) == OURS
         assert system.run(f"modinfo -k {NEXT} -F vermagic mana_ib").stdout.split()[0] == NEXT
 
 
 def test_a_kernel_that_is_replaced_by_one_of_the_same_release_keeps_the_module(with_package):
-    with copy_of(with_package.root) as system, system.keeping_metadata(SYSTEM_CACHE):
+    with copy_of(with_package.root) as system, system.with_metadata(SYSTEM_CACHE):
         system.run(kernels.hooks("preinst", kernel.release()))
         module = system.path(f"/usr/lib/modules/{kernel.release()}/{OURS}")
         assert not module.exists()
@@ -80,11 +72,11 @@ def test_a_kernel_for_which_the_compiler_fails_installs_and_keeps_its_driver(wit
 @pytest.mark.parametrize("case", kernels.UNSUPPORTED, ids=lambda case: case.name)
 def test_an_unsupported_kernel_installs_and_keeps_its_driver(with_package, case):
     with copy_of(with_package.root) as system:
-        kernels.add(system, case.release, case.config_edit)
-        output = system.run(kernels.hooks("postinst", case.release)).stdout
+        kernels.add(system, kernels.RELEASE, case.config_edit, case.gdma_h_edit)
+        output = system.run(kernels.hooks("postinst", kernels.RELEASE)).stdout
         assert f"problem: {case.problem}" in output
-        assert f"not building for Linux {case.release}, which keeps the driver" in output
-        assert picked(system, case.release) == THEIRS
+        assert f"not building for Linux {kernels.RELEASE}, which keeps the driver" in output
+        assert picked(system, kernels.RELEASE) == THEIRS
 
 
 def test_make_install_and_uninstall_leave_the_package_alone(with_package):

@@ -8,7 +8,10 @@ import pytest
 
 from harness import build, kernel
 from harness.guest import PCI_ADDRESS
-from tests.suites.install.machine import (
+from harness.job import DEFAULT_TIMEOUT
+
+from . import page
+from .machine import (
     VERSION,
     booted,
     report_sections,
@@ -40,7 +43,8 @@ def test_modinfo_has_the_packages_version_and_tells_the_drivers_apart(machine):
 
 
 def test_probe_logs_one_line_for_each_device(machine):
-    machine.run("rmmod mana_ib && udevadm settle && dmesg --clear && modprobe mana_ib")
+    (reload,) = page.commands("Load the driver")
+    machine.run(f"udevadm settle; dmesg --clear; {page.as_root(reload)}; udevadm settle")
     devices = machine.run("ls /sys/class/infiniband").stdout.split()
     lines = machine.run("dmesg --notime | grep -e mana -e infiniband").stdout.splitlines()
     assert len(lines) == len(devices) == 2
@@ -49,7 +53,10 @@ def test_probe_logs_one_line_for_each_device(machine):
 
 def test_the_report_has_versions_devices_a_ping_and_the_log(machine):
     wait_for_gid(machine)
-    sections = report_sections(machine.run("mana-ib report").stdout)
+    (report,) = page.commands("Report a problem")
+    # The doctor compiles mana.ko's headers, which takes a minute under emulation.
+    machine.run(f"cd /tmp; {page.as_root(report)}", timeout=5 * DEFAULT_TIMEOUT)
+    sections = report_sections(machine.run("cat /tmp/report.txt").stdout)
     assert f"ok: the Rust driver {VERSION} is loaded" in sections["Doctor"]
     assert kernel.release() in sections["Versions"]
     assert f"mana-ib-dkms\t{VERSION}" in sections["Versions"]

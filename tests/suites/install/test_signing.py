@@ -2,16 +2,16 @@
 """Signed modules, on the stock kernel with `module.sig_enforce=1` and our keys in UEFI's db."""
 
 import shutil
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
-from harness import host, kernel, roots, sandbox
+from harness import kernel, sandbox
 from harness.guest import Guest
-from tests.suites.install.machine import booted, working_driver
-from tests.suites.install.system import CLONE, copy_of
+
+from .machine import booted_enforcing, working_driver
+from .system import CLONE, copy_of
 
 NEW_KEY = "openssl req -new -x509 -nodes -newkey rsa:2048 -outform DER"
 
@@ -37,21 +37,8 @@ def files(with_build, tmp_path_factory) -> Path:
 @pytest.fixture(scope="module")
 def enforcing(with_package, files) -> Iterator[Guest]:
     """A guest with the package, whose firmware knows DKMS's key and the trusted one."""
-    uefi, variables = roots.uefi(), files / "variables.fd"
-    enrol = ["virt-fw-vars", "--input=/usr/share/OVMF/OVMF_VARS_4M.fd", f"--output={variables}"]
-    for certificate in (with_package.path("/var/lib/dkms/mok.pub"), files / "trusted.der"):
-        enrol += ["--add-db", str(uuid.uuid4()), str(certificate)]
-    host.run(sandbox.command(uefi, enrol))
-
-    qemu = ["-kernel", str(kernel.packaged_image())]
-    qemu += [
-        "-drive",
-        f"if=pflash,format=raw,readonly=on,file={uefi}/usr/share/OVMF/OVMF_CODE_4M.fd",
-    ]
-    qemu += ["-drive", f"if=pflash,format=raw,file={variables}"]
-    with booted(
-        with_package, kernel_arguments=["module.sig_enforce=1"], qemu_arguments=qemu
-    ) as bench:
+    certificates = [with_package.path("/var/lib/dkms/mok.pub"), files / "trusted.der"]
+    with booted_enforcing(with_package, certificates, files) as bench:
         copy = shutil.copytree(files, bench.shared / "files")
         bench.guests[0].run(f"ln -s {copy} /tmp/files")
         yield bench.guests[0]

@@ -4,8 +4,10 @@
 import pytest
 
 from harness import kernel
-from tests.suites.install.machine import VERSION, booted, working_driver
-from tests.suites.install.system import CLONE, SYSTEM_CACHE, USER, copy_of
+
+from . import page
+from .machine import VERSION, booted, working_driver
+from .system import CLONE, SYSTEM_CACHE, USER, copy_of
 
 MAKE = f"make -C {CLONE}"
 
@@ -23,15 +25,25 @@ def installed(system):
 def test_a_guest_autoloads_ours_after_install_and_the_c_driver_after_uninstall(built):
     # Root does not compile again what the user has built.
     built.path("/usr/bin/rustc").unlink()
-    built.run(f"{MAKE} install")
+    *_build, install = page.commands("From source")
+    built.enter(install)
     assert installed(built).exists()
     assert not built.path(SYSTEM_CACHE).exists()
     with booted(built) as bench:
         assert working_driver(bench.guests[0]) == "rust"
 
-    built.run(f"{MAKE} uninstall")
+    built.enter(page.roll_back("From source"))
     with booted(built) as bench:
         assert working_driver(bench.guests[0]) == "c"
+
+
+@pytest.mark.long
+def test_the_metadata_is_made_from_the_installed_source_package(vm):
+    """The other tests use the metadata that the installer has made for the bench."""
+    output = vm.enter(*page.commands("From source"))
+    assert "making the Rust metadata" in output
+    with booted(vm) as bench:
+        assert working_driver(bench.guests[0]) == "rust"
 
 
 def test_the_build_leaves_the_clone_and_the_headers_clean(built):
