@@ -3,7 +3,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from . import build, cache, console, host, kernel, roots
@@ -37,12 +37,17 @@ class Bench:
         self.guests = [
             Guest(cleanup, index, setup, self.model, self.shared) for index in range(setup.guests)
         ]
-        with self.explaining():
-            for guest in self.guests:
-                guest.agent.wait_until_ready()
-            for job in [guest.start_network() for guest in self.guests]:
-                job.wait()
-        self.check()
+        with _before_any_driver():
+            with self.explaining():
+                for guest in self.guests:
+                    guest.agent.wait_until_ready()
+            self.check()
+        # On an installed system udev loads mana_ib as soon as mana.ko has probed.
+        with nullcontext() if setup.system else _before_any_driver():
+            with self.explaining():
+                for job in [guest.start_network() for guest in self.guests]:
+                    job.wait()
+            self.check()
 
     def use(self, driver: Drivers, parameters: str = "", *, kunit: bool = False) -> None:
         """Loads these drivers, where other ones or none are loaded. Options are the Rust one's."""
@@ -123,6 +128,16 @@ def boot(driver: Drivers = "rust", **setup: Any) -> Iterator[Bench]:
         with bench.explaining():
             bench.use(driver)
         yield bench
+
+
+@contextmanager
+def _before_any_driver() -> Iterator[None]:
+    try:
+        yield
+    except BenchError as error:
+        raise BenchError(
+            f"{error}\nNo mana_ib was loaded yet: this failure is the guest's, not the driver's."
+        ) from None
 
 
 def _each(driver: Drivers, guests: int) -> Sequence[Driver | None]:

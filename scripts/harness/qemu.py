@@ -91,9 +91,10 @@ def _machine(setup: Setup) -> Argv:
         arguments.append("net.ifnames=0")
     if setup.kernel == "debug":
         arguments += _DEBUG_ARGUMENTS
-        if not kvm:
-            # Without ACPI it has no timer to measure this by, and would count time in ticks.
-            arguments.append(f"tsc_early_khz={10**6 if setup.icount else _host_tsc_khz()}")
+    if not (kvm or setup.arm64):
+        # Linux would measure the TSC against the PIT. If the host preempts QEMU meanwhile, the
+        # result can be many times too low, and the guest's clock then runs that much too fast.
+        arguments.append(f"tsc_early_khz={10**6 if setup.icount else _host_tsc_khz()}")
     memory = f"{setup.memory_mib}M"
     return [
         *(*board, *cpus, "-m", memory),

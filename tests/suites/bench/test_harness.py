@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from harness.bench import boot
 from harness.host import BenchError
 from harness.job import Result, TimeoutExpired
 from harness.settings import CHECKOUT
@@ -103,6 +104,12 @@ def test_a_warning_fails_the_check_unless_it_is_expected(bench, guest):
         bench.check()
     bench.expect_report("warn_show")
     guest.run(probe("warn"))
+
+
+def test_a_failure_before_any_driver_is_loaded_is_blamed_on_the_guest():
+    blamed = pytest.raises(BenchError, match=r"(?s)Kernel panic.*the guest's, not the driver's\.$")
+    with blamed, boot(None, cpus=1, kernel_arguments=["init=/missing"]):
+        pass
 
 
 def test_an_oops_or_a_dead_model_fails_a_test_without_assertions(pytester, monkeypatch):
