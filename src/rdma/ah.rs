@@ -42,13 +42,14 @@ impl AhAttr {
             {
                 return Err(EINVAL);
             }
+            let roce = &(*attr).__bindgen_anon_1.roce;
             Ok(Self {
                 sgid: Gid::from_raw((*attr).grh.sgid_attr)?,
                 sgid_index: (*attr).grh.sgid_index,
                 port_num: (*attr).port_num,
                 sl: (*attr).sl,
                 dgid: *(*attr).grh.dgid.raw,
-                dmac: (*attr).__bindgen_anon_1.roce.dmac,
+                dmac: roce.dmac,
                 flow_label: (*attr).grh.flow_label,
                 hop_limit: (*attr).grh.hop_limit,
                 traffic_class: (*attr).grh.traffic_class,
