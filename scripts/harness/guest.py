@@ -116,8 +116,11 @@ class Guest:
             self._model.request("configure", self.index, strict_cq_doorbells=strict)
         if driver == "rust":
             module = shlex.quote(str(build.driver_once(self._setup.kernel, kunit, self._shared)))
-            needed = f"$(modinfo -F depends {module} | tr , ' ')"
-            rule = f"install mana_ib modprobe -a {needed} && insmod {module} $CMDLINE_OPTS"
+            rule = (
+                f"install mana_ib module={module};"
+                ' modprobe -a $(modinfo -F depends "$module" | tr , " ") &&'
+                ' insmod "$module" $CMDLINE_OPTS'
+            )
         else:
             rule = ""
         self.run(
