@@ -4,7 +4,7 @@
 //!
 //! `provider.rs` lists the verbs objects, and each object has a file of its name. They share the
 //! [`Device`]. Each resource is released by dropping it, so the order of a struct's fields is the
-//! order of its teardown. Locks nest in this order: a QP's mutex, a work queue, a CQ.
+//! order of its teardown. `docs/architecture.md` has the order of the locks.
 
 #![forbid(unsafe_code)]
 
@@ -29,6 +29,7 @@ mod queue;
 mod rnic;
 mod ucontext;
 mod vport;
+mod wc;
 mod wq;
 mod wq_obj;
 

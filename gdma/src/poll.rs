@@ -183,7 +183,7 @@ impl<P: Platform> CompletionQueue<P> {
     }
 
     /// Disarms the CQ, for a completion event. Returns whether it was armed. If so, the driver
-    /// must call the completion handler, with no lock held and outside any verb.
+    /// must call the completion handler, outside any verb and with no lock that a verb takes.
     #[inline]
     #[must_use = "the completion event would be lost"]
     pub fn disarm(&mut self) -> bool {

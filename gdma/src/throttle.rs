@@ -81,7 +81,7 @@ enum Phase {
     /// The device's events work, and the timer is off.
     Off,
     /// An event may be missing, so the next check wakes the process if there are new entries.
-    Due,
+    WakeIfNewCqes,
     /// This many checks in a row have found nothing to do.
     Watching(u8),
 }
@@ -141,7 +141,7 @@ impl<R: RingReader> ThrottleRecovery<R> {
     ///
     /// The delay gives time to the completion events that follow the throttle event in the EQ.
     pub fn on_throttle_event(&mut self) -> u32 {
-        self.phase = Phase::Due;
+        self.phase = Phase::WakeIfNewCqes;
         self.interval_ms = MIN_INTERVAL_MS;
         self.interval_ms
     }
@@ -155,7 +155,7 @@ impl<R: RingReader> ThrottleRecovery<R> {
                     again_in_ms: None,
                 }
             }
-            Phase::Due => 0,
+            Phase::WakeIfNewCqes => 0,
             Phase::Watching(checks) => checks,
         };
         let written = WritePosition::find(&self.ring, self.announced);
@@ -169,12 +169,12 @@ impl<R: RingReader> ThrottleRecovery<R> {
         } else if written == self.announced {
             let checks = quiet_checks.saturating_add(1).min(CHECKS_UNTIL_ASLEEP);
             (Phase::Watching(checks), slower)
-        } else if self.phase == Phase::Due {
+        } else if self.phase == Phase::WakeIfNewCqes {
             (wake, self.may_be_armed_ahead, self.announced) = (true, true, written);
             (Phase::Watching(0), MIN_INTERVAL_MS)
         } else {
             // The device's own event may be on its way, so wait for one more check.
-            (Phase::Due, MIN_INTERVAL_MS)
+            (Phase::WakeIfNewCqes, MIN_INTERVAL_MS)
         };
         CheckResult {
             wake,

@@ -208,6 +208,8 @@ impl Request for UcQpRequest {
 }
 
 /// The ids of an RC or UC QP's queues, in the order of the request, padded with zeroes.
+///
+/// The structs of Linux 7.3 have four words. Linux 7.4 adds the id of the MMQ, and padding.
 pub(super) type QueueIdsResponse = [u32; 6];
 
 #[derive(FromBytes, IntoBytes)]

@@ -12,7 +12,7 @@ use kernel::{
     sync::{rcu, Arc, Mutex},
 };
 
-use super::{av::gid_type, fw::Firmware};
+use super::{av::ip_version, fw::Firmware};
 use crate::{
     kernel_ext::netdev::NetDeviceRef,
     mana::{GdmaDev, Port},
@@ -112,7 +112,7 @@ impl Addresses {
     }
 
     fn config_ip_addr(&self, op: AddrOp, gid: Gid) -> Result {
-        let command = ConfigIpAddr::new(self.adapter, op, gid_type(gid), gid.raw);
+        let command = ConfigIpAddr::new(self.adapter, op, ip_version(gid), gid.raw);
         self.fw.send(&command)
     }
 }

@@ -2,21 +2,21 @@
 
 //! Converts the RDMA core's addresses to those of the device.
 
-use gdma::hw::av::{GidType, Path};
+use gdma::hw::av::{IpVersion, Path};
 
 use crate::rdma::{ah::AhAttr, gid::Gid};
 
-pub(super) fn gid_type(gid: Gid) -> GidType {
+pub(super) fn ip_version(gid: Gid) -> IpVersion {
     if gid.is_ipv6 {
-        GidType::Ipv6
+        IpVersion::Ipv6
     } else {
-        GidType::Ipv4
+        IpVersion::Ipv4
     }
 }
 
 pub(super) fn path(attr: &AhAttr, udp_src_port: u16) -> Path {
     Path {
-        gid_type: gid_type(attr.sgid),
+        ip_version: ip_version(attr.sgid),
         sgid: attr.sgid.raw,
         dgid: attr.dgid,
         dmac: attr.dmac,

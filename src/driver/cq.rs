@@ -3,7 +3,7 @@
 //! Completion queues: creating them. `cq/kernel.rs` has `poll_cq` and `req_notify_cq`.
 //!
 //! The RNIC's `max_cqe` is derived from the size of its work queues, and is not a limit of the
-//! firmware. Programs and kernel clients ask for more, so only `MAX_QUEUE_SIZE` applies here.
+//! firmware. Programs and kernel clients ask for more, so only `MAX_QUEUE_SIZE` limits its CQs.
 
 mod kernel;
 mod user;

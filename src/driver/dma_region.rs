@@ -55,12 +55,12 @@ impl DmaRegion {
             fw_region: None,
             memory,
         };
-        region.create_if_consumed(fw)?;
+        region.ensure_fw_region(fw)?;
         Ok(region)
     }
 
     /// Creates the region in the firmware, unless it exists there.
-    pub(super) fn create_if_consumed(&mut self, fw: &Arc<Firmware>) -> Result {
+    pub(super) fn ensure_fw_region(&mut self, fw: &Arc<Firmware>) -> Result {
         if self.fw_region.is_some() {
             return Ok(());
         }

@@ -90,7 +90,7 @@ impl InterruptHandler for EqHandler {
 pub(super) struct Eq {
     id: u32,
     /// The first test event has arrived. An EQ that fails that test is not drained when dropped.
-    works: bool,
+    passed_test: bool,
     handler: Arc<EqHandler>,
     _fw_object: FwObject,
     _interrupt: Interrupt,
@@ -128,7 +128,7 @@ impl Eq {
         let (id, _fw_object) = create_with_regions(fw, &command, &mut [&mut queue.region])?;
         let mut eq = Self {
             id,
-            works: false,
+            passed_test: false,
             handler,
             _fw_object,
             _interrupt: interrupt,
@@ -137,7 +137,7 @@ impl Eq {
         // The EQ starts armed. If it has interrupted already, it will not again until it is read.
         eq.handler.handle();
         eq.wait_for_test_event()?;
-        eq.works = true;
+        eq.passed_test = true;
         Ok(Arc::new(eq, GFP_KERNEL)?)
     }
 
@@ -182,7 +182,7 @@ impl Eq {
 impl Drop for Eq {
     fn drop(&mut self) {
         // Like mana.ko, drain the EQ first. It is destroyed even if that fails.
-        if self.works {
+        if self.passed_test {
             let _ = self.wait_for_test_event();
         }
         let _freed_after_unlocking = self.handler.state.lock().ring.take();

@@ -10,7 +10,7 @@ use crate::{
     mana::{CommandError, DestroyCommand, DmaMemory, GdmaDev},
 };
 
-/// Failed destroys are repeated before each later destroy, and also with this period.
+/// How often failed destroys are considered for a retry, besides before each later destroy.
 const REPEAT_PERIOD_MS: Msecs = 1000;
 
 struct RepeatDestroys(Arc<GdmaDev>);

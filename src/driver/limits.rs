@@ -109,6 +109,8 @@ fn offers_kernel_rc(features: Features) -> bool {
         && features.has(Features::POW2_RC_SQ)
 }
 
+/// The most pages in a fast registration.
+///
 /// NVMe makes this the size of its largest request, and maps adjacent pages as one DMA segment.
 /// With bounce buffers, as in a confidential VM, a segment can have at most 256 KiB.
 fn max_fast_reg_page_list_len(mdev: &GdmaDev) -> u32 {

@@ -60,7 +60,7 @@ impl QueueInUse {
     /// The queue's DMA region. It is created again if an earlier WQ object has consumed it.
     fn region(&mut self, fw: &Arc<Firmware>) -> Result<(QueueSpec, &mut DmaRegion)> {
         let Queue { region, size } = self.queue.as_mut().ok_or(EINVAL)?;
-        region.create_if_consumed(fw)?;
+        region.ensure_fw_region(fw)?;
         let spec = QueueSpec {
             gdma_region: region.handle()?,
             queue_size: *size,

@@ -26,7 +26,7 @@ use zerocopy::FromZeros;
 
 use super::{
     may_log,
-    raw::{RawGdmaDev, TIMEOUT_AFTER_TIMEOUT_MS, TIMEOUT_IN_RESET_MS},
+    raw::{RawGdmaDev, CUT_TIMEOUT_MS, TIMEOUT_IN_RESET_MS},
 };
 use crate::bindings;
 
@@ -35,15 +35,16 @@ pub(super) const MAX_REQUEST_SIZE: usize = bindings::HW_CHANNEL_MAX_REQUEST_SIZE
 /// fails a reply that does not fit.
 const MAX_REPLY_SIZE: usize = bindings::HW_CHANNEL_MAX_RESPONSE_SIZE as usize;
 
-/// How long the query waits for its reply.
-const QUERY_TIMEOUT_MS: u32 = 1000;
+/// After a time-out, a harmless query brings commands and replies back in step: the resync. This is
+/// how long that query waits for its reply.
+const RESYNC_TIMEOUT_MS: u32 = 1000;
 /// How many late replies the query may get in place of its own.
-const QUERY_ATTEMPTS: u32 = 8;
+const RESYNC_ATTEMPTS: u32 = 8;
 /// mana.ko drops a reply that arrives while no command waits. This pause lets late replies arrive.
-const QUERY_PAUSE: Delta = Delta::from_millis(50);
+const RESYNC_PAUSE: Delta = Delta::from_millis(50);
 /// After a failed query we send nothing for this long, so that mana.ko's own periodic query times
 /// out too and resets the device.
-const PAUSE_AFTER_FAILED_QUERY: Delta = Delta::from_secs(3);
+const PAUSE_AFTER_FAILED_RESYNC: Delta = Delta::from_secs(3);
 
 /// How many time-outs in a row, of one opcode or of the query, lead to a reset.
 const TIMEOUTS_BEFORE_RESET: u32 = 3;
@@ -104,9 +105,9 @@ pub(super) struct Channel {
     activity_id: u32,
     /// The status of the last refused command, for the log.
     refusal_status: u32,
-    /// The query must get its own reply before another command is sent.
-    needs_query: bool,
-    query_failed_at: Option<Instant<Monotonic>>,
+    /// The resync query must get its own reply before another command is sent.
+    needs_resync: bool,
+    resync_failed_at: Option<Instant<Monotonic>>,
 }
 
 impl Channel {
@@ -120,8 +121,8 @@ impl Channel {
             timeouts: 0,
             activity_id: 0,
             refusal_status: 0,
-            needs_query: false,
-            query_failed_at: None,
+            needs_resync: false,
+            resync_failed_at: None,
         })
     }
 
@@ -155,7 +156,7 @@ impl Channel {
     fn note_timeout(&mut self) {
         self.late_replies = self.late_replies.saturating_add(1);
         self.timeouts = self.timeouts.saturating_add(1);
-        self.needs_query = true;
+        self.needs_resync = true;
     }
 
     /// Copies `header` and `body` into the request buffer, and returns the bytes to send.
@@ -188,11 +189,11 @@ impl OpenChannel<'_> {
         match self.mdev.hwc_timeout() {
             TIMEOUT_IN_RESET_MS => return Err(NotSent(ETIMEDOUT)),
             // One of mana.ko's own commands has timed out.
-            TIMEOUT_AFTER_TIMEOUT_MS if !self.state.needs_query => {
+            CUT_TIMEOUT_MS if !self.state.needs_resync => {
                 self.state.timeouts = 0;
                 self.state.note_timeout();
             }
-            TIMEOUT_AFTER_TIMEOUT_MS => {}
+            CUT_TIMEOUT_MS => {}
             timeout => self.state.normal_timeout_ms = timeout,
         }
         if !self.resynchronize() {
@@ -214,20 +215,20 @@ impl OpenChannel<'_> {
 
     /// Sends the query if it is needed. Returns whether each reply now reaches its own command.
     fn resynchronize(&mut self) -> bool {
-        let failed_at = self.state.query_failed_at;
-        let is_paused = failed_at.is_some_and(|at| at.elapsed() < PAUSE_AFTER_FAILED_QUERY);
-        if !self.state.needs_query || is_paused {
-            return !self.state.needs_query;
+        let failed_at = self.state.resync_failed_at;
+        let is_paused = failed_at.is_some_and(|at| at.elapsed() < PAUSE_AFTER_FAILED_RESYNC);
+        if !self.state.needs_resync || is_paused {
+            return !self.state.needs_resync;
         }
-        let timeout = QUERY_TIMEOUT_MS.min(self.state.normal_timeout_ms);
-        let was_cut = self.replace_timeout(TIMEOUT_AFTER_TIMEOUT_MS, timeout);
-        let answered = self.query();
+        let timeout = RESYNC_TIMEOUT_MS.min(self.state.normal_timeout_ms);
+        let was_cut = self.replace_timeout(CUT_TIMEOUT_MS, timeout);
+        let answered = self.send_resync_query();
         if was_cut {
             let restored = answered.then_some(self.state.normal_timeout_ms);
-            self.replace_timeout(timeout, restored.unwrap_or(TIMEOUT_AFTER_TIMEOUT_MS));
+            self.replace_timeout(timeout, restored.unwrap_or(CUT_TIMEOUT_MS));
         }
-        self.state.needs_query = !answered;
-        self.state.query_failed_at = (!answered).then(Instant::now);
+        self.state.needs_resync = !answered;
+        self.state.resync_failed_at = (!answered).then(Instant::now);
         // mana.ko may never notice by itself: its periodic query goes only to the Ethernet
         // function, and stops for good if it times out during a resume.
         if self.state.timeouts >= TIMEOUTS_BEFORE_RESET {
@@ -238,7 +239,7 @@ impl OpenChannel<'_> {
     }
 
     /// Queries the Ethernet function, which mana.ko itself relies on to echo the activity id.
-    fn query(&mut self) -> bool {
+    fn send_resync_query(&mut self) -> bool {
         let query = QueryGfStat::default();
         let message = Message {
             info: QueryGfStat::INFO,
@@ -247,13 +248,13 @@ impl OpenChannel<'_> {
             reply_filler: [0; 4],
         };
         let mut reply = <QueryGfStat as Command>::Reply::new_zeroed();
-        for _ in 0..QUERY_ATTEMPTS {
+        for _ in 0..RESYNC_ATTEMPTS {
             if self.mdev.is_resetting() {
                 break;
             }
             match self.send_once(&message, reply.as_mut_bytes(), true) {
                 Ok(_) | Err(Refused(_)) => return true,
-                Err(Unanswered(error)) if error != ETIMEDOUT => fsleep(QUERY_PAUSE),
+                Err(Unanswered(error)) if error != ETIMEDOUT => fsleep(RESYNC_PAUSE),
                 Err(_) => break,
             }
         }
@@ -270,7 +271,7 @@ impl OpenChannel<'_> {
     /// Has mana.ko reset the device, if this is the RDMA function and mana.ko is not removing it.
     fn request_reset(&self) {
         let mdev = self.mdev;
-        if !mdev.is_ethernet() && !mdev.is_resetting() && !mdev.is_suspending() {
+        if !mdev.is_ethernet() && !mdev.is_resetting() && !mdev.is_removing_adevs() {
             dev_err!(
                 mdev.device(),
                 "mana_ib: commands keep timing out, so the device is reset\n"
@@ -330,7 +331,7 @@ impl OpenChannel<'_> {
             // Counting this as the late reply means that firmware which never echoes the id costs
             // only one further command for each time-out.
             state.late_replies = state.late_replies.saturating_sub(1);
-            state.needs_query = true;
+            state.needs_resync = true;
             return Err(Unanswered(EPROTO));
         }
         match (sent, reply_header.status()) {

@@ -80,7 +80,7 @@ impl GdmaDev {
                 state == ObjectState::DestroyPending
             })
         };
-        // mana.ko creates its queues under RTNL, so it cannot be given the handle between attempts.
+        // RTNL keeps mana.ko from creating an object that reuses this handle between the attempts.
         let repeat = if destroy.is_shared_with_ethernet() {
             with_rtnl(|| send(ATTEMPTS_IN_A_ROW))
         } else {

@@ -52,7 +52,8 @@ pub(crate) struct GdmaDev {
     raw: RawGdmaDev,
     pub(super) session: Arc<ChannelSession>,
     pub(super) max_req_msg_size: usize,
-    /// A reset does not wait for this function's verbs, so a verb may wait for the reset.
+    /// Set for the RDMA function. A reset detaches that function and does not wait for its verbs,
+    /// so a verb can wait for the reset without a deadlock.
     pub(super) can_detach: AtomicFlag,
     assumed_stopped: AtomicFlag,
     #[pin]
@@ -146,14 +147,14 @@ impl GdmaDev {
     }
 
     /// Whether the device has stopped all DMA, or has to be treated as if it had.
-    pub(crate) fn has_stopped(&self) -> bool {
+    pub(crate) fn is_or_assumed_stopped(&self) -> bool {
         self.session.is_closed() || self.assumed_stopped.load(Relaxed)
     }
 
     /// Calls `stop_qp` until it returns true, or until the whole device has stopped.
     pub(crate) fn wait_until_stopped(&self, mut stop_qp: impl FnMut() -> bool) {
         let start = Instant::<Monotonic>::now();
-        while !self.has_stopped() && !stop_qp() {
+        while !self.is_or_assumed_stopped() && !stop_qp() {
             if !self.can_detach.load(Relaxed) || start.elapsed() >= CLOSE_TIMEOUT {
                 dev_warn!(
                     self.device(),

@@ -98,8 +98,8 @@ struct HeldObject {
     state: ObjectState,
     /// The function that created the object.
     dev_id: u32,
-    /// How many chances there have been to repeat the destroy. Each power of two is taken.
-    chances: u32,
+    /// How often a retry has been considered. The destroy is sent again at counts 1, 2, 4, 8...
+    retry_ticks: u32,
     memory: KVec<DmaMemory>,
 }
 
@@ -132,7 +132,7 @@ impl HeldObjects {
         }
     }
 
-    /// Adds an object, unless there is nothing to repeat or to hold. Returns whether there was.
+    /// Adds an object if it has a destroy to repeat or memory to hold. Returns `true` in that case.
     pub(super) fn add(
         &mut self,
         mdev: &RawGdmaDev,
@@ -148,7 +148,7 @@ impl HeldObjects {
                 destroy,
                 state,
                 dev_id: mdev.dev_id(),
-                chances: 0,
+                retry_ticks: 0,
                 memory: KVec::new(),
             };
             object.memory.extend_from_slice(memory, GFP_KERNEL)?;
@@ -189,15 +189,15 @@ impl HeldObjects {
         let is_pending =
             |held: &HeldObject| held.state == ObjectState::DestroyPending && held.dev_id == dev_id;
         for object in self.0.iter_mut().filter(|object| is_pending(object)) {
-            let chances = object.chances.saturating_add(1);
-            let is_due = skip_backoff || chances.is_power_of_two();
+            let retry_ticks = object.retry_ticks.saturating_add(1);
+            let is_due = skip_backoff || retry_ticks.is_power_of_two();
             if let Some(destroy) = object.destroy.filter(|_| is_due) {
                 match send(&destroy) {
                     Err(CommandError::NotSent(_)) => break,
                     result => object.state = destroy.state_after(result),
                 }
             }
-            object.chances = chances;
+            object.retry_ticks = retry_ticks;
         }
         self.0.iter().any(is_pending)
     }

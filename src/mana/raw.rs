@@ -16,7 +16,7 @@ use crate::bindings;
 /// mana.ko sets `hwc_timeout` to this when it begins a reset.
 pub(super) const TIMEOUT_IN_RESET_MS: u32 = 0;
 /// mana.ko cuts `hwc_timeout` to this once any command has timed out.
-pub(super) const TIMEOUT_AFTER_TIMEOUT_MS: u32 = 1;
+pub(super) const CUT_TIMEOUT_MS: u32 = 1;
 
 /// mana.ko's state for one function of the NIC.
 ///
@@ -165,11 +165,11 @@ impl RawGdmaDev {
 
     /// Whether the device is being reset, or has not answered since a command timed out.
     pub(super) fn is_unresponsive(&self) -> bool {
-        self.hwc_timeout() <= TIMEOUT_AFTER_TIMEOUT_MS
+        self.hwc_timeout() <= CUT_TIMEOUT_MS
     }
 
     /// Whether mana.ko is removing its auxiliary devices, after which it closes the channel.
-    pub(super) fn is_suspending(&self) -> bool {
+    pub(super) fn is_removing_adevs(&self) -> bool {
         // SAFETY: By the invariant, the context is valid. mana.ko sets this flag without a lock,
         // hence the volatile read.
         unsafe { (&raw const (*self.context).mana_ib.rdma_teardown).read_volatile() }

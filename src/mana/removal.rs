@@ -2,7 +2,7 @@
 
 //! Unbinding the RDMA function, also from a device that no longer answers.
 //!
-//! Unregistering waits until the kernel's clients have drained their QPs, and no request may be
+//! Unregistering waits until the kernel's clients have drained their QPs, and a WR should not be
 //! flushed while the device can still write to its buffers. An unresponsive device is known to have
 //! stopped only when mana.ko closes its channel, and mana.ko does that after unbinding has returned.
 //!
@@ -30,6 +30,9 @@ const POLL_PERIOD_MS: Msecs = 20;
 /// If the PCI device's lock is busy this many times, mana.ko itself is being unbound, suspended or
 /// shut down: nothing else holds that lock for long.
 const LOCK_ATTEMPTS: u32 = 10;
+
+/// In a reset, the teardown starts after this many polls even if the PCI device's lock was not free.
+const POLLS_BEFORE_TEARDOWN_IN_RESET: u32 = 10;
 
 /// How often [`RemovalListener::check_progress`] is called.
 const PROGRESS_PERIOD: Delta = Delta::from_secs(2);
@@ -137,7 +140,7 @@ impl<D: DriverData> WorkFunc for Supervisor<D> {
         }
         // The guard waits until the `GdmaDev` is freed, and only then is the PCI lock released.
         drop((listener, mdev, unbind_guard, pci));
-        session.set_removing(false);
+        session.set_unregistering(false);
         self.shared.update(|state| state.unbind_may_return = true);
         None
     }
@@ -157,19 +160,19 @@ impl<D: DriverData> Supervisor<D> {
         loop {
             if mdev.is_unresponsive() {
                 match session.try_lock_pci() {
-                    Some(pci) if mdev.is_suspending() => return Some(pci),
+                    Some(pci) if mdev.is_removing_adevs() => return Some(pci),
                     // mana.ko will reset the device, unless the device answers again.
                     Some(_) => {}
                     None => failed_attempts = failed_attempts.saturating_add(1),
                 }
             }
-            if failed_attempts >= LOCK_ATTEMPTS && !mdev.has_stopped() {
+            if failed_attempts >= LOCK_ATTEMPTS && !mdev.is_or_assumed_stopped() {
                 mdev.assume_stopped();
                 listener.device_stopped();
             }
 
             // In a reset, `finish_detached` should start the teardown, after it has flushed the QPs.
-            if !mdev.is_resetting() || polls >= LOCK_ATTEMPTS {
+            if !mdev.is_resetting() || polls >= POLLS_BEFORE_TEARDOWN_IN_RESET {
                 if last_check.is_none() {
                     self.start_teardown();
                 }
@@ -198,7 +201,7 @@ impl<D: DriverData> Supervisor<D> {
         listener: &dyn RemovalListener,
     ) {
         mdev.detach();
-        mdev.session.set_removing(true);
+        mdev.session.set_unregistering(true);
         self.shared
             .update(|state| (state.is_detached, state.unbind_may_return) = (true, true));
         // The doorbell pages will be given out again. Revoking them waits for running verbs, which
@@ -206,10 +209,10 @@ impl<D: DriverData> Supervisor<D> {
         self.teardown.schedule();
 
         let start = Instant::<Monotonic>::now();
-        while !pci.check_closed() && start.elapsed() < CLOSE_TIMEOUT {
+        while !pci.detect_close() && start.elapsed() < CLOSE_TIMEOUT {
             fsleep(Delta::from_millis(POLL_PERIOD_MS.into()));
         }
-        if !mdev.has_stopped() {
+        if !mdev.is_or_assumed_stopped() {
             mdev.assume_stopped();
         }
         listener.device_stopped();
@@ -224,7 +227,7 @@ pub(super) struct Removal<D: DriverData> {
     shared: Arc<Teardown<D>>,
     session: Arc<ChannelSession>,
     /// The supervisor, then the teardown.
-    jobs: Option<[OwnedWork; 2]>,
+    work_items: Option<[OwnedWork; 2]>,
 }
 
 impl<D: DriverData> Removal<D> {
@@ -252,7 +255,7 @@ impl<D: DriverData> Removal<D> {
         Ok(Self {
             shared,
             session,
-            jobs: Some([supervisor, teardown]),
+            work_items: Some([supervisor, teardown]),
         })
     }
 
@@ -274,12 +277,14 @@ impl<D: DriverData> Removal<D> {
 
 impl<D: DriverData> Drop for Removal<D> {
     fn drop(&mut self) {
-        let Some(jobs) = self.jobs.take() else { return };
-        let [supervisor, _] = &jobs;
+        let Some(work_items) = self.work_items.take() else {
+            return;
+        };
+        let [supervisor, _] = &work_items;
         supervisor.handle().schedule();
         self.shared.wait_until(|state| state.unbind_may_return);
         if self.shared.state.lock().is_detached {
-            SessionList::keep_jobs(&self.session, jobs);
+            SessionList::keep_work_items(&self.session, work_items);
         }
     }
 }

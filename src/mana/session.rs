@@ -50,7 +50,7 @@ pub(super) struct ChannelSession {
     ethernet_adev: ARef<Device>,
     closed: AtomicFlag,
     /// The RDMA function is unbound, but its device is still being unregistered.
-    removing: AtomicFlag,
+    unregistering: AtomicFlag,
     /// `None` once the memory has been released.
     #[pin]
     pub(super) held: Mutex<Option<HeldObjects>>,
@@ -65,7 +65,7 @@ unsafe impl Send for ChannelSession {}
 unsafe impl Sync for ChannelSession {}
 
 impl ChannelSession {
-    /// `monitor` is to wake_monitor for the end of the session while memory is held.
+    /// `monitor` is the work item that watches for the end of the session while memory is held.
     ///
     /// # Safety
     ///
@@ -82,7 +82,7 @@ impl ChannelSession {
             pci: pci.into(),
             ethernet_adev: ethernet_adev.into(),
             closed: AtomicFlag::new(false),
-            removing: AtomicFlag::new(false),
+            unregistering: AtomicFlag::new(false),
             held <- new_mutex!(Some(HeldObjects::default()), "ChannelSession::held"),
             channel <- new_mutex!(channel, "ChannelSession::channel"),
             monitor,
@@ -95,7 +95,7 @@ impl ChannelSession {
     }
 
     /// Whether mana.ko has removed the Ethernet device, which it does just before it closes the channel.
-    pub(super) fn is_ending(&self) -> bool {
+    pub(super) fn ethernet_adev_is_gone(&self) -> bool {
         // SAFETY: We hold a reference to the device.
         !unsafe { bindings::rs_device_is_registered(as_raw(&self.ethernet_adev)) }
     }
@@ -104,12 +104,12 @@ impl ChannelSession {
         self.closed.load(Acquire)
     }
 
-    pub(super) fn is_removing(&self) -> bool {
-        self.removing.load(Acquire)
+    pub(super) fn is_unregistering(&self) -> bool {
+        self.unregistering.load(Acquire)
     }
 
-    pub(super) fn set_removing(&self, removing: bool) {
-        self.removing.store(removing, Release);
+    pub(super) fn set_unregistering(&self, unregistering: bool) {
+        self.unregistering.store(unregistering, Release);
         self.wake_monitor();
     }
 
@@ -124,7 +124,12 @@ impl ChannelSession {
         let _released_after_unlocking = self.held.lock().take_if(|_| self.is_closed());
     }
 
-    /// Leaks the held memory if the channel is still open. For unloading, after which we cannot watch.
+    /// Whether the channel is closed, and the held memory has been released.
+    pub(super) fn is_released(&self) -> bool {
+        self.is_closed() && self.held.lock().is_none()
+    }
+
+    /// Leaks the held memory if the channel is still open, because the module is being unloaded.
     pub(super) fn leak_held(&self) {
         self.release_held();
         if let Some(held) = self.held.lock().take().filter(HeldObjects::has_memory) {
@@ -136,10 +141,11 @@ impl ChannelSession {
         }
     }
 
-    /// As [`PciLockGuard::check_closed`], if the PCI device's lock is free.
-    pub(super) fn check_closed(&self) -> bool {
+    /// As [`PciLockGuard::detect_close`], if the PCI device's lock is free.
+    pub(super) fn detect_close(&self) -> bool {
         self.is_closed()
-            || self.is_ending() && self.try_lock_pci().is_some_and(|pci| pci.check_closed())
+            || self.ethernet_adev_is_gone()
+                && self.try_lock_pci().is_some_and(|pci| pci.detect_close())
     }
 
     pub(super) fn wake_monitor(&self) {
@@ -185,9 +191,9 @@ pub(super) struct PciLockGuard<'a> {
 
 impl PciLockGuard<'_> {
     /// Closes the session if mana.ko has closed the channel. Returns whether it is closed.
-    pub(super) fn check_closed(&self) -> bool {
+    pub(super) fn detect_close(&self) -> bool {
         let session = self.session;
-        if !session.is_closed() && session.is_ending() {
+        if !session.is_closed() && session.ethernet_adev_is_gone() {
             // SAFETY: The session is open and we hold the lock, so by the invariants mana.ko is
             // still bound and its context is valid. It clears this field when it closes the channel.
             if unsafe { (&raw const (*session.context).max_num_cqs).read_volatile() } == 0 {

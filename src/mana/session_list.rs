@@ -38,7 +38,7 @@ impl Drop for CloseOnUnbind {
 struct Entry {
     session: Arc<ChannelSession>,
     /// The work items of a removal that goes on after unbinding has returned.
-    jobs: Option<[OwnedWork; 2]>,
+    work_items: Option<[OwnedWork; 2]>,
     _unbinding: Devres<CloseOnUnbind>,
 }
 
@@ -61,17 +61,22 @@ struct Monitor;
 
 impl WorkFunc for Monitor {
     fn run(&self) -> Option<Msecs> {
-        let mut next = None;
+        let (mut next, mut to_release) = (None, None);
         LIST.lock().entries.retain(|Entry { session, .. }| {
-            if !session.is_closed() && session.holds_memory() && !session.check_closed() {
+            if !session.is_closed() && session.holds_memory() && !session.detect_close() {
                 next = Some(CHECK_PERIOD_MS);
             }
-            let is_closed = session.is_closed();
-            if is_closed {
-                session.release_held();
+            let is_released = session.is_released();
+            if session.is_closed() && !is_released {
+                to_release = Some(session.clone());
             }
-            !is_closed || session.is_removing()
+            !is_released || session.is_unregistering()
         });
+        // Unpinning can wait for I/O, which can wait for a probe, and a probe takes the list's lock.
+        if let Some(session) = to_release {
+            session.release_held();
+            return Some(0);
+        }
         next
     }
 }
@@ -109,7 +114,7 @@ impl SessionList {
             .iter()
             .filter(|entry| entry.session.belongs_to(pci))
         {
-            if !session.is_ending() {
+            if !session.ethernet_adev_is_gone() {
                 return Ok(session.clone());
             }
             // A probe after the Ethernet device's removal means that mana.ko has a new channel.
@@ -120,19 +125,19 @@ impl SessionList {
         let session = unsafe { ChannelSession::new(context, pci, ethernet, monitor) }?;
         let entry = Entry {
             session: session.clone(),
-            jobs: None,
+            work_items: None,
             _unbinding: Devres::new(pci, CloseOnUnbind(session.clone()))?,
         };
         list.entries.push(entry, GFP_KERNEL)?;
         Ok(session)
     }
 
-    /// Keeps the `jobs` of a removal until that has ended.
-    pub(super) fn keep_jobs(session: &Arc<ChannelSession>, jobs: [OwnedWork; 2]) {
+    /// Keeps the `work_items` of a removal until that has ended.
+    pub(super) fn keep_work_items(session: &Arc<ChannelSession>, work_items: [OwnedWork; 2]) {
         let mut list = LIST.lock();
         let mut entries = list.entries.iter_mut();
         if let Some(entry) = entries.find(|entry| Arc::ptr_eq(&entry.session, session)) {
-            entry.jobs = Some(jobs);
+            entry.work_items = Some(work_items);
         }
     }
 
@@ -141,7 +146,7 @@ impl SessionList {
         loop {
             let list = LIST.lock();
             let mut sessions = list.entries.iter().map(|entry| &entry.session);
-            match sessions.find(|session| session.belongs_to(pci) && session.is_removing()) {
+            match sessions.find(|session| session.belongs_to(pci) && session.is_unregistering()) {
                 None => return Ok(()),
                 // Waiting would deadlock: the removal waits for a reset, which waits for this probe.
                 Some(session) if !session.is_closed() => return Err(ENODEV),
@@ -161,14 +166,14 @@ impl Drop for SessionList {
         };
         let start = Instant::<Monotonic>::now();
         for Entry { session, .. } in entries.iter() {
-            while session.is_removing() {
+            while session.is_unregistering() {
                 pause();
             }
-            let timeout = || match session.is_ending() {
+            let timeout = || match session.ethernet_adev_is_gone() {
                 true => CLOSE_TIMEOUT,
                 false => RESET_START_TIMEOUT,
             };
-            while session.holds_memory() && !session.check_closed() && start.elapsed() < timeout() {
+            while session.holds_memory() && !session.detect_close() && start.elapsed() < timeout() {
                 pause();
             }
             session.leak_held();

@@ -3,7 +3,8 @@
 //! The types, states and attributes of QPs.
 //!
 //! To support another attribute, add a line to the `qp_attributes!` list below. The driver then
-//! finds it in the [`QpAttrChange`] of `modify_qp`, and `query_qp` reports it.
+//! finds it in the [`QpAttrChange`] of `modify_qp`, and `query_qp` reports it. Passing it on to the
+//! device is up to the driver, in `src/driver/qp/attr.rs`.
 
 use kernel::prelude::*;
 

@@ -12,7 +12,7 @@ pub(crate) fn reversed<const N: usize>(mut bytes: [u8; N]) -> [u8; N] {
 
 /// The IP version of a GID (`enum sgid_entry_type`).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum GidType {
+pub enum IpVersion {
     /// The GID is an IPv4-mapped IPv6 address.
     Ipv4 = 1,
     /// The GID is an IPv6 address.
@@ -23,7 +23,7 @@ pub enum GidType {
 #[derive(Clone, Copy, Debug)]
 #[expect(missing_docs, reason = "the names are those of `struct rdma_ah_attr`")]
 pub struct Path {
-    pub gid_type: GidType,
+    pub ip_version: IpVersion,
     pub sgid: [u8; 16],
     pub dgid: [u8; 16],
     pub dmac: [u8; 6],
@@ -69,9 +69,9 @@ impl From<&Path> for AddressVector {
         let ipv4 = |[.., a, b, c, d]: [u8; 16], prefix: u8| {
             [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, prefix, prefix, d, c, b, a]
         };
-        let (dest_ip, src_ip, is_ipv6) = match path.gid_type {
-            GidType::Ipv4 => (ipv4(path.dgid, 0xff), ipv4(path.sgid, 0), 0),
-            GidType::Ipv6 => (reversed(path.dgid), reversed(path.sgid), Self::IS_IPV6),
+        let (dest_ip, src_ip, is_ipv6) = match path.ip_version {
+            IpVersion::Ipv4 => (ipv4(path.dgid, 0xff), ipv4(path.sgid, 0), 0),
+            IpVersion::Ipv6 => (reversed(path.dgid), reversed(path.sgid), Self::IS_IPV6),
         };
         let dscp = u32::from(path.dscp()) << Self::DSCP_SHIFT;
         Self {

@@ -35,6 +35,7 @@ const WQE_TYPE_REG_MR: u32 = 10;
 const WQE_TYPE_LOCAL_INV: u32 = 12;
 
 // The first word of the header. Its low five bits count the unused SGE slots.
+/// Linux always sets this bit. Unlike owner bits, it does not change with each lap of the ring.
 const HEADER_GENERATION_1: u32 = 1 << 5;
 
 // The second word of the header.
@@ -110,13 +111,13 @@ pub enum MmOp {
 /// The sequence numbers for the next WR. The device sees at most the low 24 bits of each.
 #[derive(Clone, Copy, Debug)]
 pub struct SeqNumbers {
-    /// Counts packets.
+    /// The packet sequence number.
     pub psn: u32,
-    /// Counts WRs on the SQ.
+    /// The send sequence number, which counts the WRs on the SQ.
     pub ssn: u32,
-    /// Counts RDMA reads.
+    /// The read sequence number, which counts RDMA reads.
     pub rsn: u16,
-    /// Counts WRs on the MMQ.
+    /// The sequence number of the WRs on the MMQ, which the headers call FSN.
     pub fsn: u32,
 }
 
@@ -223,7 +224,7 @@ impl RcWqe {
         let join = join_words;
         [
             [join(h0, h1), join(w0, w1), join(w2, w3), join(w4, w5)],
-            first_sge.after([join(w6, w7), 0]),
+            first_sge.unit_after([join(w6, w7), 0]),
         ]
     }
 }

@@ -75,7 +75,7 @@ impl GdmaSge {
 
     /// The basic unit that has the words `before`, and then this SGE.
     #[inline(always)]
-    pub(crate) const fn after(self, before: [u64; 2]) -> BasicUnit {
+    pub(crate) const fn unit_after(self, before: [u64; 2]) -> BasicUnit {
         let words = self.words();
         [before[0], before[1], words[0], words[1]]
     }

@@ -66,7 +66,7 @@ fn flush_wrs<P: Platform>(queue: &mut QueueCompleter<P>, wcs: &mut impl WcSink<P
             if let WrStatus::Failed(vendor_err) = acks.status_of_oldest(&wqe) {
                 wc = WorkCompletion::error(wqe.wr_id, side, vendor_err);
             }
-            acks.retire_oldest(&wqe);
+            acks.note_oldest_retired(&wqe);
         }
         queue.first_valid_cqe = NO_VALID_CQE;
         wcs.push(&queue.qp, wc);

@@ -87,7 +87,7 @@ impl<P: Platform> QueueCompleter<P> {
                 break;
             }
             pending.next();
-            acks.retire_oldest(&wqe);
+            acks.note_oldest_retired(&wqe);
             if let WrStatus::Failed(vendor_err) = status {
                 self.first_valid_cqe = NO_VALID_CQE;
                 let wc = WorkCompletion::error(wqe.wr_id, Side::Send, vendor_err);

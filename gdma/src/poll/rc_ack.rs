@@ -56,9 +56,9 @@ pub struct RcAckState<P: Platform> {
     /// The CQE for the armed PSN has come, so no further ACK is reported until a PSN is armed.
     must_rearm: bool,
     /// All WRs before this position have succeeded.
-    succeeded: u32,
+    succeeded_before: u32,
     /// The WRs on the MMQ before this position have succeeded.
-    mmq_succeeded: u32,
+    mmq_succeeded_before: u32,
     /// The position and the vendor error of the WR that failed.
     failed_wr: Option<(u32, u32)>,
     qp_failed: bool,
@@ -73,15 +73,19 @@ impl<P: Platform> RcAckState<P> {
             base_psn: 0,
             armed_psn: 0,
             must_rearm: false,
-            succeeded: 0,
-            mmq_succeeded: 0,
+            succeeded_before: 0,
+            mmq_succeeded_before: 0,
             failed_wr: None,
             qp_failed: false,
         }
     }
 
     pub(super) fn reset(&mut self) {
-        (self.succeeded, self.mmq_succeeded, self.failed_wr) = (0, 0, None);
+        (
+            self.succeeded_before,
+            self.mmq_succeeded_before,
+            self.failed_wr,
+        ) = (0, 0, None);
         (self.must_rearm, self.qp_failed) = (false, false);
     }
 
@@ -144,8 +148,8 @@ impl<P: Platform> RcAckState<P> {
             return false;
         };
         self.mark_succeeded(last_fence);
-        let is_new = self.mmq_succeeded <= position;
-        self.mmq_succeeded = self.mmq_succeeded.max(position.wrapping_add(1));
+        let is_new = self.mmq_succeeded_before <= position;
+        self.mmq_succeeded_before = self.mmq_succeeded_before.max(position.wrapping_add(1));
         is_new
     }
 
@@ -169,7 +173,7 @@ impl<P: Platform> RcAckState<P> {
                 .map(|(position, _)| position),
             RcQueue::MMQ => find_fsn(cqe.psn_or_fsn, pending).map(|(position, last_fence)| {
                 self.mark_succeeded(last_fence);
-                self.mmq_succeeded = self.mmq_succeeded.max(position);
+                self.mmq_succeeded_before = self.mmq_succeeded_before.max(position);
                 position
             }),
             _ => None,
@@ -194,7 +198,7 @@ impl<P: Platform> RcAckState<P> {
         let (mut unconfirmed, mut waited_for) = (None, None);
         let pending = with_positions(pending).inspect(|&(position, wqe)| match wqe.seq() {
             WrSeq::LastPsn(_) => waited_for = unconfirmed.take(),
-            WrSeq::Fsn(_) if wqe.is_signaled() && position >= self.mmq_succeeded => {
+            WrSeq::Fsn(_) if wqe.is_signaled() && position >= self.mmq_succeeded_before => {
                 unconfirmed = unconfirmed.or(Some(position))
             }
             WrSeq::Fsn(_) => {}
@@ -219,27 +223,27 @@ impl<P: Platform> RcAckState<P> {
 
     #[inline]
     fn mark_succeeded(&mut self, before_position: u32) {
-        self.succeeded = self.succeeded.max(before_position);
+        self.succeeded_before = self.succeeded_before.max(before_position);
     }
 
     #[inline]
     pub(super) fn status_of_oldest(&self, oldest: &ShadowWqe<P::WrId>) -> WrStatus {
         match (self.failed_wr, oldest.seq()) {
             (Some((0, vendor_err)), _) => WrStatus::Failed(vendor_err),
-            _ if self.succeeded != 0 => WrStatus::Succeeded,
-            (_, WrSeq::Fsn(_)) if self.mmq_succeeded != 0 => WrStatus::Succeeded,
+            _ if self.succeeded_before != 0 => WrStatus::Succeeded,
+            (_, WrSeq::Fsn(_)) if self.mmq_succeeded_before != 0 => WrStatus::Succeeded,
             _ => WrStatus::Unknown,
         }
     }
 
     /// Shifts all positions down by one, because `oldest` is leaving the shadow queue.
     #[inline]
-    pub(super) fn retire_oldest(&mut self, oldest: &ShadowWqe<P::WrId>) {
+    pub(super) fn note_oldest_retired(&mut self, oldest: &ShadowWqe<P::WrId>) {
         if let WrSeq::LastPsn(last_psn) = oldest.seq() {
             self.base_psn = last_psn.wrapping_add(1);
         }
-        self.succeeded = self.succeeded.saturating_sub(1);
-        self.mmq_succeeded = self.mmq_succeeded.saturating_sub(1);
+        self.succeeded_before = self.succeeded_before.saturating_sub(1);
+        self.mmq_succeeded_before = self.mmq_succeeded_before.saturating_sub(1);
         self.failed_wr = self
             .failed_wr
             .and_then(|(position, vendor_err)| Some((position.checked_sub(1)?, vendor_err)));

@@ -34,7 +34,7 @@ impl<P: Platform> QueueCompleter<P> {
             return false;
         }
         match self.key.side() {
-            // This needs no check of the kind: no `wqe_offset` matches a WR of an RC requester.
+            // `self.kind` need not be checked: `is_at` never matches a WR of an RC requester.
             Side::Send => {
                 let UdSendCqe { header, wqe_offset } = UdSendCqe::read(cqe);
                 header.cqe_type() == CQE_TYPE_UD_SEND
@@ -59,7 +59,8 @@ impl<P: Platform> QueueCompleter<P> {
     pub(super) fn handle_ud_send_cqe(&mut self, cqe: UdSendCqe, wcs: &mut impl WcSink<P>) -> bool {
         match (cqe.header.cqe_type(), cqe.header.ud_send_vendor_err()) {
             (CQE_TYPE_ERROR, _) => {
-                // A GSI send that was only waiting when the QP stopped can go out on the new QP.
+                // Despite its name, this code also marks a send that was still queued when the QP
+                // stopped. A GSI QP posts such a send again when it is restarted.
                 let will_repost = matches!(self.kind, QueueKind::Gsi)
                     && cqe.header.vendor_err() == VENDOR_ERR_RX_NOT_EMPTY_ON_DISABLE;
                 self.handle_error_cqe(cqe.header, !will_repost, wcs)

@@ -90,10 +90,12 @@ impl<P: Platform> RcRequester<P> {
         if psn_distance(self.window_start, last_psn) >= PSN_WINDOW {
             self.advance_window(sq, last_psn)?;
         }
-        sq.push_shadow(ShadowWqe::rc_send(wr_id, opcode, last_psn, flags, length))?;
+        sq.push_shadow(ShadowWqe::rc_requester(
+            wr_id, opcode, last_psn, flags, length,
+        ))?;
 
         if opcode == WcOpcode::RdmaRead {
-            let unit = first.after(rc_wqe::read_buffers_header(seq, num_sge(rest)));
+            let unit = first.unit_after(rc_wqe::read_buffers_header(seq, num_sge(rest)));
             let offset = self.read_rq.write_unit(self.read_rq.head, unit);
             self.read_rq.finish_wqe(offset, rest.iter().copied());
             self.seq.rsn = seq.rsn.wrapping_add(1);
@@ -124,7 +126,13 @@ impl<P: Platform> RcRequester<P> {
             MmOp::RegMr { .. } => WcOpcode::RegMr,
             MmOp::LocalInv(_) => WcOpcode::LocalInv,
         };
-        sq.push_shadow(ShadowWqe::rc_send(wr_id, opcode, self.seq.fsn, flags, 0))?;
+        sq.push_shadow(ShadowWqe::rc_requester(
+            wr_id,
+            opcode,
+            self.seq.fsn,
+            flags,
+            0,
+        ))?;
         let (wqe, sge) = RcWqe::for_mmq(op, flags, self.seq);
         write_fixed_size_wqe::<P, GdmaSge>(&mut self.mmq, wqe, sge, &[], MIN_WQE_SIZE);
         self.seq.fsn = self.seq.fsn.wrapping_add(1);

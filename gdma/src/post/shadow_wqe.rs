@@ -10,10 +10,10 @@ use crate::{
 // The flags in the low bits of a tag.
 const SIGNALED: u32 = 0x1;
 const FLUSH_ONLY: u32 = 0x2;
-const RC_SEND: u32 = 0x4;
+const RC_REQUESTER: u32 = 0x4;
 const FENCED: u32 = 0x8;
 
-// The rest of a tag that has `RC_SEND`.
+// The rest of a tag that has `RC_REQUESTER`.
 const OPCODE_SHIFT: u32 = 4;
 const OPCODE_MASK: u32 = 0x7;
 const SEQ_SHIFT: u32 = 8;
@@ -60,10 +60,16 @@ impl<WrId> ShadowWqe<WrId> {
 
     /// Any WR of an RC requester. `seq` is its last PSN, or its FSN if it goes to the MMQ.
     #[inline]
-    pub(super) fn rc_send(wr_id: WrId, op: WcOpcode, seq: u32, flags: WqeFlags, len: u32) -> Self {
+    pub(super) fn rc_requester(
+        wr_id: WrId,
+        op: WcOpcode,
+        seq: u32,
+        flags: WqeFlags,
+        len: u32,
+    ) -> Self {
         let signaled = if flags.is_signaled() { SIGNALED } else { 0 };
         let fenced = if flags.is_fenced() { FENCED } else { 0 };
-        let tag = seq << SEQ_SHIFT | (op as u32) << OPCODE_SHIFT | RC_SEND | fenced | signaled;
+        let tag = seq << SEQ_SHIFT | (op as u32) << OPCODE_SHIFT | RC_REQUESTER | fenced | signaled;
         Self::new(wr_id, tag, len)
     }
 
@@ -76,7 +82,7 @@ impl<WrId> ShadowWqe<WrId> {
     /// Whether this is the UD send or the receive that a CQE with `wqe_offset` refers to.
     #[inline]
     pub(crate) fn is_at(&self, wqe_offset: u32) -> bool {
-        self.tag & (WQE_OFFSET_MASK | FLUSH_ONLY | RC_SEND) == wqe_offset & WQE_OFFSET_MASK
+        self.tag & (WQE_OFFSET_MASK | FLUSH_ONLY | RC_REQUESTER) == wqe_offset & WQE_OFFSET_MASK
     }
 
     /// The offset of the WQE of a UD send or a receive.

@@ -97,7 +97,7 @@ impl UdSender {
         ];
         let offset = sq.ring.write_unit(wqe_offset, header_and_oob);
         let av_sge = [wr.av_address, self.av_key_and_size];
-        let offset = sq.ring.write_unit(offset, first().after(av_sge));
+        let offset = sq.ring.write_unit(offset, first().unit_after(av_sge));
         sq.ring.finish_wqe(offset, rest.iter().copied());
         Ok(())
     }

@@ -2,7 +2,8 @@
 
 //! CQs of kernel clients: `poll_cq`, `req_notify_cq` and the calls of the completion handler.
 //!
-//! This file adds the lock and the work item. `gdma/src/poll.rs` turns CQEs into work completions.
+//! This file adds the lock and the work item. `gdma/src/poll.rs` turns CQEs into work completions,
+//! and `src/driver/wc.rs` writes each of them as an `ib_wc`.
 
 use gdma::{
     hw::{QueueId, QueueKey},

@@ -31,6 +31,7 @@ pub(super) struct RnicQp {
     /// `None` while a GSI QP is being replaced, and during teardown.
     fw_qp: Option<FwQp>,
     /// The last state that the firmware has confirmed, or `None` after a command without a reply.
+    /// A new QP counts as RESET, even the GSI QP of a port, which starts in INIT.
     fw_state: Option<QpState>,
     /// What the consumer has set. The firmware has no command to query a QP.
     pub(super) attr: QpAttr,
@@ -65,7 +66,7 @@ impl RnicQp {
     pub(super) fn modify(&mut self, change: &QpAttrChange) -> Result<(), CommandError> {
         let port_num = change.port_num.unwrap_or(self.attr.port_num);
         let port = self.rnic.port(port_num).map_err(CommandError::NotSent)?;
-        if !(change.qp_state == Some(QpState::Reset) && self.is_reset_already()) {
+        if !(change.qp_state == Some(QpState::Reset) && self.is_stopped_without_consumer()) {
             self.send(change, &port)?;
         }
         self.attr.apply(change);
@@ -74,13 +75,16 @@ impl RnicQp {
     }
 
     /// Sends `change` to the firmware, but `query_qp` does not show it.
-    pub(super) fn modify_in_firmware(&mut self, change: &QpAttrChange) -> Result<(), CommandError> {
+    pub(super) fn modify_without_recording(
+        &mut self,
+        change: &QpAttrChange,
+    ) -> Result<(), CommandError> {
         self.send(change, &self.port.clone())
     }
 
     /// Makes the device stop using the QP's buffers. `query_qp` shows no change of state.
     pub(super) fn stop(&mut self) -> Result<(), CommandError> {
-        if self.fw_state == Some(QpState::Err) || self.is_reset_already() {
+        if self.fw_state == Some(QpState::Err) || self.is_stopped_without_consumer() {
             return Ok(());
         }
         // The device may have failed the QP by itself, and refuse a move from ERR to ERR.
@@ -90,12 +94,12 @@ impl RnicQp {
     /// Destroys a kernel QP in the firmware, after waiting until the device has stopped it.
     ///
     /// The consumer frees its buffers once `destroy_qp` returns. A destroy command that gets no
-    /// reply cannot safely be repeated, but a move to RESET can, so that is sent first.
+    /// reply cannot safely be repeated, but a move to RESET can. So a running QP is reset first.
     pub(super) fn stop_and_destroy(&mut self) {
         match self.fw_state {
             // The QP has stopped, but upstream's driver resets it all the same. Failure is logged.
             Some(QpState::Err) if self.qp_type == QpType::Rc => {
-                let _ = self.modify_in_firmware(&QpAttrChange::to(QpState::Reset));
+                let _ = self.modify_without_recording(&QpAttrChange::to(QpState::Reset));
             }
             Some(QpState::Reset | QpState::Init | QpState::Err) => {}
             _ => self.rnic.fw.mdev.clone().wait_until_stopped(|| {
@@ -114,15 +118,17 @@ impl RnicQp {
 
     /// Moves the QP to `first` or, if the firmware refuses that, to `second`.
     fn move_to_either(&mut self, first: QpState, second: QpState) -> Result<(), CommandError> {
-        match self.modify_in_firmware(&QpAttrChange::to(first)) {
-            Err(CommandError::Refused(_)) => self.modify_in_firmware(&QpAttrChange::to(second)),
+        match self.modify_without_recording(&QpAttrChange::to(first)) {
+            Err(CommandError::Refused(_)) => {
+                self.modify_without_recording(&QpAttrChange::to(second))
+            }
             result => result,
         }
     }
 
-    /// Whether the whole device has stopped, or the driver has reset the QP for its own reasons.
-    fn is_reset_already(&self) -> bool {
-        self.rnic.fw.mdev.has_stopped()
+    /// Whether the whole device has stopped, or the QP is in RESET but its consumer never moved it.
+    fn is_stopped_without_consumer(&self) -> bool {
+        self.rnic.fw.mdev.is_or_assumed_stopped()
             || self.fw_state == Some(QpState::Reset) && self.attr.qp_state != QpState::Reset
     }
 
@@ -168,7 +174,8 @@ impl RnicQp {
             qp_access_flags: change.qp_access_flags.unwrap_or(0) as u32,
             local_ack_timeout: change.timeout.unwrap_or(0),
             max_rd_atomic: change.max_rd_atomic.unwrap_or(0),
-            ..SetQpState::default()
+            reserved1: 0,
+            reserved2: [0; 6],
         }
     }
 }

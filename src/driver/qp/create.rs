@@ -2,7 +2,7 @@
 
 //! The parts of creating a QP in the firmware that kernel QPs and user QPs share.
 
-use gdma::hw::cmd::qp::{CreateRcQp, QpHandles, QpLimits, RcQpCreated};
+use gdma::hw::cmd::qp::{CreateRcQp, QpDoorbellAndCap, QpHandles, RcQpCreated};
 use kernel::prelude::*;
 
 use crate::{
@@ -25,8 +25,8 @@ pub(super) fn qp_handles(rnic: &Rnic, init: &QpInitAttr<'_, Device>) -> Result<Q
     })
 }
 
-pub(super) fn qp_limits(doorbell_page: u32, cap: &QpCap) -> QpLimits {
-    QpLimits {
+pub(super) fn doorbell_and_cap(doorbell_page: u32, cap: &QpCap) -> QpDoorbellAndCap {
+    QpDoorbellAndCap {
         doorbell_page,
         max_send_wr: cap.max_send_wr,
         max_recv_wr: cap.max_recv_wr,
@@ -48,7 +48,7 @@ pub(super) struct RcRegions<'a> {
 pub(super) fn create_rc_qp(
     rnic: &Rnic,
     handles: QpHandles,
-    limits: QpLimits,
+    limits: QpDoorbellAndCap,
     regions: RcRegions<'_>,
     fixed_size_wqes: bool,
 ) -> Result<(RcQpCreated, FwObject)> {

@@ -49,10 +49,11 @@ struct QpInner {
     queues: WorkQueues,
     #[pin]
     locked: Mutex<QpLocked>,
-    /// The QP has failed since its last reset. Locks and the work item order both of these flags.
+    /// The QP has failed since it left RESET. This flag and the next can be relaxed, because
+    /// queueing the work item or taking the mutex orders them.
     failed: Arc<AtomicFlag>,
     /// The device is being removed, so a failed GSI QP is not restarted.
-    device_gone: AtomicFlag,
+    no_restart: AtomicFlag,
 }
 
 /// The state under a QP's mutex. The options are `None` only during creation and teardown, unless
@@ -66,12 +67,12 @@ struct QpLocked {
     /// The attachments of the SQ and of the RQ.
     attachments: Option<[CqAttachment; 2]>,
     /// The consumer sees the QP in ERR, but the firmware has not confirmed that it has stopped.
-    stopping: bool,
+    stop_unconfirmed: bool,
 }
 
 impl QpInner {
     /// Whether the QP has failed, and the work item has not yet flushed or restarted it.
-    fn is_failing(&self, locked: &QpLocked) -> bool {
+    fn has_unhandled_error(&self, locked: &QpLocked) -> bool {
         let is_restarting = locked.gsi.as_ref().is_some_and(|gsi| gsi.in_progress);
         (self.failed.load(Relaxed) || is_restarting)
             && !matches!(locked.qp.attr.qp_state, QpState::Reset | QpState::Err)
@@ -79,7 +80,7 @@ impl QpInner {
 
     /// The state that the consumer sees.
     fn qp_state(&self, locked: &QpLocked) -> QpState {
-        if self.is_failing(locked) {
+        if self.has_unhandled_error(locked) {
             QpState::Err
         } else {
             locked.qp.attr.qp_state
@@ -103,6 +104,10 @@ impl KernelQp {
         }
         let locked = &mut *inner.locked.lock();
         let state = inner.qp_state(locked);
+        if state == QpState::Reset {
+            // An event of the QP's previous use may have arrived after the move to RESET.
+            inner.failed.store(false, Relaxed);
+        }
         // The driver's PSN tracking relies on valid RC transitions. For other types the firmware
         // checks them, as under the C driver.
         if locked.qp.qp_type == QpType::Rc
@@ -115,16 +120,15 @@ impl KernelQp {
         match change.qp_state {
             Some(QpState::Err) => {
                 inner.stop_and_flush(locked)?;
-                if locked.stopping {
+                if locked.stop_unconfirmed {
                     self.error_work.handle().schedule_delayed(STOP_RETRY_MS);
                 }
             }
             Some(QpState::Reset) => {
                 locked.qp.modify(change)?;
                 inner.queues.apply_change(&locked.qp, change);
-                // The queues are reset, so no old CQE can set this flag again.
                 inner.failed.store(false, Relaxed);
-                locked.stopping = false;
+                locked.stop_unconfirmed = false;
                 locked.gsi.iter_mut().for_each(GsiRestart::cancel);
             }
             _ if is_gsi_resume && inner.can_restart(locked) => {

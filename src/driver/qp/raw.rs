@@ -154,7 +154,8 @@ impl RawQp {
     /// whose numbers differ.
     pub(super) fn qp_num(&self) -> u32 {
         let id = self.wq_objs.first().map_or(0, |first| first.wq_id.get());
-        if self.rx_enabled {
+        let is_rss_qp = self.attr.qp_state == QpState::Rtr;
+        if is_rss_qp {
             id | RSS_QP_NUM_BIT
         } else {
             id

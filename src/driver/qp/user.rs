@@ -2,7 +2,7 @@
 
 //! RC and UC QPs of processes. rdma-core posts to them without the driver.
 
-use gdma::hw::cmd::qp::{CreateUcQp, QpHandles, QpLimits};
+use gdma::hw::cmd::qp::{CreateUcQp, QpDoorbellAndCap, QpHandles};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -14,7 +14,7 @@ use kernel::{
 
 use super::{
     attr::{FwQp, RnicQp},
-    create::{create_rc_qp, qp_handles, qp_limits, RcRegions},
+    create::{create_rc_qp, doorbell_and_cap, qp_handles, RcRegions},
 };
 use crate::{
     driver::{
@@ -47,7 +47,7 @@ impl UserQp {
     ) -> Result<(Self, u32)> {
         let rnic = device.rnic()?;
         let handles = qp_handles(rnic, &init)?;
-        let limits = qp_limits(udata.ucontext()?.doorbell_page, &init.cap);
+        let limits = doorbell_and_cap(udata.ucontext()?.doorbell_page, &init.cap);
         let (fw_qp, qp_num, queue_ids) = match init.qp_type {
             QpType::Rc => create_rc(device, &udata, handles, limits)?,
             _ => create_uc(device, &udata, handles, limits)?,
@@ -78,11 +78,11 @@ impl UserQp {
 
     pub(super) fn modify_qp(&self, change: &QpAttrChange) -> Result {
         let mut qp = self.qp.lock();
-        qp.modify(change)?;
-        if change.qp_state == Some(QpState::Reset) {
+        if qp.attr.qp_state == QpState::Reset {
+            // This comes before the QP leaves RESET, because an event can arrive after a reset.
             self.events.failed.store(false, Relaxed);
         }
-        Ok(())
+        Ok(qp.modify(change)?)
     }
 
     pub(super) fn query_qp(&self) -> QpAttr {
@@ -100,7 +100,7 @@ fn create_rc(
     device: &Device,
     udata: &Udata<'_, Device>,
     handles: QpHandles,
-    limits: QpLimits,
+    limits: QpDoorbellAndCap,
 ) -> Result<(FwQp, u32, QueueIdsResponse)> {
     let RcQpRequest { queues, extension } = RcQpRequest::read(udata)?;
     if extension != RcExtension::default() && !RcExtension::is_offered(device.features()) {
@@ -149,7 +149,7 @@ fn create_uc(
     device: &Device,
     udata: &Udata<'_, Device>,
     handles: QpHandles,
-    limits: QpLimits,
+    limits: QpDoorbellAndCap,
 ) -> Result<(FwQp, u32, QueueIdsResponse)> {
     let request = UcQpRequest::read(udata)?;
     let pin = |addr, size| {

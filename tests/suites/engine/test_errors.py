@@ -10,13 +10,14 @@ from tests.support.kernel_client import Recv, Send
 from tests.support.kernel_client.checks import (
     RECV_IDS,
     SEND_IDS,
+    assert_carries_traffic,
     flushed,
     refused,
     results,
     succeeded,
 )
 from tests.support.mana import FAILED, RECV_ERROR, SEND_ERROR, VendorErr, error_cqe
-from tests.support.verbs import UNSIGNALLED, PollContext, QpState, WcOpcode, WcStatus
+from tests.support.verbs import STATES_TO_RTS, UNSIGNALLED, PollContext, QpState, WcOpcode, WcStatus
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.bench(kernel="debug", driver="rust")
@@ -190,6 +191,15 @@ def test_a_fatal_event_reaches_the_client_and_the_qp_is_flushed(client, device):
     assert results(client.completions(2)) == flushed(100, 101)
     eventually(lambda: qp.query()["fatal_events"] == 1)
     eventually(lambda: qp.query()["qp_state"] == QpState.ERR)
+
+
+def test_a_late_fatal_event_does_not_fail_the_next_use_of_a_qp(client, device, qp, cq):
+    qp.modify(QpState.RESET)
+    device.request("qp_fatal", qp, stop=False)
+    eventually(lambda: qp.query()["fatal_events"] == 1)
+    for state in STATES_TO_RTS:
+        qp.modify(state)
+    assert_carries_traffic(qp, cq)
 
 
 def test_the_error_state_flushes_both_queues(device, qp, cq):

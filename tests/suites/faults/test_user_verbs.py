@@ -110,6 +110,14 @@ def test_a_qp_that_the_device_has_failed_is_in_err_until_it_is_reset(model, cont
         assert qp.query()[QP_STATE_OFFSET] == state
 
 
+def test_a_late_fatal_event_does_not_fail_the_next_use_of_a_qp(model, context):
+    qp = context.qp(context.pd(), context.cq())
+    model.request("qp_fatal", qp=qp.qpn, stop=False)
+    assert context.process.read(context.async_fd)
+    qp.modify(QpState.INIT)
+    assert qp.query()[QP_STATE_OFFSET] == QpState.INIT
+
+
 def test_the_device_is_given_the_dscp_of_a_traffic_class(bench, context):
     qp = context.qp(context.pd(), context.cq())
     qp.modify(QpState.INIT)

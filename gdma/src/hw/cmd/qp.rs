@@ -34,7 +34,7 @@ pub struct QpHandles {
 /// The doorbell page and the `ib_qp_cap` in every command that creates a QP.
 #[derive(Clone, Copy, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct QpLimits {
+pub struct QpDoorbellAndCap {
     /// The doorbell page that may post to the QP.
     pub doorbell_page: u32,
     pub max_send_wr: u32,
@@ -54,7 +54,7 @@ pub struct CreateRcQp {
     dma_region: [Handle; 5],
     deprecated: [u64; 2],
     flags: u64,
-    limits: QpLimits,
+    limits: QpDoorbellAndCap,
     wqe_size_in_bu: u32,
 }
 command!(CreateRcQp = MANA_IB_CREATE_RC_QP to Function -> RcQpCreated);
@@ -73,7 +73,7 @@ impl CreateRcQp {
         handles: QpHandles,
         regions: [Handle; 4],
         mmq: Option<Handle>,
-        limits: QpLimits,
+        limits: QpDoorbellAndCap,
     ) -> Self {
         let [requester_sq, responder_sq, requester_rq, responder_rq] = regions;
         let (mmq, flags) = mmq.map_or((Handle(0), Self::FLAG_NO_MMQ), |mmq| (mmq, 0));
@@ -120,7 +120,7 @@ pub struct CreateUcQp {
     handles: QpHandles,
     dma_region: [Handle; 3],
     flags: u64,
-    limits: QpLimits,
+    limits: QpDoorbellAndCap,
     reserved: u32,
 }
 command!(CreateUcQp = MANA_IB_CREATE_UC_QP to Function -> UcQpCreated);
@@ -129,7 +129,11 @@ creates!(CreateUcQp, handle_end: 8, reply_end: 20, |command, reply| -> DestroyRn
 });
 
 impl CreateUcQp {
-    pub const fn new(handles: QpHandles, dma_region: [Handle; 3], limits: QpLimits) -> Self {
+    pub const fn new(
+        handles: QpHandles,
+        dma_region: [Handle; 3],
+        limits: QpDoorbellAndCap,
+    ) -> Self {
         Self {
             handles,
             dma_region,
@@ -165,7 +169,7 @@ pub struct CreateUdQp {
     pub dma_region: [Handle; 2],
     /// The value of `enum ib_qp_type`.
     pub qp_type: u32,
-    pub limits: QpLimits,
+    pub limits: QpDoorbellAndCap,
 }
 command!(CreateUdQp = MANA_IB_CREATE_UD_QP to Function -> UdQpCreated);
 creates!(CreateUdQp, handle_end: 8, reply_end: 16, |command, reply| -> DestroyUdQp {
@@ -240,8 +244,8 @@ impl QpPath {
             dest_addr: reversed(path.dgid),
             src_mac: reversed(src_mac),
             dest_mac: reversed(path.dmac),
-            src_addr_type: path.gid_type as u8,
-            dest_addr_type: path.gid_type as u8,
+            src_addr_type: path.ip_version as u8,
+            dest_addr_type: path.ip_version as u8,
             hop_limit: path.hop_limit,
             dscp: path.dscp(),
             src_port: path.udp_src_port,

@@ -5,7 +5,7 @@
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
 use super::Handle;
-use crate::hw::av::{reversed, GidType};
+use crate::hw::av::{reversed, IpVersion};
 
 // `enum mana_ib_command_code`.
 const MANA_IB_GET_ADAPTER_CAP: u32 = 0x30001;
@@ -132,11 +132,11 @@ pub struct ConfigIpAddr {
 command!(ConfigIpAddr = MANA_IB_CONFIG_IP_ADDR to Function -> ());
 
 impl ConfigIpAddr {
-    pub fn new(adapter: Handle, op: AddrOp, gid_type: GidType, gid: [u8; 16]) -> Self {
+    pub fn new(adapter: Handle, op: AddrOp, ip_version: IpVersion, gid: [u8; 16]) -> Self {
         Self {
             adapter,
             op: op as u32,
-            sgid_type: gid_type as u32,
+            sgid_type: ip_version as u32,
             ip_addr: reversed(gid),
         }
     }

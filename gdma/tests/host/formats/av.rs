@@ -4,7 +4,7 @@
 
 use std::net::Ipv6Addr;
 
-use gdma::hw::av::{AddressVector, GidType, Path};
+use gdma::hw::av::{AddressVector, IpVersion, Path};
 use zerocopy::IntoBytes;
 
 fn gid(text: &str) -> [u8; 16] {
@@ -13,7 +13,7 @@ fn gid(text: &str) -> [u8; 16] {
 
 pub fn ipv6_path() -> Path {
     Path {
-        gid_type: GidType::Ipv6,
+        ip_version: IpVersion::Ipv6,
         sgid: gid("1011:1213:1415:1617:1819:1a1b:1c1d:1e1f"),
         dgid: gid("2021:2223:2425:2627:2829:2a2b:2c2d:2e2f"),
         dmac: [0x30, 0x31, 0x32, 0x33, 0x34, 0x35],
@@ -26,7 +26,7 @@ pub fn ipv6_path() -> Path {
 
 pub fn ipv4_path() -> Path {
     Path {
-        gid_type: GidType::Ipv4,
+        ip_version: IpVersion::Ipv4,
         sgid: gid("::ffff:192.0.2.1"),
         dgid: gid("::ffff:198.51.100.7"),
         ..ipv6_path()

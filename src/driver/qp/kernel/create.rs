@@ -65,14 +65,14 @@ impl KernelQp {
             gsi: None,
             table_entry: None,
             attachments: None,
-            stopping: false,
+            stop_unconfirmed: false,
         };
         let failed = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
         let inner = pin_init!(QpInner {
             queues <- queues,
             locked <- new_mutex!(locked, "QpInner::locked"),
             failed,
-            device_gone: AtomicFlag::new(false),
+            no_restart: AtomicFlag::new(false),
         });
         let inner = DestroyOnDrop(Arc::pin_init(inner, GFP_KERNEL)?);
         // Restarting a GSI QP allocates memory, which a reclaim work item must not do.

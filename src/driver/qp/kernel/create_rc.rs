@@ -13,7 +13,7 @@ use gdma::{
 use kernel::prelude::*;
 
 use super::{
-    new_qp::{check_sizes, kernel_cqs, wq_id, NewQp, WqMemory},
+    new_qp::{grant_sizes, kernel_cqs, wq_id, NewQp, WqMemory},
     post::{RcSq, RqType, SqType},
 };
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
         device::Device,
         qp::{
             attr::{FwQp, RnicQp},
-            create::{create_rc_qp, qp_handles, qp_limits, RcRegions},
+            create::{create_rc_qp, doorbell_and_cap, qp_handles, RcRegions},
         },
         queue::Queue,
     },
@@ -36,7 +36,7 @@ pub(super) fn create_rc(device: &Device, init: &mut QpInitAttr<'_, Device>) -> R
     let (rnic, mdev) = (device.rnic()?, &device.fw.mdev);
     let sq_size = WqSize::rc_sq(init.cap.max_send_wr, init.cap.max_send_sge);
     let rq_size = WqSize::rq(init.cap.max_recv_wr, init.cap.max_recv_sge);
-    let (sq_size, rq_size) = check_sizes(&mut init.cap, sq_size, rq_size)?;
+    let (sq_size, rq_size) = grant_sizes(&mut init.cap, sq_size, rq_size)?;
     let [send_cq, recv_cq] = kernel_cqs(init)?;
     // Every pending send WR could be a registration, or an RDMA read.
     let mmq_size = WqSize::mmq(sq_size.max_wr).ok_or(EINVAL)?;
@@ -59,7 +59,7 @@ pub(super) fn create_rc(device: &Device, init: &mut QpInitAttr<'_, Device>) -> R
         requester_rq: &mut read_rq.region,
         responder_rq: &mut rq.region,
     };
-    let limits = qp_limits(mdev.doorbell_page(), &init.cap);
+    let limits = doorbell_and_cap(mdev.doorbell_page(), &init.cap);
     let (reply, _fw_object) = create_rc_qp(rnic, qp_handles(rnic, init)?, limits, regions, true)?;
 
     let (sq_id, rq_id) = check_queue_ids(&reply)?;

@@ -5,7 +5,7 @@
 use gdma::{
     hw::{
         cmd::{
-            qp::{CreatePortGsiQp, CreateUdQp, QpHandles, QpLimits},
+            qp::{CreatePortGsiQp, CreateUdQp, QpDoorbellAndCap, QpHandles},
             rnic::Features,
         },
         QueueId,
@@ -16,7 +16,7 @@ use gdma::{
 use kernel::{prelude::*, sync::Arc};
 
 use super::{
-    new_qp::{check_sizes, kernel_cqs, wq_id, NewQp, NewWq, WqMemory},
+    new_qp::{grant_sizes, kernel_cqs, wq_id, NewQp, NewWq, WqMemory},
     post::{OverflowBuffer, RqType, SqType, UdSq},
 };
 use crate::{
@@ -26,7 +26,7 @@ use crate::{
         dma_region::create_with_regions,
         qp::{
             attr::{FwQp, RnicQp},
-            create::{qp_handles, qp_limits},
+            create::{doorbell_and_cap, qp_handles},
         },
         rnic::Rnic,
     },
@@ -69,8 +69,8 @@ fn create(
     } else {
         WqSize::rq(cap.max_recv_wr, cap.max_recv_sge)
     };
-    let (sq_size, rq_size) = check_sizes(&mut init.cap, sq_size, rq_size)?;
-    let mut limits = qp_limits(rnic.fw.mdev.doorbell_page(), &init.cap);
+    let (sq_size, rq_size) = grant_sizes(&mut init.cap, sq_size, rq_size)?;
+    let mut limits = doorbell_and_cap(rnic.fw.mdev.doorbell_page(), &init.cap);
     limits.max_recv_sge = limits.max_recv_sge.saturating_add(has_overflow.into());
     let mut spec = UdQpSpec {
         handles: qp_handles(rnic, init)?,
@@ -106,7 +106,7 @@ fn create(
 pub(super) struct UdQpSpec {
     handles: QpHandles,
     qp_type: QpType,
-    limits: QpLimits,
+    limits: QpDoorbellAndCap,
     sq_size: WqSize,
     rq_size: WqSize,
     /// Selects the port of a GSI QP, if each port can have one.

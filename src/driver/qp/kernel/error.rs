@@ -4,9 +4,11 @@
 //!
 //! A QP gets here by `modify_qp`, or through its work item after an error CQE, a fatal event or
 //! the removal of the device. A flushed WR gives its buffers back to the consumer, so flushing
-//! starts only when the firmware has confirmed that the QP has stopped, or the whole device has.
+//! waits until the firmware confirms that the QP has stopped, or the whole device stops. The
+//! exceptions, for a device that gives no such answer, are under "Limits" in `docs/robustness.md`.
 //!
-//! The flush completions themselves are produced by polls, in `gdma/src/poll/flush.rs`.
+//! [`PostMode::Flushing`] then puts both work queues on the flush list of their CQ, and polls
+//! produce the flush completions, in `gdma/src/poll/flush.rs`.
 
 use kernel::{
     prelude::*,
@@ -35,9 +37,9 @@ impl QpInner {
             Ok(()) | Err(CommandError::Refused(_)) => PostMode::Flushing,
             Err(CommandError::NotSent(_) | CommandError::Unanswered(_)) => PostMode::Stopping,
         };
-        locked.stopping = mode == PostMode::Stopping;
+        locked.stop_unconfirmed = mode == PostMode::Stopping;
         locked.qp.attr.qp_state = QpState::Err;
-        self.queues.set_both_modes(mode);
+        self.queues.enter_mode_on_both(mode);
         Ok(())
     }
 }
@@ -46,16 +48,16 @@ impl QpInner {
 impl WorkFunc for QpInner {
     fn run(&self) -> Option<Msecs> {
         let locked = &mut *self.locked.lock();
-        let is_failing = self.is_failing(locked);
-        if is_failing && self.can_restart(locked) {
+        let has_unhandled_error = self.has_unhandled_error(locked);
+        if has_unhandled_error && self.can_restart(locked) {
             return self.restart_gsi(locked);
         }
-        if is_failing || locked.stopping {
+        if has_unhandled_error || locked.stop_unconfirmed {
             self.failed.store(true, Relaxed);
             // With that flag set, this cannot fail.
             let _ = self.stop_and_flush(locked);
         }
-        locked.stopping.then_some(STOP_RETRY_MS)
+        locked.stop_unconfirmed.then_some(STOP_RETRY_MS)
     }
 }
 
@@ -68,6 +70,13 @@ pub(super) struct KernelQpEvents {
     pub(super) gsi_watchdog: Option<SendWatchdog>,
 }
 
+impl KernelQpEvents {
+    fn fail_without_restart(&self) {
+        self.inner.no_restart.store(true, Relaxed);
+        self.error.raise();
+    }
+}
+
 impl QpListener for KernelQpEvents {
     fn on_fatal_event(&self) {
         self.error.raise();
@@ -78,14 +87,13 @@ impl QpListener for KernelQpEvents {
     }
 
     fn device_stopped(&self) {
-        self.inner.device_gone.store(true, Relaxed);
-        self.error.raise();
+        self.fail_without_restart();
     }
 
     fn check_progress(&self) {
         let watchdog = self.gsi_watchdog.as_ref();
         if watchdog.is_some_and(|watchdog| watchdog.is_stalled(&self.inner.queues)) {
-            self.device_stopped();
+            self.fail_without_restart();
         }
     }
 }

@@ -4,7 +4,8 @@
 //!
 //! The MAD layer never resets its QP, and never posts a failed receive again. So if the device
 //! stops a GSI QP, the driver destroys it, creates another, and posts the pending WRs there.
-//! Resetting the old QP is no option: it is not known where its rings continue after a reset.
+//! Unlike a reset of the old QP, that does not depend on where its rings continue afterwards, which
+//! only the device model says.
 
 use gdma::{hw::Side, poll::QueueCompleter};
 use kernel::{
@@ -82,13 +83,13 @@ impl QpInner {
     pub(super) fn can_restart(&self, locked: &QpLocked) -> bool {
         locked.gsi.is_some()
             && locked.qp.attr.qp_state == QpState::Rts
-            && !self.device_gone.load(Relaxed)
+            && !self.no_restart.load(Relaxed)
     }
 
     /// Handles the move from SQE to RTS that the MAD layer makes after a failed send.
     pub(super) fn resume_gsi_sends(&self, locked: &mut QpLocked, change: &QpAttrChange) {
         // The C driver passes this on, and a device that has stopped only the SQ may need it.
-        let is_refused = !self.is_failing(locked)
+        let is_refused = !self.has_unhandled_error(locked)
             && matches!(locked.qp.modify(change), Err(CommandError::Refused(_)));
         if let Some(gsi) = locked.gsi.as_ref().filter(|_| is_refused) {
             gsi.qp_ref.error.raise();
@@ -99,7 +100,7 @@ impl QpInner {
     pub(super) fn restart_gsi(&self, locked: &mut QpLocked) -> Option<Msecs> {
         let gsi = locked.gsi.as_mut()?;
         gsi.in_progress = true;
-        self.queues.set_both_modes(PostMode::Paused);
+        self.queues.enter_mode_on_both(PostMode::Paused);
         let elapsed = gsi.last_attempt.map(|at| at.elapsed().as_millis());
         let elapsed = elapsed.and_then(|ms| Msecs::try_from(ms).ok());
         if let Some(elapsed @ ..RESTART_PERIOD_MS) = elapsed {
@@ -142,7 +143,8 @@ impl QpInner {
         let sq_stats = || self.queues.stats(Side::Send).ok_or(ENODEV);
         let before = sq_stats()?;
         if gsi.has_reposted_sends && before.consumer == 0 {
-            // The oldest send has now been pending at two failures, so it may be their cause.
+            // The oldest send has been pending at two failures and may be their cause. So the
+            // pending sends are flushed, and not posted a third time.
             send_cq.flush_queue(self.queues.key(Side::Send));
             wait_for_consumer(|| Ok(sq_stats()?.consumer >= before.producer))?;
         }
@@ -178,14 +180,14 @@ impl QpInner {
     #[inline(never)]
     fn start_new_qp(&self, locked: &mut QpLocked) -> Result {
         let qp = &mut locked.qp;
-        qp.modify_in_firmware(&QpAttrChange::to_init(qp.attr.qkey))?;
-        self.queues.set_mode(Side::Recv, PostMode::Running);
-        qp.modify_in_firmware(&QpAttrChange::to(QpState::Rtr))?;
-        qp.modify_in_firmware(&QpAttrChange::to_rts(qp.attr.sq_psn))?;
+        qp.modify_without_recording(&QpAttrChange::to_init(qp.attr.qkey))?;
+        self.queues.enter_mode(Side::Recv, PostMode::Running);
+        qp.modify_without_recording(&QpAttrChange::to(QpState::Rtr))?;
+        qp.modify_without_recording(&QpAttrChange::to_rts(qp.attr.sq_psn))?;
         if let (Some(gsi), Some(sq)) = (&mut locked.gsi, self.queues.stats(Side::Send)) {
             gsi.has_reposted_sends = sq.producer != 0;
         }
-        self.queues.set_mode(Side::Send, PostMode::Running);
+        self.queues.enter_mode(Side::Send, PostMode::Running);
         Ok(())
     }
 }

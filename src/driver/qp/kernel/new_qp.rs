@@ -93,7 +93,7 @@ pub(super) fn kernel_cqs<'a>(init: &QpInitAttr<'a, Device>) -> Result<[&'a Kerne
 }
 
 /// Fails if either size is `None`. Otherwise updates `cap` to what the two queues hold.
-pub(super) fn check_sizes(
+pub(super) fn grant_sizes(
     cap: &mut QpCap,
     sq: Option<WqSize>,
     rq: Option<WqSize>,

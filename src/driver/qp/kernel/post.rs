@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `post_send` and `post_recv`: the locks of the SQ and the RQ, and what each QP state does.
+//! `post_send` and `post_recv`, under the locks of the SQ and the RQ.
 //!
 //! `post/ud.rs` and `post/rc.rs` read the send WRs, and `gdma/src/post/` writes the WQEs.
+//! `post/mode.rs` applies changes of the QP's state, which includes starting a flush.
 //!
 //! Polling never takes these locks, so a post does not learn of an error CQE at once. That is
 //! harmless: the move to the error state takes the locks, and flushes all WRs posted before it.
@@ -155,7 +156,7 @@ impl WorkQueues {
 }
 
 impl WqState {
-    /// Fails before the queue is ready. In the error state, `post` adds WRs that get no WQE.
+    /// Fails in [`PostMode::Refusing`]. Otherwise runs `post`, which adds WRs that get no WQE.
     #[inline]
     fn post_for_flush(
         &mut self,

@@ -15,7 +15,7 @@ const HANDLES: QpHandles = QpHandles {
     recv_cq: handle(4),
 };
 
-const LIMITS: QpLimits = QpLimits {
+const LIMITS: QpDoorbellAndCap = QpDoorbellAndCap {
     doorbell_page: 11,
     max_send_wr: 12,
     max_recv_wr: 13,
@@ -39,7 +39,7 @@ fn an_rc_qp_can_be_created_without_an_mmq() {
 #[test]
 fn an_rc_qp_with_fixed_size_wqes_has_the_msn_flag_where_it_is_offered() {
     let create = |max_send_sge, offered: u64| {
-        let limits = QpLimits {
+        let limits = QpDoorbellAndCap {
             max_send_sge,
             ..LIMITS
         };

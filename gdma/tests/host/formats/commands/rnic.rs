@@ -3,7 +3,7 @@
 //! Against `drivers/infiniband/hw/mana/mana_ib.h`.
 
 use gdma::hw::{
-    av::GidType,
+    av::IpVersion,
     cmd::{rnic::*, Handle},
 };
 
@@ -69,7 +69,7 @@ fn the_adapter_asks_for_error_cqes_only_if_they_are_offered() {
 fn addresses_are_reversed() {
     let gid = std::array::from_fn(|index| index as u8 + 1);
     for (change, operation) in [(AddrOp::Add, 1), (AddrOp::Remove, 2)] {
-        for (version, code) in [(GidType::Ipv4, 1), (GidType::Ipv6, 2)] {
+        for (version, code) in [(IpVersion::Ipv4, 1), (IpVersion::Ipv6, 2)] {
             Golden::request(0x30004, FUNCTION, 72, 32)
                 .handles(40, &[1])
                 .words(48, &[operation, code])

@@ -38,7 +38,7 @@ pub(crate) enum PostMode {
 
 impl WorkQueues {
     /// Entering `Flushing` flushes the pending WRs, and entering `Refusing` discards them.
-    pub(crate) fn set_mode(&self, side: Side, mode: PostMode) {
+    pub(crate) fn enter_mode(&self, side: Side, mode: PostMode) {
         self.with_state(side, |state| {
             match (core::mem::replace(&mut state.mode, mode), mode) {
                 (PostMode::Paused, PostMode::Paused) => {}
@@ -54,9 +54,9 @@ impl WorkQueues {
         });
     }
 
-    pub(crate) fn set_both_modes(&self, mode: PostMode) {
-        self.set_mode(Side::Send, mode);
-        self.set_mode(Side::Recv, mode);
+    pub(crate) fn enter_mode_on_both(&self, mode: PostMode) {
+        self.enter_mode(Side::Send, mode);
+        self.enter_mode(Side::Recv, mode);
     }
 
     /// Follows a `modify_qp` that the firmware has accepted, other than a move to ERR.
@@ -71,9 +71,9 @@ impl WorkQueues {
                 (SqType::Rc(_), None) => {}
             });
         match qp.attr.qp_state {
-            QpState::Reset => self.set_both_modes(PostMode::Refusing),
-            QpState::Rts => self.set_both_modes(PostMode::Running),
-            _ => self.set_mode(Side::Recv, PostMode::Running),
+            QpState::Reset => self.enter_mode_on_both(PostMode::Refusing),
+            QpState::Rts => self.enter_mode_on_both(PostMode::Running),
+            _ => self.enter_mode(Side::Recv, PostMode::Running),
         }
     }
 
