@@ -14,9 +14,6 @@ use super::{
 };
 use crate::bindings;
 
-/// The well-known Q_Key of GSI QPs.
-pub(crate) const IB_QP1_QKEY: u32 = bindings::IB_QP1_QKEY;
-
 impl_flags!(
     /// The `send_flags` of a work request.
     #[derive(Clone, Copy)]
@@ -109,13 +106,10 @@ pub(crate) struct SendWr<'a, P> {
 pub(crate) struct UdWr<'a, P: Provider> {
     pub(crate) ah: &'a P::Ah,
     pub(crate) remote_qpn: u32,
-    pub(crate) key: UdKey,
-}
-
-/// Consumers set `remote_qkey` on a UD QP and `pkey_index` on a GSI QP, and may omit the other.
-pub(crate) enum UdKey {
-    RemoteQkey(u32),
-    PkeyIndex(u16),
+    /// On a GSI QP this is `IB_QP1_QKEY`, because consumers may leave the field unset there.
+    pub(crate) remote_qkey: u32,
+    /// On a UD QP this is 0, because the field is only valid on a GSI QP.
+    pub(crate) pkey_index: u16,
 }
 
 /// The opcode of a work request on an RC QP, with the fields that belong to the opcode.
@@ -182,15 +176,16 @@ impl<'a, P: Provider> SendWr<'a, P> {
             if (*self.raw).opcode != bindings::IB_WR_SEND {
                 return None;
             }
-            let key = match self.qp_type {
-                bindings::IB_QPT_UD => UdKey::RemoteQkey((*ud).remote_qkey),
-                bindings::IB_QPT_GSI => UdKey::PkeyIndex((*ud).pkey_index),
+            let (remote_qkey, pkey_index) = match self.qp_type {
+                bindings::IB_QPT_UD => ((*ud).remote_qkey, 0),
+                bindings::IB_QPT_GSI => (bindings::IB_QP1_QKEY, (*ud).pkey_index),
                 _ => return None,
             };
             Some(UdWr {
                 ah: AhObject::<P>::data_or_none((*ud).ah)?,
                 remote_qpn: (*ud).remote_qpn,
-                key,
+                remote_qkey,
+                pkey_index,
             })
         }
     }

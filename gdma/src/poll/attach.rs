@@ -5,7 +5,7 @@
 use super::{
     completer::{QueueCompleter, QueueKind},
     flush::FlushList,
-    table::HashTable,
+    table::{HasKey, HashTable},
     CompletionQueue,
 };
 use crate::{
@@ -13,13 +13,31 @@ use crate::{
     platform::{OutOfMemory, Platform},
 };
 
+/// An RC requester has an RQ, and a responder has an SQ, so CQEs for those two queues carry the key
+/// of the QP's other side. An alias maps that key to the key of the right completer.
+struct Alias {
+    cqe_key: QueueKey,
+    completer_key: QueueKey,
+}
+
+impl HasKey for Alias {
+    #[inline]
+    fn key(&self) -> QueueKey {
+        self.cqe_key
+    }
+}
+
+impl<P: Platform> HasKey for QueueCompleter<P> {
+    #[inline]
+    fn key(&self) -> QueueKey {
+        self.key
+    }
+}
+
 /// The tables of a CQ's work queues. Allocate and free them outside the CQ's lock.
 pub struct QueueTables<P: Platform> {
     pub(super) completers: HashTable<P, QueueCompleter<P>>,
-    /// Two queues of an RC QP have a key of the side that they do not serve: the requester's RQ
-    /// serves sends, and the responder's SQ serves receives. This table maps such a key to the key
-    /// of the completer that handles the queue's CQEs.
-    aliases: HashTable<P, QueueKey>,
+    aliases: HashTable<P, Alias>,
     pub(super) flush_list: FlushList<P>,
 }
 
@@ -44,9 +62,10 @@ impl<P: Platform> QueueTables<P> {
         rc_queue: RcQueue,
     ) -> Option<&mut QueueCompleter<P>> {
         let key = match rc_queue {
-            RcQueue::REQUESTER_RQ | RcQueue::RESPONDER_SQ => {
-                self.aliases.get(key).map_or(key, |key| *key)
-            }
+            RcQueue::REQUESTER_RQ | RcQueue::RESPONDER_SQ => self
+                .aliases
+                .get(key)
+                .map_or(key, |alias| alias.completer_key),
             _ => key,
         };
         self.completers.get(key)
@@ -76,13 +95,18 @@ impl<P: Platform> CompletionQueue<P> {
     pub fn attach(&mut self, mut queue: QueueCompleter<P>) -> Result<(), QueueCompleter<P>> {
         // The device reuses ids at once, so CQEs that are already in the ring are for an older QP.
         queue.reset(self.ring.producer_index());
-        let (key, alias) = (queue.key, queue.alias());
+        let (completer_key, alias) = (queue.key, queue.alias());
         if alias.is_some_and(|alias| self.tables.aliases.get(alias).is_some()) {
             return Err(queue);
         }
-        self.tables.completers.insert(key, queue)?;
+        self.tables.completers.insert(queue)?;
         // This cannot fail, as there are never more aliases than completers.
-        let _ = alias.map(|alias| self.tables.aliases.insert(alias, key));
+        let _ = alias.map(|cqe_key| {
+            self.tables.aliases.insert(Alias {
+                cqe_key,
+                completer_key,
+            })
+        });
         Ok(())
     }
 

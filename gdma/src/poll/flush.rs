@@ -57,19 +57,25 @@ impl<P: Platform> CompletionQueue<P> {
 #[inline]
 fn flush_wrs<P: Platform>(queue: &mut QueueCompleter<P>, wcs: &mut impl WcSink<P>) {
     let side = queue.key.side();
+    let flushed = |wr_id| WorkCompletion::error(wr_id, side, VENDOR_ERR_SW_FLUSHED);
     let mut pending = queue.shadow.pending();
-    while wcs.has_room() {
-        let Some(wqe) = pending.next() else { break };
-        let mut wc = WorkCompletion::error(wqe.wr_id, side, VENDOR_ERR_SW_FLUSHED);
-        // On RC, the WR that failed can come after WRs with an unknown result. It keeps its error.
-        if let Some(acks) = queue.kind.acks() {
-            if let WrStatus::Failed(vendor_err) = acks.status_of_oldest(&wqe) {
-                wc = WorkCompletion::error(wqe.wr_id, side, vendor_err);
-            }
-            acks.note_oldest_retired(&wqe);
-        }
+    if pending.peek().is_some() {
         queue.first_valid_cqe = NO_VALID_CQE;
-        wcs.push(&queue.qp, wc);
+    }
+    if let Some(acks) = queue.kind.acks() {
+        // On RC, the WR that failed can come after WRs with an unknown result. It keeps its error.
+        while let Some(wqe) = wcs.has_room().then(|| pending.next()).flatten() {
+            let wc = match acks.status_of_oldest(&wqe) {
+                WrStatus::Failed(vendor_err) => WorkCompletion::error(wqe.wr_id, side, vendor_err),
+                _ => flushed(wqe.wr_id),
+            };
+            acks.note_oldest_retired(&wqe);
+            wcs.push(&queue.qp, wc);
+        }
+    } else {
+        while let Some(wqe) = wcs.has_room().then(|| pending.next()).flatten() {
+            wcs.push(&queue.qp, flushed(wqe.wr_id));
+        }
     }
     pending.retire();
 }

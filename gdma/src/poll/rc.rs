@@ -86,7 +86,7 @@ impl<P: Platform> QueueCompleter<P> {
                 self.cqe_unfinished = status != WrStatus::Unknown;
                 break;
             }
-            pending.next();
+            pending.advance();
             acks.note_oldest_retired(&wqe);
             if let WrStatus::Failed(vendor_err) = status {
                 self.first_valid_cqe = NO_VALID_CQE;

@@ -10,13 +10,18 @@ use crate::{
     platform::{OutOfMemory, Platform},
 };
 
+/// An entry of a [`HashTable`]. Entries hold their own keys, which keeps the slots small.
+pub(super) trait HasKey {
+    fn key(&self) -> QueueKey;
+}
+
 pub(super) struct HashTable<P: Platform, T> {
     /// The number of slots is zero or a power of two.
-    slots: P::Array<Option<(QueueKey, T)>>,
+    slots: P::Array<Option<T>>,
     len: usize,
 }
 
-impl<P: Platform, T> HashTable<P, T> {
+impl<P: Platform, T: HasKey> HashTable<P, T> {
     /// `capacity` must be zero or a power of two.
     pub(super) fn new(capacity: usize) -> Result<Self, OutOfMemory> {
         Ok(Self {
@@ -36,7 +41,7 @@ impl<P: Platform, T> HashTable<P, T> {
     #[inline]
     pub(super) fn get(&mut self, key: QueueKey) -> Option<&mut T> {
         let index = self.probe(key);
-        Some(&mut self.slots.get_mut(index)?.as_mut()?.1)
+        self.slots.get_mut(index)?.as_mut()
     }
 
     /// Calls `action` on the value for `key`. It is faster than [`Self::get`] without a collision.
@@ -44,25 +49,25 @@ impl<P: Platform, T> HashTable<P, T> {
     pub(super) fn with<R>(&mut self, key: QueueKey, action: impl FnOnce(&mut T) -> R) -> Option<R> {
         let index = self.first_slot(key);
         let value = match self.slots.get_mut(index)? {
-            Some((found, value)) if *found == key => value,
+            Some(value) if value.key() == key => value,
             _ => self.get(key)?,
         };
         Some(action(value))
     }
 
-    /// Gives `value` back if `key` is in use or the table is full.
-    pub(super) fn insert(&mut self, key: QueueKey, value: T) -> Result<(), T> {
-        if self.is_full() || self.get(key).is_some() {
+    /// Gives `value` back if its key is in use or the table is full.
+    pub(super) fn insert(&mut self, value: T) -> Result<(), T> {
+        if self.is_full() || self.get(value.key()).is_some() {
             return Err(value);
         }
-        self.place((key, value));
+        self.place(value);
         self.len = self.len.wrapping_add(1);
         Ok(())
     }
 
     pub(super) fn remove(&mut self, key: QueueKey) -> Option<T> {
         let mut index = self.probe(key);
-        let (_, removed) = self.slots.get_mut(index)?.take()?;
+        let removed = self.slots.get_mut(index)?.take()?;
         self.len = self.len.wrapping_sub(1);
 
         // A lookup would stop at the new gap, so the entries that follow it are placed again.
@@ -84,8 +89,8 @@ impl<P: Platform, T> HashTable<P, T> {
     }
 
     /// Stores `entry` in its slot, without counting it.
-    fn place(&mut self, entry: (QueueKey, T)) {
-        let index = self.probe(entry.0);
+    fn place(&mut self, entry: T) {
+        let index = self.probe(entry.key());
         if let Some(slot) = self.slots.get_mut(index) {
             *slot = Some(entry);
         }
@@ -95,7 +100,7 @@ impl<P: Platform, T> HashTable<P, T> {
     #[inline]
     fn probe(&self, key: QueueKey) -> usize {
         let mut index = self.first_slot(key);
-        while matches!(self.slots.get(index), Some(Some((other, _))) if *other != key) {
+        while matches!(self.slots.get(index), Some(Some(other)) if other.key() != key) {
             index = self.next_slot(index);
         }
         index

@@ -93,8 +93,10 @@ impl<P: Platform> QueueCompleter<P> {
     fn retire_ud_sends(&mut self, wqe_offset: u32) -> Option<ShadowWqe<P::WrId>> {
         let mut pending = self.shadow.pending();
         loop {
-            let wqe = pending.next()?;
+            let wqe = pending.peek_lazily()?;
+            pending.advance();
             if wqe.is_at(wqe_offset) {
+                let wqe = wqe.map_wr_id(P::load_wr_id);
                 pending.retire();
                 return Some(wqe);
             } else if wqe.is_signaled() {

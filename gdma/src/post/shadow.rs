@@ -155,17 +155,29 @@ pub struct Cursor<'a, P: Platform> {
     end: u32,
 }
 
-impl<P: Platform> Cursor<'_, P> {
+impl<'a, P: Platform> Cursor<'a, P> {
     /// The entry that `next` would return. The cursor does not move.
     #[inline]
     pub(crate) fn peek(&self) -> Option<ShadowWqe<P::WrId>> {
+        Some(self.peek_lazily()?.map_wr_id(P::load_wr_id))
+    }
+
+    /// As [`Self::peek`], but does not read `wr_id`. Read that before the entry is retired.
+    #[inline]
+    pub(crate) fn peek_lazily(&self) -> Option<ShadowWqe<&'a P::WrIdCell>> {
         if self.next == self.end {
             return None;
         }
         let (wr_id, tag_and_length) = self.queue.slot(self.next)?;
-        let (wr_id, tag_and_length) = (P::load_wr_id(wr_id), tag_and_length.load(Relaxed));
+        let tag_and_length = tag_and_length.load(Relaxed);
         let (tag, length) = (tag_and_length as u32, (tag_and_length >> u32::BITS) as u32);
         Some(ShadowWqe { wr_id, tag, length })
+    }
+
+    /// Moves past the entry that [`Self::peek`] has returned, without reading it again.
+    #[inline]
+    pub(crate) fn advance(&mut self) {
+        self.next = self.next.wrapping_add(1);
     }
 
     /// Removes the entries before the cursor from the queue, which frees their slots for posting.
@@ -181,7 +193,7 @@ impl<P: Platform> Iterator for Cursor<'_, P> {
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         let wqe = self.peek()?;
-        self.next = self.next.wrapping_add(1);
+        self.advance();
         Some(wqe)
     }
 }

@@ -79,6 +79,11 @@ impl<WrId> ShadowWqe<WrId> {
         Self::new(wr_id, FLUSH_ONLY | SIGNALED, 0)
     }
 
+    #[inline]
+    pub(crate) fn map_wr_id<T>(self, f: impl FnOnce(WrId) -> T) -> ShadowWqe<T> {
+        ShadowWqe::new(f(self.wr_id), self.tag, self.length)
+    }
+
     /// Whether this is the UD send or the receive that a CQE with `wqe_offset` refers to.
     #[inline]
     pub(crate) fn is_at(&self, wqe_offset: u32) -> bool {
@@ -110,9 +115,11 @@ impl<WrId> ShadowWqe<WrId> {
     /// The sequence number of a WR of an RC requester.
     #[inline]
     pub(crate) fn seq(&self) -> WrSeq {
-        match self.opcode() {
-            WcOpcode::RegMr | WcOpcode::LocalInv => WrSeq::Fsn(self.tag >> SEQ_SHIFT),
-            _ => WrSeq::LastPsn(self.tag >> SEQ_SHIFT),
+        // The opcodes of the MMQ are the last of those that a requester has.
+        if self.tag & OPCODE_MASK << OPCODE_SHIFT >= (WcOpcode::RegMr as u32) << OPCODE_SHIFT {
+            WrSeq::Fsn(self.tag >> SEQ_SHIFT)
+        } else {
+            WrSeq::LastPsn(self.tag >> SEQ_SHIFT)
         }
     }
 

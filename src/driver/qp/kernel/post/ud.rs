@@ -14,10 +14,7 @@ use crate::{
         platform::{post_errno, wqe_flags, Kernel},
     },
     mana::Port,
-    rdma::{
-        qp::QpInitAttr,
-        send_wr::{SendWrList, UdKey, IB_QP1_QKEY},
-    },
+    rdma::{qp::QpInitAttr, send_wr::SendWrList},
 };
 
 // The range of InfiniBand MTUs, in bytes.
@@ -63,18 +60,16 @@ impl UdSq {
             #[inline(always)]
             |wr| {
                 let ud_wr = wr.ud_wr().ok_or(EINVAL)?;
-                let remote_qkey = match ud_wr.key {
-                    UdKey::RemoteQkey(qkey) => qkey,
-                    UdKey::PkeyIndex(0) => IB_QP1_QKEY,
-                    // A port has only the default P_Key, which must not stand in for another.
-                    UdKey::PkeyIndex(_) => return Err(EINVAL),
-                };
+                // A port has only the default P_Key, which must not stand in for another.
+                if ud_wr.pkey_index != 0 {
+                    return Err(EINVAL);
+                }
                 let sg_list = wr.sg_list()?;
                 let send = UdSendWr {
                     send_flags: wqe_flags(wr.send_flags())?,
                     av_address: ud_wr.ah.av_address(),
                     remote_qpn: ud_wr.remote_qpn,
-                    remote_qkey,
+                    remote_qkey: ud_wr.remote_qkey,
                 };
                 let posted = self.sender.post_send(sq, wr.wr_id(), &send, sg_list);
                 posted.map_err(post_errno)
