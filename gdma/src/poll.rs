@@ -102,7 +102,8 @@ impl<P: Platform> CompletionQueue<P> {
     /// Handles CQEs for as long as they are successful UD sends and receives. Returns `false` if
     /// it leaves work for [`Self::poll_slow_path`], which could also handle these CQEs.
     ///
-    /// This loop calls no function, so its state stays in registers.
+    /// This loop calls no function, so its state stays in registers. Without it, `make bench`
+    /// counts 37% more instructions for each send completion, and 51% more for each receive.
     #[inline(always)]
     fn poll_ud_fast_path(&mut self, wcs: &mut impl WcSink<P>) -> bool {
         if self.ring.overrun {

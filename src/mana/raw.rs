@@ -28,7 +28,8 @@ pub(super) const CUT_TIMEOUT_MS: u32 = 1;
 pub(crate) struct RawGdmaDev {
     pub(super) function: *mut bindings::gdma_dev,
     pub(super) context: *mut bindings::gdma_context,
-    /// Every doorbell reads this. The kernel's atomic would be a call into C.
+    /// Every doorbell reads this. The kernel's atomic is a call into C, which would add about 7
+    /// instructions to each post.
     attached: AtomicBool,
 }
 

@@ -19,6 +19,7 @@ const BUFFER_WORDS: usize = PAGE_SIZE / size_of::<u64>();
 /// The pages of one MR. A client maps and registers an MR from one thread at a time.
 pub(crate) struct PageList {
     buffer: Coherent<[u64; BUFFER_WORDS]>,
+    /// The `kernel` crate's atomic is a call into C, which would add 24 instructions to each page.
     len: AtomicU32,
     max_num_sg: u32,
     page_size_cap: u64,

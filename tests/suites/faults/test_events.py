@@ -63,6 +63,8 @@ def test_a_refused_eq_create_or_destroy_leaves_nothing(bench, guest, model):
 def test_a_reset_request_on_an_eq_of_the_driver_reaches_mana_ko(bench, guest, model):
     bench.reusable = False
     eq = min(cq["eq"] for cq in model.request("cqs") if cq["owner"] == "rdma")
+    # As in the model's own `service_reset`, a firmware that asks for a reset no longer answers.
+    model.request("halt")
     model.request("write_eqe", eq=eq, type=EqeType.HWC_RESET_REQUEST)
     eventually(
         lambda: f"Start MANA service type:{EqeType.HWC_RESET_REQUEST}" in guest.dmesg(), "the reset"
