@@ -8,7 +8,7 @@
 
 use super::{
     wqe::{
-        client_data_unit, join_words, BasicUnit, GdmaSge, WqeFlags, CLIENT_OOB_IN_SGL,
+        client_data_unit, join_halves, join_words, BasicUnit, GdmaSge, WqeFlags, CLIENT_OOB_IN_SGL,
         INLINE_OOB_32_BYTES, INLINE_OOB_8_BYTES, MAX_SQE_SIZE, OOB_FENCE, OOB_PSN_SHIFT, SGE_SIZE,
     },
     MASK_24_BITS,
@@ -224,7 +224,7 @@ impl RcWqe {
         let join = join_words;
         [
             [join(h0, h1), join(w0, w1), join(w2, w3), join(w4, w5)],
-            first_sge.unit_after([join(w6, w7), 0]),
+            join_halves([join(w6, w7), 0], first_sge.words()),
         ]
     }
 }

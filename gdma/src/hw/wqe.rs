@@ -50,6 +50,12 @@ pub(crate) const fn join_words(first: u32, second: u32) -> u64 {
     (second as u64) << u32::BITS | first as u64
 }
 
+/// Two consecutive halves as one basic unit.
+#[inline(always)]
+pub(crate) const fn join_halves(first: [u64; 2], second: [u64; 2]) -> BasicUnit {
+    [first[0], first[1], second[0], second[1]]
+}
+
 /// An SGE in a WQE (`struct gdma_sge`). Unlike in `struct ib_sge`, the key precedes the size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the names are those of `gdma.h`")]
@@ -71,13 +77,6 @@ impl GdmaSge {
     #[inline(always)]
     pub(crate) const fn words(self) -> [u64; 2] {
         [self.address, join_words(self.mem_key, self.size)]
-    }
-
-    /// The basic unit that has the words `before`, and then this SGE.
-    #[inline(always)]
-    pub(crate) const fn unit_after(self, before: [u64; 2]) -> BasicUnit {
-        let words = self.words();
-        [before[0], before[1], words[0], words[1]]
     }
 }
 

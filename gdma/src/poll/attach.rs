@@ -95,7 +95,7 @@ impl<P: Platform> CompletionQueue<P> {
     pub fn attach(&mut self, mut queue: QueueCompleter<P>) -> Result<(), QueueCompleter<P>> {
         // The device reuses ids at once, so CQEs that are already in the ring are for an older QP.
         queue.reset(self.ring.producer_index());
-        let (completer_key, alias) = (queue.key, queue.alias());
+        let (completer_key, alias) = (queue.key, queue.other_side_key());
         if alias.is_some_and(|alias| self.tables.aliases.get(alias).is_some()) {
             return Err(queue);
         }
@@ -113,7 +113,7 @@ impl<P: Platform> CompletionQueue<P> {
     /// Removes work queue `key`. Drop the result outside the CQ's lock.
     pub fn detach(&mut self, key: QueueKey) -> Option<QueueCompleter<P>> {
         let queue = self.tables.completers.remove(key)?;
-        if let Some(alias) = queue.alias() {
+        if let Some(alias) = queue.other_side_key() {
             self.tables.aliases.remove(alias);
         }
         if queue.on_flush_list {

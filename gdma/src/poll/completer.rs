@@ -3,7 +3,7 @@
 //! The polling end of a work queue, and the handling of CQEs that all QP types share.
 //!
 //! The device is not trusted. A value from a CQE is only ever compared with the pending shadow
-//! WQEs, and never used as an index. Each `handle_*` method returns whether the CQE matched.
+//! WQEs, and never used as an index. A `handle_*_cqe` method returns `false` to drop the CQE.
 
 use super::rc_ack::RcAckState;
 use crate::{
@@ -40,12 +40,12 @@ pub enum QueueKind<P: Platform> {
         /// Which of the pending WRs have finished.
         acks: P::Boxed<RcAckState<P>>,
         /// The key of the receive side, which CQEs for the requester's RQ carry.
-        alias: QueueKey,
+        other_side_key: QueueKey,
     },
     /// The receive side of an RC QP.
     RcRecv {
         /// The key of the send side, which CQEs for the responder's SQ carry.
-        alias: QueueKey,
+        other_side_key: QueueKey,
     },
 }
 
@@ -66,6 +66,7 @@ pub struct QueueCompleter<P: Platform> {
     pub(super) qp: P::QpRef,
     pub(super) kind: QueueKind<P>,
     /// CQEs with a lower index are dropped. They date from before the queue was attached or reset.
+    /// It is [`NO_VALID_CQE`] once the queue has failed, or has flushed a WR.
     pub(super) first_valid_cqe: u64,
     pub(super) dropped: u32,
     /// The budget ran out while the CQ's next CQE was being handled for this queue.
@@ -106,10 +107,12 @@ impl<P: Platform> QueueCompleter<P> {
         }
     }
 
-    pub(super) fn alias(&self) -> Option<QueueKey> {
+    pub(super) fn other_side_key(&self) -> Option<QueueKey> {
         match self.kind {
             QueueKind::Ud | QueueKind::Gsi => None,
-            QueueKind::RcSend { alias, .. } | QueueKind::RcRecv { alias } => Some(alias),
+            QueueKind::RcSend { other_side_key, .. } | QueueKind::RcRecv { other_side_key } => {
+                Some(other_side_key)
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 //! Flushing a QP in the error state.
 //!
-//! The device writes no CQEs for the WRs of a stopped QP. So the driver puts each of its work
+//! The device does not complete every pending WR of a stopped QP. So the driver puts the QP's work
 //! queues on the CQ's flush list, and polls complete their WRs with `IB_WC_WR_FLUSH_ERR`.
 
 use super::{
@@ -20,7 +20,8 @@ impl<P: Platform> CompletionQueue<P> {
     /// Makes polls flush the WRs of work queue `key`, which the device must have stopped. Call it
     /// again after each later post to that queue.
     ///
-    /// If there are WRs to flush, it [disarms](Self::disarm) the CQ and returns that result.
+    /// Returns `true` if there are WRs to flush and the CQ was armed. The CQ is then disarmed, and
+    /// the caller must have the completion handler called.
     #[must_use = "the completion event would be lost"]
     pub fn flush_queue(&mut self, key: QueueKey) -> bool {
         let Some(queue) = self.tables.completers.get(key) else {

@@ -59,8 +59,8 @@ impl<P: Platform> QueueCompleter<P> {
     pub(super) fn handle_ud_send_cqe(&mut self, cqe: UdSendCqe, wcs: &mut impl WcSink<P>) -> bool {
         match (cqe.header.cqe_type(), cqe.header.ud_send_vendor_err()) {
             (CQE_TYPE_ERROR, _) => {
-                // Despite its name, this code also marks a send that was still queued when the QP
-                // stopped. A GSI QP posts such a send again when it is restarted.
+                // The device also reports `RX_NOT_EMPTY_ON_DISABLE` for a send that was still queued
+                // when the QP stopped. A GSI QP posts that send again when it is restarted.
                 let will_repost = matches!(self.kind, QueueKind::Gsi)
                     && cqe.header.vendor_err() == VENDOR_ERR_RX_NOT_EMPTY_ON_DISABLE;
                 self.handle_error_cqe(cqe.header, !will_repost, wcs)
@@ -93,7 +93,7 @@ impl<P: Platform> QueueCompleter<P> {
     fn retire_ud_sends(&mut self, wqe_offset: u32) -> Option<ShadowWqe<P::WrId>> {
         let mut pending = self.shadow.pending();
         loop {
-            let wqe = pending.peek_lazily()?;
+            let wqe = pending.peek_without_loading_wr_id()?;
             pending.advance();
             if wqe.is_at(wqe_offset) {
                 let wqe = wqe.map_wr_id(P::load_wr_id);
@@ -109,7 +109,8 @@ impl<P: Platform> QueueCompleter<P> {
     pub(super) fn handle_ud_recv_cqe(&mut self, cqe: RecvCqe, wcs: &mut impl WcSink<P>) -> bool {
         let ex = match cqe.header.cqe_type() {
             CQE_TYPE_ERROR => {
-                // The MAD layer never reposts a failed receive, so a GSI QP keeps it pending.
+                // The MAD layer would not replace a failed receive. So on a GSI QP it stays pending,
+                // and the driver posts it again when it restarts the QP.
                 let will_repost = matches!(self.kind, QueueKind::Gsi);
                 return self.handle_error_cqe(cqe.header, !will_repost, wcs);
             }

@@ -26,7 +26,7 @@ const WQE_OFFSET_MASK: u32 = 0x1fff_ffe0;
 pub(crate) enum WrSeq {
     /// The PSN of the last packet of a WR on the SQ.
     LastPsn(u32),
-    /// The FSN of a WR on the MMQ.
+    /// The sequence number (FSN) of a WR on the memory-management queue (MMQ).
     Fsn(u32),
 }
 
@@ -115,7 +115,7 @@ impl<WrId> ShadowWqe<WrId> {
     /// The sequence number of a WR of an RC requester.
     #[inline]
     pub(crate) fn seq(&self) -> WrSeq {
-        // The opcodes of the MMQ are the last of those that a requester has.
+        // `RegMr` and `LocalInv` go to the MMQ, and are the highest opcodes that a requester has.
         if self.tag & OPCODE_MASK << OPCODE_SHIFT >= (WcOpcode::RegMr as u32) << OPCODE_SHIFT {
             WrSeq::Fsn(self.tag >> SEQ_SHIFT)
         } else {

@@ -66,7 +66,7 @@ impl RnicQp {
     pub(super) fn modify(&mut self, change: &QpAttrChange) -> Result<(), CommandError> {
         let port_num = change.port_num.unwrap_or(self.attr.port_num);
         let port = self.rnic.port(port_num).map_err(CommandError::NotSent)?;
-        if !(change.qp_state == Some(QpState::Reset) && self.is_stopped_without_consumer()) {
+        if !(change.qp_state == Some(QpState::Reset) && self.is_already_stopped()) {
             self.send(change, &port)?;
         }
         self.attr.apply(change);
@@ -84,7 +84,7 @@ impl RnicQp {
 
     /// Makes the device stop using the QP's buffers. `query_qp` shows no change of state.
     pub(super) fn stop(&mut self) -> Result<(), CommandError> {
-        if self.fw_state == Some(QpState::Err) || self.is_stopped_without_consumer() {
+        if self.fw_state == Some(QpState::Err) || self.is_already_stopped() {
             return Ok(());
         }
         // The device may have failed the QP by itself, and refuse a move from ERR to ERR.
@@ -126,8 +126,9 @@ impl RnicQp {
         }
     }
 
-    /// Whether the whole device has stopped, or the QP is in RESET but its consumer never moved it.
-    fn is_stopped_without_consumer(&self) -> bool {
+    /// Whether no command is needed to stop the QP, because the whole device has stopped, or the
+    /// firmware's QP is in RESET although the consumer did not ask for that.
+    fn is_already_stopped(&self) -> bool {
         self.rnic.fw.mdev.is_or_assumed_stopped()
             || self.fw_state == Some(QpState::Reset) && self.attr.qp_state != QpState::Reset
     }

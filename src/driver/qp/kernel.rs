@@ -49,8 +49,8 @@ struct QpInner {
     queues: WorkQueues,
     #[pin]
     locked: Mutex<QpLocked>,
-    /// The QP has failed since it left RESET. This flag and the next can be relaxed, because
-    /// queueing the work item or taking the mutex orders them.
+    /// The QP has failed. A move to RESET or a GSI restart clears this. This flag and the next can
+    /// be relaxed, because queueing the work item or taking the mutex orders them.
     failed: Arc<AtomicFlag>,
     /// The device is being removed, so a failed GSI QP is not restarted.
     no_restart: AtomicFlag,

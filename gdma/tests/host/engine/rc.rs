@@ -357,12 +357,12 @@ fn an_alias_belongs_to_one_qp_at_a_time() {
     assert_eq!(qp.drain(), [SEND.done(1)]);
 
     let rival = || {
-        let (consumer, alias) = (shadow::new(1, 0).unwrap().1, REQUESTER_SQ.key());
+        let (consumer, other_side_key) = (shadow::new(1, 0).unwrap().1, REQUESTER_SQ.key());
         QueueCompleter::new(
             Queue::receive(40).key(),
             consumer,
             40,
-            QueueKind::RcRecv { alias },
+            QueueKind::RcRecv { other_side_key },
         )
     };
     assert!(qp.rig.cq.attach(rival()).is_err());

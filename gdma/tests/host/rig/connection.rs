@@ -120,13 +120,19 @@ impl Connection {
                 .is_ok());
             producer
         };
-        let (acks, alias) = (
+        let (acks, other_side_key) = (
             Box::new(RcAckState::new(id(REQUESTER_RQ), doorbell())),
             RESPONDER_RQ.key(),
         );
-        let sends = attach(REQUESTER_SQ, QueueKind::RcSend { acks, alias });
-        let alias = REQUESTER_SQ.key();
-        let receives = attach(RESPONDER_RQ, QueueKind::RcRecv { alias });
+        let sends = attach(
+            REQUESTER_SQ,
+            QueueKind::RcSend {
+                acks,
+                other_side_key,
+            },
+        );
+        let other_side_key = REQUESTER_SQ.key();
+        let receives = attach(RESPONDER_RQ, QueueKind::RcRecv { other_side_key });
         let mut connection = Self {
             rig,
             requester: RcRequester::new(

@@ -75,10 +75,10 @@ pub(super) fn create_rc(device: &Device, init: &mut QpInitAttr<'_, Device>) -> R
             RcAckState::new(read_rq_id, Doorbell::new(mdev)?),
             GFP_KERNEL,
         )?,
-        alias: QueueKey::new(Side::Recv, rq_id),
+        other_side_key: QueueKey::new(Side::Recv, rq_id),
     };
     let rq_kind = QueueKind::RcRecv {
-        alias: QueueKey::new(Side::Send, sq_id),
+        other_side_key: QueueKey::new(Side::Send, sq_id),
     };
     let handle = reply.handle;
     Ok(NewQp {

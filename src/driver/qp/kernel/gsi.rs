@@ -4,8 +4,7 @@
 //!
 //! The MAD layer never resets its QP, and never posts a failed receive again. So if the device
 //! stops a GSI QP, the driver destroys it, creates another, and posts the pending WRs there.
-//! Unlike a reset of the old QP, that does not depend on where its rings continue afterwards, which
-//! only the device model says.
+//! A reset is not used, because the ring positions after one are known only from the device model.
 
 use gdma::{hw::Side, poll::QueueCompleter};
 use kernel::{

@@ -56,7 +56,7 @@ impl UdSq {
     ) -> Result {
         self.refresh_mtu();
         wrs.post_each(
-            // This function has two callers, so the closure would otherwise be a call for each WR.
+            // `write_wqes` has two callers, so the compiler would not inline this closure itself.
             #[inline(always)]
             |wr| {
                 let ud_wr = wr.ud_wr().ok_or(EINVAL)?;
