@@ -3,7 +3,7 @@
 obj-m := mana_ib.o
 mana_ib-y := src/mana_ib.o gdma/src/lib.o src/bindings/helpers.o src/mana/compat.o
 
-# The engine is a crate of its own, so that cargo can test it on the host.
+# gdma is a crate of its own, so that cargo can test it on the host.
 gdma-metadata := $(obj)/gdma/src/libgdma.rmeta
 RUSTFLAGS_gdma/src/lib.o := --cfg kbuild --crate-name gdma --emit=metadata=$(gdma-metadata)
 RUSTFLAGS_src/mana_ib.o := --extern gdma=$(gdma-metadata)

@@ -228,7 +228,7 @@ fn handle_cqe<P: Platform>(
     rc_queue: RcQueue,
     wcs: &mut impl WcSink<P>,
 ) -> CqeResult {
-    let matched = index >= queue.first_valid_cqe
+    let matched = index >= queue.ignore_cqes_before
         && match (&queue.kind, queue.key.side()) {
             (QueueKind::RcSend { .. }, _) => queue.handle_rc_send_cqe(cqe, rc_queue, wcs),
             (QueueKind::RcRecv { .. }, _) => {

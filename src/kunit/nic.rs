@@ -87,7 +87,8 @@ impl Nic {
     /// Runs `create` so that each ring of at least [`SCATTERED_SIZE`] is scattered.
     ///
     /// That takes `fail_page_alloc`, set to fail this task's larger allocations as in
-    /// `tests/suites/kunit/`. Without it, this marks the running case as skipped and returns `None`.
+    /// `tests/suites/kunit/`. Without it, this marks the running case as skipped and returns
+    /// `None`.
     pub(super) fn scattering<T>(&self, create: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
         // SAFETY: Only this task reads its flag.
         let make_it_fail = |flag| unsafe { (*current!().as_ptr()).make_it_fail = flag };

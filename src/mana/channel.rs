@@ -6,9 +6,9 @@
 //! time-out, the late reply could therefore be taken for that of the next command. mana.ko also
 //! waits only 1 ms for each later command, which is too short for most.
 //!
-//! So after a time-out we resynchronize: we send only a harmless query, until the query gets its own
-//! reply, and then restore mana.ko's time-out. If commands keep timing out we ask for a reset, since
-//! nothing else can stop the device.
+//! So after a time-out we resynchronize: we send only a harmless query, until the query gets its
+//! own reply, and then restore mana.ko's time-out. If commands keep timing out we ask for a reset,
+//! since nothing else can stop the device.
 
 use core::cell::UnsafeCell;
 
@@ -90,8 +90,8 @@ pub(super) struct Message<'a> {
 /// It holds the buffers for one command, so that a destroy never fails for lack of memory.
 pub(super) struct Channel {
     request: KVec<u8>,
-    /// mana.ko may write a reply after its command has timed out, so this buffer is never on a stack
-    /// and never borrowed.
+    /// mana.ko may write a reply after its command has timed out, so this buffer is never on a
+    /// stack and never borrowed.
     reply: KBox<UnsafeCell<[u8; MAX_REPLY_SIZE]>>,
     /// mana.ko's `hwc_timeout` from before it was cut.
     normal_timeout_ms: u32,
@@ -280,7 +280,8 @@ impl OpenChannel<'_> {
         }
     }
 
-    /// With `check_activity_id`, a reply counts only if it echoes the id that the command was given.
+    /// With `check_activity_id`, a reply counts only if it echoes the id that the command was
+    /// given.
     fn send_once(
         &mut self,
         message: &Message<'_>,

@@ -146,11 +146,11 @@ impl GdmaDev {
         let mut reply = C::Reply::new_zeroed();
         let bytes = reply.as_mut_bytes();
         let header = self.send_bytes(C::INFO, [command.as_bytes(), tail], bytes, UNWRITTEN)?;
-        let is_truncated = !is_written(&header, bytes, C::REPLY_END);
+        let is_truncated = !is_written(&header, bytes, C::MIN_REPLY);
         if is_truncated {
             log_failure(self, C::INFO, fmt!("got a reply that is cut short"), EPROTO);
         }
-        if !is_written(&header, bytes, C::HANDLE_END) {
+        if !is_written(&header, bytes, C::MIN_REPLY_FOR_HANDLE) {
             return Err(CommandError::Unanswered(EPROTO));
         }
         Ok(CreateReply {

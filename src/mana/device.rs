@@ -125,9 +125,11 @@ impl GdmaDev {
         Arc::pin_init(mdev, GFP_KERNEL)
     }
 
-    /// Stops using the command channel, the interrupt vectors and the doorbells, which a reset frees.
+    /// Stops using the command channel, the interrupt vectors and the doorbells, which a reset
+    /// frees.
     ///
-    /// The caller must hold the PCI device's lock from before unbinding returns until `self` is freed.
+    /// The caller must hold the PCI device's lock from before unbinding returns until `self` is
+    /// freed.
     pub(super) fn detach(&self) {
         {
             let _no_command_is_running = self.session.channel.lock();
@@ -137,7 +139,8 @@ impl GdmaDev {
         rcu::synchronize_rcu();
     }
 
-    /// Treats an unresponsive device as stopped, because unbinding cannot wait until that is certain.
+    /// Treats an unresponsive device as stopped, because unbinding cannot wait until that is
+    /// certain.
     pub(super) fn assume_stopped(&self) {
         self.assumed_stopped.store(true, Relaxed);
         dev_warn!(
@@ -147,14 +150,14 @@ impl GdmaDev {
     }
 
     /// Whether the device has stopped all DMA, or has to be treated as if it had.
-    pub(crate) fn is_or_assumed_stopped(&self) -> bool {
+    pub(crate) fn counts_as_stopped(&self) -> bool {
         self.session.is_closed() || self.assumed_stopped.load(Relaxed)
     }
 
     /// Calls `stop_qp` until it returns true, or until the whole device has stopped.
     pub(crate) fn wait_until_stopped(&self, mut stop_qp: impl FnMut() -> bool) {
         let start = Instant::<Monotonic>::now();
-        while !self.is_or_assumed_stopped() && !stop_qp() {
+        while !self.counts_as_stopped() && !stop_qp() {
             if !self.can_detach.load(Relaxed) || start.elapsed() >= CLOSE_TIMEOUT {
                 dev_warn!(
                     self.device(),

@@ -14,8 +14,8 @@ use crate::bindings;
 ///
 /// # Invariants
 ///
-/// This owns `raw`, a pool of the device of `_mdev` whose blocks are [`Self::BLOCK_SIZE`] bytes long
-/// and aligned to that.
+/// This owns `raw`, a pool of the device of `_mdev` whose blocks are [`Self::BLOCK_SIZE`] bytes
+/// long and aligned to that.
 pub(crate) struct DmaPool<T> {
     raw: NonNull<bindings::dma_pool>,
     _mdev: Arc<GdmaDev>,

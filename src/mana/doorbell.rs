@@ -82,14 +82,16 @@ pub(crate) struct UserDoorbell {
 }
 
 impl UserDoorbell {
-    /// The firmware must align a process's doorbell index to this, so that it gets a whole host page.
+    /// The firmware must align a process's doorbell index to this, so that it gets a whole host
+    /// page.
     pub(crate) const ALIGNMENT: u32 = DoorbellLayout::index_alignment(PAGE_SIZE as u32);
 
     /// Checks the page `index`, which the firmware has allocated.
     pub(crate) fn new(mdev: &Arc<GdmaDev>, index: u32) -> Result<Self> {
         let context = mdev.context;
-        // SAFETY: By its invariant, the context is valid. mana.ko may be storing the RNIC's doorbell
-        // just now. Missing it is harmless, since the firmware does not give a page out twice.
+        // SAFETY: By its invariant, the context is valid. mana.ko may be storing the RNIC's
+        // doorbell just now. Missing it is harmless, since the firmware does not give a page out
+        // twice.
         let (bar, reserved) = unsafe {
             let rnic = &raw const (*context).mana_ib;
             let rnic = if (*rnic).gdma_context.is_null() {

@@ -81,8 +81,8 @@ impl Port {
 
     /// The permanent address, which the firmware gave the port.
     pub(crate) fn mac_addr(&self) -> [u8; 6] {
-        // SAFETY: The context lasts as long as the netdev. mana.ko stores the address again, with no
-        // lock of ours, whenever it sets the port up.
+        // SAFETY: The context lasts as long as the netdev. mana.ko stores the address again, with
+        // no lock of ours, whenever it sets the port up.
         unsafe { (&raw const (*self.context()).mac_addr).read_volatile() }
     }
 

@@ -4,11 +4,13 @@
 //!
 //! Unregistering waits until the kernel's clients have drained their QPs, and a WR should not be
 //! flushed while the device can still write to its buffers. An unresponsive device is known to have
-//! stopped only when mana.ko closes its channel, and mana.ko does that after unbinding has returned.
+//! stopped only when mana.ko closes its channel, and mana.ko does that after unbinding has
+//! returned.
 //!
 //! So the driver's data is dropped in a work item, and a second one supervises that. Usually
 //! unbinding just waits for both. In a reset it returns early: the function is detached from all
-//! that the reset frees, and the supervisor holds the PCI device's lock, which keeps the rest valid.
+//! that the reset frees, and the supervisor holds the PCI device's lock, which keeps the rest
+//! valid.
 
 use kernel::{
     new_condvar, new_mutex,
@@ -31,7 +33,8 @@ const POLL_PERIOD_MS: Msecs = 20;
 /// shut down: nothing else holds that lock for long.
 const LOCK_ATTEMPTS: u32 = 10;
 
-/// In a reset, the teardown starts after this many polls even if the PCI device's lock was not free.
+/// In a reset, the teardown starts after this many polls even if the PCI device's lock was not
+/// free.
 const POLLS_BEFORE_TEARDOWN_IN_RESET: u32 = 10;
 
 /// How often [`RemovalListener::check_progress`] is called.
@@ -71,7 +74,8 @@ struct TeardownState<D> {
     unbind_may_return: bool,
 }
 
-/// The work item that drops the driver's data. Before `may_tear_down`, it only revokes the mappings.
+/// The work item that drops the driver's data. Before `may_tear_down`, it only revokes the
+/// mappings.
 #[pin_data]
 struct Teardown<D> {
     #[pin]
@@ -166,12 +170,13 @@ impl<D: DriverData> Supervisor<D> {
                     None => failed_attempts = failed_attempts.saturating_add(1),
                 }
             }
-            if failed_attempts >= LOCK_ATTEMPTS && !mdev.is_or_assumed_stopped() {
+            if failed_attempts >= LOCK_ATTEMPTS && !mdev.counts_as_stopped() {
                 mdev.assume_stopped();
                 listener.device_stopped();
             }
 
-            // In a reset, `finish_detached` should start the teardown, after it has flushed the QPs.
+            // In a reset, `finish_detached` should start the teardown, after it has flushed the
+            // QPs.
             if !mdev.is_resetting() || polls >= POLLS_BEFORE_TEARDOWN_IN_RESET {
                 if last_check.is_none() {
                     self.start_teardown();
@@ -212,7 +217,7 @@ impl<D: DriverData> Supervisor<D> {
         while !pci.detect_close() && start.elapsed() < CLOSE_TIMEOUT {
             fsleep(Delta::from_millis(POLL_PERIOD_MS.into()));
         }
-        if !mdev.is_or_assumed_stopped() {
+        if !mdev.counts_as_stopped() {
             mdev.assume_stopped();
         }
         listener.device_stopped();

@@ -2,7 +2,8 @@
 
 //! The memory of the kernel's queues.
 //!
-//! A ring holds no pointer into mana.ko, so it can outlive unbinding if the device may still write it.
+//! A ring holds no pointer into mana.ko, so it can outlive unbinding if the device may still write
+//! it.
 
 use core::{
     marker::PhantomData,
@@ -31,7 +32,8 @@ use super::raw::RawGdmaDev;
 ///
 /// `pages` has the start of each host page of `blocks`.
 struct Allocation {
-    /// One block for the whole ring or, if memory is too fragmented for that, one for each host page.
+    /// One block for the whole ring or, if memory is too fragmented for that, one for each host
+    /// page.
     blocks: KVVec<Coherent<[u8]>>,
     pages: KVVec<*mut u8>,
 }

@@ -94,7 +94,8 @@ impl ChannelSession {
         ptr::eq(&*self.pci, pci)
     }
 
-    /// Whether mana.ko has removed the Ethernet device, which it does just before it closes the channel.
+    /// Whether mana.ko has removed the Ethernet device, which it does just before it closes the
+    /// channel.
     pub(super) fn ethernet_adev_is_gone(&self) -> bool {
         // SAFETY: We hold a reference to the device.
         !unsafe { bindings::rs_device_is_registered(as_raw(&self.ethernet_adev)) }
@@ -174,7 +175,8 @@ impl ChannelSession {
 #[pinned_drop]
 impl PinnedDrop for ChannelSession {
     fn drop(self: Pin<&mut Self>) {
-        // mana.ko's interrupt handler runs under RCU, and may be copying a late reply into our buffer.
+        // mana.ko's interrupt handler runs under RCU, and may be copying a late reply into our
+        // buffer.
         rcu::synchronize_rcu();
     }
 }
@@ -195,7 +197,8 @@ impl PciLockGuard<'_> {
         let session = self.session;
         if !session.is_closed() && session.ethernet_adev_is_gone() {
             // SAFETY: The session is open and we hold the lock, so by the invariants mana.ko is
-            // still bound and its context is valid. It clears this field when it closes the channel.
+            // still bound and its context is valid. It clears this field when it closes the
+            // channel.
             if unsafe { (&raw const (*session.context).max_num_cqs).read_volatile() } == 0 {
                 session.close();
             }

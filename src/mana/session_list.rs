@@ -72,7 +72,8 @@ impl WorkFunc for Monitor {
             }
             !is_released || session.is_unregistering()
         });
-        // Unpinning can wait for I/O, which can wait for a probe, and a probe takes the list's lock.
+        // Unpinning can wait for I/O, which can wait for a probe, and a probe takes the list's
+        // lock.
         if let Some(session) = to_release {
             session.release_held();
             return Some(0);
@@ -89,7 +90,8 @@ pub(super) struct SessionList {
 impl SessionList {
     /// # Safety
     ///
-    /// The module must make exactly one, before its first probe, and drop it after the last unbinding.
+    /// The module must make exactly one, before its first probe, and drop it after the last
+    /// unbinding.
     pub(super) unsafe fn new() -> Result<Self> {
         // SAFETY: This is the only call, and nothing has used the lock.
         unsafe { LIST.init() };
@@ -148,7 +150,8 @@ impl SessionList {
             let mut sessions = list.entries.iter().map(|entry| &entry.session);
             match sessions.find(|session| session.belongs_to(pci) && session.is_unregistering()) {
                 None => return Ok(()),
-                // Waiting would deadlock: the removal waits for a reset, which waits for this probe.
+                // Waiting would deadlock: the removal waits for a reset, which waits for this
+                // probe.
                 Some(session) if !session.is_closed() => return Err(ENODEV),
                 Some(_) => drop(list),
             }

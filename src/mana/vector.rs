@@ -198,8 +198,8 @@ unsafe extern "C" fn dispatch(entry: *mut c_void) {
             return (*entry.cast::<Placeholder>()).handler.handle();
         }
     }
-    // Skip an EQ that mana.ko is still creating. It sets the id last, and gets no event before that.
-    // SAFETY: The queue is valid, as above. mana.ko sets the id with a single aligned store.
+    // Skip an EQ that mana.ko is still creating. It sets the id last, and gets no event before
+    // that. SAFETY: The queue is valid, as above. mana.ko sets the id with a single aligned store.
     if unsafe { atomic_load(&raw mut (*queue).id, Acquire) } != INVALID_QUEUE_ID {
         if let Some(handler) = mana_eq_handler() {
             // SAFETY: This is the call that mana.ko would have made.

@@ -26,7 +26,8 @@ pub(crate) struct WrId(pub(super) u64);
 /// A place for a [`WrId`] that a poster writes and a poller reads. The user orders the accesses.
 ///
 /// Until the first store it holds 0, a null `wr_cqe`, which the driver is trusted not to complete.
-/// The atomic is `core`'s. The `kernel` crate's calls C, which would add 12 instructions to each WR.
+/// The atomic is `core`'s. The `kernel` crate's calls C, which would add 12 instructions to each
+/// WR.
 #[derive(Default)]
 pub(crate) struct AtomicWrId(AtomicU64);
 

@@ -44,9 +44,9 @@ pub trait Create: Command {
     /// The command that destroys the object.
     type Destroy: Destroy;
     /// A truncated reply still identifies the object if its body has this many bytes.
-    const HANDLE_END: usize;
+    const MIN_REPLY_FOR_HANDLE: usize;
     /// A truncated reply has all fields that the driver needs if its body has this many bytes.
-    const REPLY_END: usize;
+    const MIN_REPLY: usize;
 
     /// The command that destroys the object that `reply` names.
     fn destroy(&self, reply: &Self::Reply) -> Self::Destroy;
@@ -54,12 +54,12 @@ pub trait Create: Command {
 
 /// Implements [`Create`].
 macro_rules! creates {
-    ($request:ty, handle_end: $handle_end:expr, reply_end: $reply_end:expr,
+    ($request:ty, min_reply_for_handle: $min_reply_for_handle:expr, min_reply: $min_reply:expr,
         |$command:pat_param, $reply:pat_param| -> $destroy:ty $body:block) => {
         impl $crate::hw::cmd::Create for $request {
             type Destroy = $destroy;
-            const HANDLE_END: usize = $handle_end;
-            const REPLY_END: usize = $reply_end;
+            const MIN_REPLY_FOR_HANDLE: usize = $min_reply_for_handle;
+            const MIN_REPLY: usize = $min_reply;
 
             fn destroy(&self, $reply: &Self::Reply) -> $destroy {
                 let $command = self;
@@ -118,7 +118,7 @@ pub enum CommandTarget {
     /// The DMA engine, which all functions of the device share.
     Gdma,
     /// The function that the driver is bound to: the RNIC or the Ethernet NIC.
-    Function,
+    BoundFunction,
 }
 
 /// The constant properties of a command.
@@ -197,7 +197,7 @@ impl RequestHeader {
             )?,
             dev_id: match info.target {
                 CommandTarget::Gdma => GDMA_DEVICE_NONE,
-                CommandTarget::Function => dev_id,
+                CommandTarget::BoundFunction => dev_id,
             },
             activity_id: 0,
         })

@@ -8,8 +8,9 @@
 
 use super::{
     wqe::{
-        client_data_unit, join_halves, join_words, BasicUnit, GdmaSge, WqeFlags, CLIENT_OOB_IN_SGL,
-        INLINE_OOB_32_BYTES, INLINE_OOB_8_BYTES, MAX_SQE_SIZE, OOB_FENCE, OOB_PSN_SHIFT, SGE_SIZE,
+        client_data_unit, join_words, unit_from_halves, BasicUnit, GdmaSge, WqeFlags,
+        CLIENT_OOB_IN_SGL, INLINE_OOB_32_BYTES, INLINE_OOB_8_BYTES, MAX_SQE_SIZE, OOB_FENCE,
+        OOB_PSN_SHIFT, SGE_SIZE,
     },
     MASK_24_BITS,
 };
@@ -224,7 +225,7 @@ impl RcWqe {
         let join = join_words;
         [
             [join(h0, h1), join(w0, w1), join(w2, w3), join(w4, w5)],
-            join_halves([join(w6, w7), 0], first_sge.words()),
+            unit_from_halves([join(w6, w7), 0], first_sge.half_unit()),
         ]
     }
 }

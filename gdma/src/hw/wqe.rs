@@ -52,7 +52,7 @@ pub(crate) const fn join_words(first: u32, second: u32) -> u64 {
 
 /// Two consecutive halves as one basic unit.
 #[inline(always)]
-pub(crate) const fn join_halves(first: [u64; 2], second: [u64; 2]) -> BasicUnit {
+pub(crate) const fn unit_from_halves(first: [u64; 2], second: [u64; 2]) -> BasicUnit {
     [first[0], first[1], second[0], second[1]]
 }
 
@@ -75,7 +75,7 @@ impl GdmaSge {
 
     /// The SGE as half of a basic unit.
     #[inline(always)]
-    pub(crate) const fn words(self) -> [u64; 2] {
+    pub(crate) const fn half_unit(self) -> [u64; 2] {
         [self.address, join_words(self.mem_key, self.size)]
     }
 }

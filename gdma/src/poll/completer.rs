@@ -66,8 +66,8 @@ pub struct QueueCompleter<P: Platform> {
     pub(super) qp: P::QpRef,
     pub(super) kind: QueueKind<P>,
     /// CQEs with a lower index are dropped. They date from before the queue was attached or reset.
-    /// It is [`NO_VALID_CQE`] once the queue has failed, or has flushed a WR.
-    pub(super) first_valid_cqe: u64,
+    /// It is [`IGNORE_ALL_CQES`] once the queue has failed, or has flushed a WR.
+    pub(super) ignore_cqes_before: u64,
     pub(super) dropped: u32,
     /// The budget ran out while the CQ's next CQE was being handled for this queue.
     pub(super) cqe_unfinished: bool,
@@ -89,7 +89,7 @@ impl<P: Platform> QueueCompleter<P> {
             shadow,
             qp,
             kind,
-            first_valid_cqe: 0,
+            ignore_cqes_before: 0,
             dropped: 0,
             cqe_unfinished: false,
             flushing: false,
@@ -98,9 +98,9 @@ impl<P: Platform> QueueCompleter<P> {
     }
 
     /// Discards the pending WRs and the error state.
-    pub(super) fn reset(&mut self, first_valid_cqe: u64) {
+    pub(super) fn reset(&mut self, ignore_cqes_before: u64) {
         self.shadow.clear();
-        self.first_valid_cqe = first_valid_cqe;
+        self.ignore_cqes_before = ignore_cqes_before;
         (self.cqe_unfinished, self.flushing, self.on_flush_list) = (false, false, false);
         if let Some(acks) = self.kind.acks() {
             acks.reset();
@@ -163,10 +163,10 @@ impl<P: Platform> QueueCompleter<P> {
     /// Drops all further CQEs, and asks the driver to move the QP to the error state.
     #[cold]
     pub(super) fn fail_queue(&mut self, wcs: &mut impl WcSink<P>) {
-        self.first_valid_cqe = NO_VALID_CQE;
+        self.ignore_cqes_before = IGNORE_ALL_CQES;
         wcs.qp_failed(&self.qp);
     }
 }
 
-/// Once a WR has failed, no later WR may succeed. This `first_valid_cqe` drops all further CQEs.
-pub(super) const NO_VALID_CQE: u64 = u64::MAX;
+/// Once a WR has failed, no later WR may succeed. This `ignore_cqes_before` drops all further CQEs.
+pub(super) const IGNORE_ALL_CQES: u64 = u64::MAX;

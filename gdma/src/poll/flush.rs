@@ -6,7 +6,7 @@
 //! queues on the CQ's flush list, and polls complete their WRs with `IB_WC_WR_FLUSH_ERR`.
 
 use super::{
-    completer::{QueueCompleter, NO_VALID_CQE},
+    completer::{QueueCompleter, IGNORE_ALL_CQES},
     rc_ack::WrStatus,
     CompletionQueue,
 };
@@ -61,7 +61,7 @@ fn flush_wrs<P: Platform>(queue: &mut QueueCompleter<P>, wcs: &mut impl WcSink<P
     let flushed = |wr_id| WorkCompletion::error(wr_id, side, VENDOR_ERR_SW_FLUSHED);
     let mut pending = queue.shadow.pending();
     if pending.peek().is_some() {
-        queue.first_valid_cqe = NO_VALID_CQE;
+        queue.ignore_cqes_before = IGNORE_ALL_CQES;
     }
     if let Some(acks) = queue.kind.acks() {
         // On RC, the WR that failed can come after WRs with an unknown result. It keeps its error.

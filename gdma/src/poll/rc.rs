@@ -6,7 +6,7 @@
 //! `rc_ack.rs` works out which.
 
 use super::{
-    completer::{QueueCompleter, NO_VALID_CQE},
+    completer::{QueueCompleter, IGNORE_ALL_CQES},
     rc_ack::{CqeEffect, WrStatus},
 };
 use crate::{
@@ -89,7 +89,7 @@ impl<P: Platform> QueueCompleter<P> {
             pending.advance();
             acks.note_oldest_retired(&wqe);
             if let WrStatus::Failed(vendor_err) = status {
-                self.first_valid_cqe = NO_VALID_CQE;
+                self.ignore_cqes_before = IGNORE_ALL_CQES;
                 let wc = WorkCompletion::error(wqe.wr_id, Side::Send, vendor_err);
                 wcs.push(&self.qp, wc);
                 break;

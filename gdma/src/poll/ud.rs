@@ -30,7 +30,7 @@ impl<P: Platform> QueueCompleter<P> {
         cqe: &impl CqeSlot,
         wcs: &mut impl WcSink<P>,
     ) -> bool {
-        if index < self.first_valid_cqe {
+        if index < self.ignore_cqes_before {
             return false;
         }
         match self.key.side() {
@@ -59,8 +59,8 @@ impl<P: Platform> QueueCompleter<P> {
     pub(super) fn handle_ud_send_cqe(&mut self, cqe: UdSendCqe, wcs: &mut impl WcSink<P>) -> bool {
         match (cqe.header.cqe_type(), cqe.header.ud_send_vendor_err()) {
             (CQE_TYPE_ERROR, _) => {
-                // The device also reports `RX_NOT_EMPTY_ON_DISABLE` for a send that was still queued
-                // when the QP stopped. A GSI QP posts that send again when it is restarted.
+                // The device also reports `RX_NOT_EMPTY_ON_DISABLE` for a send that was still
+                // queued when the QP stopped. A GSI QP posts that send again when it is restarted.
                 let will_repost = matches!(self.kind, QueueKind::Gsi)
                     && cqe.header.vendor_err() == VENDOR_ERR_RX_NOT_EMPTY_ON_DISABLE;
                 self.handle_error_cqe(cqe.header, !will_repost, wcs)
@@ -109,8 +109,8 @@ impl<P: Platform> QueueCompleter<P> {
     pub(super) fn handle_ud_recv_cqe(&mut self, cqe: RecvCqe, wcs: &mut impl WcSink<P>) -> bool {
         let ex = match cqe.header.cqe_type() {
             CQE_TYPE_ERROR => {
-                // The MAD layer would not replace a failed receive. So on a GSI QP it stays pending,
-                // and the driver posts it again when it restarts the QP.
+                // The MAD layer would not replace a failed receive. So on a GSI QP it stays
+                // pending, and the driver posts it again when it restarts the QP.
                 let will_repost = matches!(self.kind, QueueKind::Gsi);
                 return self.handle_error_cqe(cqe.header, !will_repost, wcs);
             }

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     hw::{
         rc_wqe::{self, psn_distance, MmOp, RcWqe, SeqNumbers, SqOp, MAX_MSG_SIZE, MIN_WQE_SIZE},
-        wqe::{join_halves, GdmaSge, WqeFlags, MAX_SQE_SIZE},
+        wqe::{unit_from_halves, GdmaSge, WqeFlags, MAX_SQE_SIZE},
     },
     platform::Platform,
     wc::WcOpcode,
@@ -95,9 +95,9 @@ impl<P: Platform> RcRequester<P> {
         ))?;
 
         if opcode == WcOpcode::RdmaRead {
-            let unit = join_halves(
+            let unit = unit_from_halves(
                 rc_wqe::read_buffers_header(seq, num_sge(rest)),
-                first.words(),
+                first.half_unit(),
             );
             let offset = self.read_rq.write_unit(self.read_rq.head, unit);
             self.read_rq.finish_wqe(offset, rest.iter().copied());

@@ -4,7 +4,7 @@
 
 use super::{num_sge, shadow_wqe::ShadowWqe, split_sg_list, total_length, PostError, WorkQueue};
 use crate::{
-    hw::wqe::{join_halves, join_words, GdmaSge, INLINE_OOB_8_BYTES},
+    hw::wqe::{join_words, unit_from_halves, GdmaSge, INLINE_OOB_8_BYTES},
     platform::Platform,
 };
 
@@ -71,7 +71,7 @@ impl<P: Platform> WorkQueue<P> {
         self.push_shadow(ShadowWqe::recv(wr_id, wqe_offset, length))?;
         let num_sge = num_sge(rest).wrapping_add(overflow.is_some().into());
         let header_and_oob = [join_words(0, num_sge | INLINE_OOB_8_BYTES), 0];
-        let unit = join_halves(header_and_oob, first.words());
+        let unit = unit_from_halves(header_and_oob, first.half_unit());
         let offset = self.ring.write_unit(wqe_offset, unit);
         let rest = rest.iter().map(|&sge| sge.into());
         self.ring

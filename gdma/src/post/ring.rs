@@ -50,8 +50,8 @@ impl<P: Platform> WqRing<P> {
         S: Into<GdmaSge>,
     {
         while let Some(sge) = sges.next() {
-            let [w0, w1] = sge.into().words();
-            let [w2, w3] = sges.next().map_or([0; 2], |sge| sge.into().words());
+            let [w0, w1] = sge.into().half_unit();
+            let [w2, w3] = sges.next().map_or([0; 2], |sge| sge.into().half_unit());
             offset = self.write_unit(offset, [w0, w1, w2, w3]);
         }
         self.head = offset;

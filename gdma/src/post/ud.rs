@@ -13,7 +13,7 @@ use crate::{
     hw::{
         av::AddressVector,
         wqe::{
-            client_data_unit, join_halves, join_words, GdmaSge, WqeFlags, CLIENT_OOB_IN_SGL,
+            client_data_unit, join_words, unit_from_halves, GdmaSge, WqeFlags, CLIENT_OOB_IN_SGL,
             INLINE_OOB_24_BYTES, OOB_PSN_SHIFT,
         },
         MASK_24_BITS,
@@ -97,7 +97,7 @@ impl UdSender {
         ];
         let offset = sq.ring.write_unit(wqe_offset, header_and_oob);
         let av_sge = [wr.av_address, self.av_key_and_size];
-        let sges = join_halves(av_sge, first().words());
+        let sges = unit_from_halves(av_sge, first().half_unit());
         let offset = sq.ring.write_unit(offset, sges);
         sq.ring.finish_wqe(offset, rest.iter().copied());
         Ok(())

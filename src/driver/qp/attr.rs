@@ -33,7 +33,7 @@ pub(super) struct RnicQp {
     /// The last state that the firmware has confirmed, or `None` after a command without a reply.
     /// A new QP counts as RESET, even the GSI QP of a port, which starts in INIT.
     fw_state: Option<QpState>,
-    /// What the consumer has set. The firmware has no command to query a QP.
+    /// What the consumer has set, and ERR once a kernel QP has failed. The firmware has no query.
     pub(super) attr: QpAttr,
     pub(super) qp_num: u32,
     pub(super) qp_type: QpType,
@@ -63,6 +63,8 @@ impl RnicQp {
     }
 
     /// Sends `change` to the firmware, which checks the transition, and then records it.
+    ///
+    /// A move to RESET is only recorded if the QP [has already stopped](Self::is_already_stopped).
     pub(super) fn modify(&mut self, change: &QpAttrChange) -> Result<(), CommandError> {
         let port_num = change.port_num.unwrap_or(self.attr.port_num);
         let port = self.rnic.port(port_num).map_err(CommandError::NotSent)?;
@@ -129,7 +131,7 @@ impl RnicQp {
     /// Whether no command is needed to stop the QP, because the whole device has stopped, or the
     /// firmware's QP is in RESET although the consumer did not ask for that.
     fn is_already_stopped(&self) -> bool {
-        self.rnic.fw.mdev.is_or_assumed_stopped()
+        self.rnic.fw.mdev.counts_as_stopped()
             || self.fw_state == Some(QpState::Reset) && self.attr.qp_state != QpState::Reset
     }
 

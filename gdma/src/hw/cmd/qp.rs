@@ -45,8 +45,8 @@ pub struct QpDoorbellAndCap {
 
 /// `struct mana_rnic_create_qp_req`.
 ///
-/// The queues are the requester's SQ, the responder's SQ, the MMQ, the requester's RQ and the
-/// responder's RQ, whose id is the QP number.
+/// The queues are the requester's SQ, the responder's SQ, the memory-management queue (MMQ), the
+/// requester's RQ and the responder's RQ, whose id is the QP number.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct CreateRcQp {
@@ -57,8 +57,8 @@ pub struct CreateRcQp {
     limits: QpDoorbellAndCap,
     wqe_size_in_bu: u32,
 }
-command!(CreateRcQp = MANA_IB_CREATE_RC_QP to Function -> RcQpCreated);
-creates!(CreateRcQp, handle_end: 8, reply_end: 28, |command, reply| -> DestroyRnicQp {
+command!(CreateRcQp = MANA_IB_CREATE_RC_QP to BoundFunction -> RcQpCreated);
+creates!(CreateRcQp, min_reply_for_handle: 8, min_reply: 28, |command, reply| -> DestroyRnicQp {
     DestroyRnicQp(command.handles.adapter, reply.handle)
 });
 
@@ -123,8 +123,8 @@ pub struct CreateUcQp {
     limits: QpDoorbellAndCap,
     reserved: u32,
 }
-command!(CreateUcQp = MANA_IB_CREATE_UC_QP to Function -> UcQpCreated);
-creates!(CreateUcQp, handle_end: 8, reply_end: 20, |command, reply| -> DestroyRnicQp {
+command!(CreateUcQp = MANA_IB_CREATE_UC_QP to BoundFunction -> UcQpCreated);
+creates!(CreateUcQp, min_reply_for_handle: 8, min_reply: 20, |command, reply| -> DestroyRnicQp {
     DestroyRnicQp(command.handles.adapter, reply.handle)
 });
 
@@ -157,7 +157,7 @@ pub struct UcQpCreated {
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct DestroyRnicQp(pub Handle, pub Handle);
-command!(DestroyRnicQp = MANA_IB_DESTROY_RNIC_QP to Function -> ());
+command!(DestroyRnicQp = MANA_IB_DESTROY_RNIC_QP to BoundFunction -> ());
 destroys!(DestroyRnicQp, Qp, |it| it.1);
 
 /// Creates a UD or GSI QP (`struct mana_rnic_create_udqp_req`).
@@ -171,8 +171,8 @@ pub struct CreateUdQp {
     pub qp_type: u32,
     pub limits: QpDoorbellAndCap,
 }
-command!(CreateUdQp = MANA_IB_CREATE_UD_QP to Function -> UdQpCreated);
-creates!(CreateUdQp, handle_end: 8, reply_end: 16, |command, reply| -> DestroyUdQp {
+command!(CreateUdQp = MANA_IB_CREATE_UD_QP to BoundFunction -> UdQpCreated);
+creates!(CreateUdQp, min_reply_for_handle: 8, min_reply: 16, |command, reply| -> DestroyUdQp {
     DestroyUdQp(command.handles.adapter, reply.handle)
 });
 
@@ -184,8 +184,8 @@ pub struct CreatePortGsiQp {
     mac: [u8; 6],
     flags: u16,
 }
-command!(CreatePortGsiQp = MANA_IB_CREATE_UD_QP to Function -> UdQpCreated, version: 2);
-creates!(CreatePortGsiQp, handle_end: 8, reply_end: 16, |command, reply| -> DestroyUdQp {
+command!(CreatePortGsiQp = MANA_IB_CREATE_UD_QP to BoundFunction -> UdQpCreated, version: 2);
+creates!(CreatePortGsiQp, min_reply_for_handle: 8, min_reply: 16, |command, reply| -> DestroyUdQp {
     command.qp.destroy(reply)
 });
 
@@ -214,7 +214,7 @@ pub struct UdQpCreated {
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct DestroyUdQp(pub Handle, pub Handle);
-command!(DestroyUdQp = MANA_IB_DESTROY_UD_QP to Function -> ());
+command!(DestroyUdQp = MANA_IB_DESTROY_UD_QP to BoundFunction -> ());
 destroys!(DestroyUdQp, Qp, |it| it.1);
 
 /// The path of a connected QP (`struct mana_ib_ah_attr`).
@@ -282,4 +282,4 @@ pub struct SetQpState {
     pub max_rd_atomic: u8,
     pub reserved2: [u8; 6],
 }
-command!(SetQpState = MANA_IB_SET_QP_STATE to Function -> (), version: 3);
+command!(SetQpState = MANA_IB_SET_QP_STATE to BoundFunction -> (), version: 3);

@@ -22,7 +22,8 @@ const MANA_IB_QUERY_DEVICE_COUNTERS: u32 = 0x30023;
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct QueryAdapterCaps;
-command!(QueryAdapterCaps = MANA_IB_GET_ADAPTER_CAP to Function -> AdapterCaps, reply_version: 4);
+command!(QueryAdapterCaps = MANA_IB_GET_ADAPTER_CAP to BoundFunction -> AdapterCaps,
+    reply_version: 4);
 
 /// `struct mana_ib_query_adapter_caps_resp`. Sizes are in bytes.
 #[derive(FromBytes, IntoBytes)]
@@ -84,8 +85,8 @@ pub struct CreateAdapter {
     reserved: u32,
     feature_flags: u64,
 }
-command!(CreateAdapter = MANA_IB_CREATE_ADAPTER to Function -> Handle, version: 2);
-creates!(CreateAdapter, handle_end: 8, reply_end: 8, |_, handle| -> DestroyAdapter {
+command!(CreateAdapter = MANA_IB_CREATE_ADAPTER to BoundFunction -> Handle, version: 2);
+creates!(CreateAdapter, min_reply_for_handle: 8, min_reply: 8, |_, handle| -> DestroyAdapter {
     DestroyAdapter(*handle)
 });
 
@@ -110,7 +111,7 @@ impl CreateAdapter {
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct DestroyAdapter(pub Handle);
-command!(DestroyAdapter = MANA_IB_DESTROY_ADAPTER to Function -> ());
+command!(DestroyAdapter = MANA_IB_DESTROY_ADAPTER to BoundFunction -> ());
 destroys!(DestroyAdapter, Adapter, |it| it.0);
 
 /// `enum mana_ib_addr_op`.
@@ -129,7 +130,7 @@ pub struct ConfigIpAddr {
     sgid_type: u32,
     ip_addr: [u8; 16],
 }
-command!(ConfigIpAddr = MANA_IB_CONFIG_IP_ADDR to Function -> ());
+command!(ConfigIpAddr = MANA_IB_CONFIG_IP_ADDR to BoundFunction -> ());
 
 impl ConfigIpAddr {
     pub fn new(adapter: Handle, op: AddrOp, ip_version: IpVersion, gid: [u8; 16]) -> Self {
@@ -151,7 +152,7 @@ pub struct ConfigMacAddr {
     mac_addr: [u8; 6],
     reserved: [u8; 6],
 }
-command!(ConfigMacAddr = MANA_IB_CONFIG_MAC_ADDR to Function -> ());
+command!(ConfigMacAddr = MANA_IB_CONFIG_MAC_ADDR to BoundFunction -> ());
 
 impl ConfigMacAddr {
     pub fn new(adapter: Handle, op: AddrOp, mac: [u8; 6]) -> Self {
@@ -175,8 +176,8 @@ pub struct CreateCq {
     /// The doorbell page that may arm the CQ.
     pub doorbell_page: u32,
 }
-command!(CreateCq = MANA_IB_CREATE_CQ to Function -> CqCreated);
-creates!(CreateCq, handle_end: 8, reply_end: 12, |command, reply| -> DestroyCq {
+command!(CreateCq = MANA_IB_CREATE_CQ to BoundFunction -> CqCreated);
+creates!(CreateCq, min_reply_for_handle: 8, min_reply: 12, |command, reply| -> DestroyCq {
     DestroyCq(command.adapter, reply.handle)
 });
 
@@ -193,18 +194,19 @@ pub struct CqCreated {
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct DestroyCq(pub Handle, pub Handle);
-command!(DestroyCq = MANA_IB_DESTROY_CQ to Function -> ());
+command!(DestroyCq = MANA_IB_DESTROY_CQ to BoundFunction -> ());
 destroys!(DestroyCq, Cq, |it| it.1);
 
 /// Reads the adapter's transport counters (`struct mana_rnic_query_vf_cntrs_req`).
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct QueryVfCounters(pub Handle);
-command!(QueryVfCounters = MANA_IB_QUERY_VF_COUNTERS to Function -> [u64; 34], reply_version: 2);
+command!(QueryVfCounters = MANA_IB_QUERY_VF_COUNTERS to BoundFunction -> [u64; 34],
+    reply_version: 2);
 
 /// Reads the congestion counters of the whole device (`struct mana_rnic_query_device_cntrs_req`).
 /// Words 2 and 7 of the reply are reserved.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct QueryDeviceCounters(pub Handle);
-command!(QueryDeviceCounters = MANA_IB_QUERY_DEVICE_COUNTERS to Function -> [u32; 8]);
+command!(QueryDeviceCounters = MANA_IB_QUERY_DEVICE_COUNTERS to BoundFunction -> [u32; 8]);

@@ -2,10 +2,12 @@
 
 //! The error state: stopping a kernel QP in the device, and then flushing its WRs.
 //!
-//! A QP gets here by `modify_qp`, or through its work item after an error CQE, a fatal event or
-//! the removal of the device. A flushed WR gives its buffers back to the consumer, so flushing
-//! waits until the firmware confirms that the QP has stopped, or the whole device stops. The
-//! exceptions, for a device that gives no such answer, are under "Limits" in `docs/robustness.md`.
+//! A QP gets here by `modify_qp`, or through its work item after an error CQE, a fatal event, a
+//! stalled GSI send or the removal of the device.
+//!
+//! A flushed WR gives its buffers back to the consumer, so flushing waits until the firmware
+//! confirms that the QP has stopped, or the whole device stops. The exceptions, for a device that
+//! gives no such answer, are under "Limits" in `docs/robustness.md`.
 //!
 //! [`PostMode::Flushing`] then puts both work queues on the flush list of their CQ, and polls
 //! produce the flush completions, in `gdma/src/poll/flush.rs`.
@@ -80,7 +82,7 @@ impl KernelQpEvents {
 impl QpListener for KernelQpEvents {
     fn on_fatal_event(&self) {
         self.error.raise();
-        // A GSI QP is restarted, so its consumer is not told.
+        // A GSI QP's consumer is not told: the work item restarts the QP, or else flushes it.
         if self.gsi_watchdog.is_none() {
             self.event_handler.qp_fatal();
         }
