@@ -24,10 +24,11 @@ _KERNEL_ARGUMENTS = (
     *("oops=panic", "panic=-1", "kasan_multi_shot"),
     # A busy host makes the guest's clocks disagree.
     *("no_timer_check", "tsc=reliable"),
-    # These only make the boot quicker.
+    # This only makes the boot quicker.
     "cryptomgr.notests",
-    "initcall_blacklist=trace_eval_init,tracer_init_tracefs,init_kprobe_trace",
 )
+
+_NO_TRACING = "initcall_blacklist=trace_eval_init,tracer_init_tracefs,init_kprobe_trace"
 
 _DEBUG_ARGUMENTS = (
     # A cache with red zones has no sheaves, whose stale pointers would hide leaks from kmemleak.
@@ -87,6 +88,8 @@ def _machine(setup: Setup) -> Argv:
         # Only in caching mode does QEMU learn of each mapping, and pass it on to the model.
         board += ["-device", "intel-iommu,caching-mode=on,intremap=off"]
         arguments += ["intel_iommu=on", "iommu.strict=1"]
+    if not setup.tracing:
+        arguments.append(_NO_TRACING)
     if setup.system:
         arguments.append("net.ifnames=0")
     if setup.kernel == "debug":

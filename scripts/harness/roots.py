@@ -45,6 +45,7 @@ _GUEST = [
 _GUEST_WORKLOADS = [
     *("dpdk-dev", "python3-pyverbs"),
     *("e2fsprogs", "fio", "nfs-kernel-server", "nvme-cli"),
+    *("linux-perf", "trace-cmd"),
 ]
 
 # Links that update-alternatives would make.

@@ -29,6 +29,8 @@ class Setup:
     model_config: Mapping[str, Any] | None = None
     trace: Path | bool = False
     """Where the model writes the firmware commands; True picks a temporary file."""
+    tracing: bool = False
+    """The guests' kernels set up tracefs, for `trace-cmd` and `perf`. That slows the boot."""
     kernel_arguments: Sequence[str] = ()
     guest_kernel_arguments: Mapping[int, Sequence[str]] | None = None
     """Further ones for single guests, by their index."""
