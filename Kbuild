@@ -1,7 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
 
 obj-m := mana_ib.o
-mana_ib-y := src/mana_ib.o gdma/src/lib.o src/bindings/helpers.o src/mana/compat.o
+mana_ib-y := src/mana_ib.o gdma/src/lib.o src/bindings/helpers.o src/mana/compat.o \
+	src/trace/events.o
+
+# define_trace.h includes events.h again, by its name alone.
+CFLAGS_src/trace/events.o := -I$(src)/src/trace
 
 # gdma is a crate of its own, so that cargo can test it on the host.
 gdma-metadata := $(obj)/gdma/src/libgdma.rmeta

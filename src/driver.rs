@@ -13,11 +13,14 @@ mod addresses;
 mod ah;
 mod av;
 mod cq;
+mod cqe_log;
+mod debugfs;
 mod device;
 mod dma_region;
 mod eq;
 mod fw;
 mod hw_stats;
+mod kernel_rc;
 mod limits;
 mod mr;
 mod pd;
@@ -33,13 +36,14 @@ mod wc;
 mod wq;
 mod wq_obj;
 
-use kernel::{prelude::*, sync::Arc};
+use kernel::{fmt, prelude::*, sync::Arc};
 
 use crate::{
     mana::{self, Function, GdmaDev, RemovalListener},
     rdma::Registration,
 };
 use device::Device;
+use kernel_rc::KernelRc;
 
 /// Registers an RDMA device for each function of the NIC.
 pub(crate) struct ManaIb;
@@ -48,21 +52,50 @@ impl mana::Driver for ManaIb {
     type Data = Registration<Device>;
 
     fn probe(mdev: Arc<GdmaDev>, function: Function) -> Result<Self::Data> {
-        let (device, info) = Device::new(&mdev, function)?;
+        Self::register(&mdev, function).inspect_err(|error| {
+            dev_err!(
+                mdev.device(),
+                "mana_ib: the probe of the {function:?} function failed: {error:?}\n"
+            );
+        })
+    }
+}
+
+impl ManaIb {
+    fn register(mdev: &Arc<GdmaDev>, function: Function) -> Result<Registration<Device>> {
+        let (device, info) = Device::new(mdev, function)?;
         let (ports, vectors) = (info.phys_port_cnt, info.num_comp_vectors);
         let registration = Registration::new(mdev.device(), info, device)?;
-        dev_info!(
-            registration.device(),
-            "Rust mana_ib on {}, ports: {ports}, completion vectors: {vectors}\n",
-            mdev.device().name()
-        );
+        mdev.log.set_ib_device(registration.device());
+
+        let log = |more: fmt::Arguments<'_>| {
+            dev_info!(
+                registration.device(),
+                "Rust mana_ib on {}, ports: {ports}, completion vectors: {vectors}{more}\n",
+                mdev.device().name()
+            );
+        };
+        match registration
+            .provider()
+            .rnic
+            .as_ref()
+            .map(|rnic| rnic.features)
+        {
+            Some(features) => {
+                log(fmt!(
+                    ", features: {features:?}, kernel RC: {}",
+                    KernelRc::new(features)
+                ));
+            }
+            None => log(fmt!("")),
+        }
         Ok(registration)
     }
 }
 
 impl mana::DriverData for Registration<Device> {
     fn removal_listener(&self) -> Option<Arc<dyn RemovalListener>> {
-        Some(self.provider().rnic().ok()?.qps.clone())
+        Some(self.provider().rnic.as_ref()?.qps.clone())
     }
 
     fn revoke_mappings(&self) {

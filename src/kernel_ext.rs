@@ -5,7 +5,7 @@
 #![expect(unsafe_code, reason = "these wrap the kernel's C API")]
 
 pub(crate) mod lock;
-mod log;
+pub(crate) mod log;
 pub(crate) mod mm;
 pub(crate) mod netdev;
 pub(crate) mod revocable;

@@ -39,9 +39,3 @@ pub(crate) use port::{default_hash_key, Port, Vport};
 pub(crate) use removal::{DriverData, RemovalListener};
 pub(crate) use ring::Ring;
 pub(crate) use vector::{InterruptHandler, Vector};
-
-/// Whether the module's rate limit allows another line in the log.
-pub(crate) fn may_log() -> bool {
-    // SAFETY: The function has no requirements.
-    unsafe { crate::bindings::rs_ratelimit() }
-}

@@ -8,6 +8,7 @@
 //! | [`gdma`] | A crate with the device's formats, and the posting and polling of kernel QPs |
 //! | [`rdma`] | A safe API over the RDMA core |
 //! | [`mana`] | A safe API over mana.ko |
+//! | [`incident`], [`trace`] | Log lines and counts for what goes wrong, and tracepoints |
 //! | [`kernel_ext`] | General facilities that the `kernel` crate lacks |
 
 #![deny(unsafe_code)]
@@ -22,11 +23,13 @@
 
 mod bindings;
 mod driver;
+mod incident;
 mod kernel_ext;
 #[cfg(kunit)]
 mod kunit;
 mod mana;
 mod rdma;
+mod trace;
 
 type Module = mana::Module<driver::ManaIb>;
 

@@ -87,5 +87,12 @@ pub(crate) trait Provider: Sized + Send + Sync + 'static {
     fn hw_stats_descs(&self, scope: hw_stats::StatsScope) -> &'static [hw_stats::StatDesc];
 
     /// Reads the counters, in the order of [`Self::hw_stats_descs`].
-    fn get_hw_stats(&self, scope: hw_stats::StatsScope, values: &mut [u64]) -> Result;
+    ///
+    /// sysfs needs only the one at `index`. To get all, the core passes 0 or their number.
+    fn get_hw_stats(
+        &self,
+        scope: hw_stats::StatsScope,
+        index: usize,
+        values: &mut [u64],
+    ) -> Result<hw_stats::StatsRead>;
 }

@@ -52,12 +52,9 @@ impl<R: RingReader, D: Doorbell> EqRing<R, D> {
                 break;
             }
             if laps_ahead != 0 {
-                // The device has overwritten unread EQEs. Recover as from a throttle event.
-                handle(Eqe::Throttle);
+                handle(Eqe::Overrun);
             }
-            if let Some(eqe) = Eqe::decode(eqe_info, self.memory.read_word(offset)) {
-                handle(eqe);
-            }
+            handle(Eqe::decode(eqe_info, self.memory.read_word(offset)));
             let skipped = laps_ahead.wrapping_mul(self.entries);
             self.head = self.head.wrapping_add(skipped).wrapping_add(1);
             read_any = true;

@@ -31,6 +31,11 @@ const CQE_IS_SQ: u32 = 1 << 24;
 pub(crate) const OWNER_SHIFT: u32 = 29;
 pub(crate) const OWNER_LAPS: u32 = 8;
 
+/// The side and the id of the work queue that a CQE is for.
+pub(crate) const fn wq_of_cqe(cqe_info: u32) -> (Side, u32) {
+    (QueueKey(cqe_info).side(), cqe_info & MASK_24_BITS)
+}
+
 /// The side of a QP that a work queue is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {

@@ -4,7 +4,10 @@
 
 use core::ops::{Deref, DerefMut};
 
-use crate::hw::{cqe::CqeSlot, doorbell::DoorbellOffset, wqe::BasicUnit};
+use crate::{
+    hw::{cqe::CqeSlot, doorbell::DoorbellOffset, wqe::BasicUnit},
+    wc::CqeReport,
+};
 
 /// An allocation failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +23,8 @@ pub trait Platform {
     type Doorbell: Doorbell;
     /// Identifies the QP of a work completion.
     type QpRef;
+    /// Where a CQ reports its failed and dropped CQEs.
+    type CqLog;
     /// The `wr_id` of a work request. It is opaque here, so this crate cannot make one up.
     type WrId: Copy;
     /// An atomic variable that holds a [`Self::WrId`].
@@ -36,6 +41,9 @@ pub trait Platform {
 
     /// Writes `cell`, with relaxed ordering.
     fn store_wr_id(cell: &Self::WrIdCell, wr_id: Self::WrId);
+
+    /// Reports a CQE during a poll. `qp` is `None` if the CQ has no work queue with the CQE's id.
+    fn report_cqe(log: &Self::CqLog, qp: Option<&Self::QpRef>, report: CqeReport);
 
     /// Moves `value` into a reference-counted allocation.
     fn share<T>(value: T) -> Result<Self::Shared<T>, OutOfMemory>;

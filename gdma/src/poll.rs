@@ -13,6 +13,7 @@ mod empty_hint;
 mod flush;
 mod rc;
 mod rc_ack;
+mod report;
 mod ring;
 mod table;
 mod ud;
@@ -26,6 +27,7 @@ use crate::{
     wc::WcSink,
 };
 pub use attach::QueueTables;
+use completer::CqeResult;
 pub use completer::{QueueCompleter, QueueKind, QueueStats};
 pub use empty_hint::EmptyHint;
 pub use rc_ack::RcAckState;
@@ -58,16 +60,6 @@ pub struct CqStats {
     pub dropped: u64,
 }
 
-/// The result of handling a CQE.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum CqeResult {
-    Consumed,
-    /// The budget ran out before its last completion. The CQE stays in the ring for the next poll.
-    Unfinished,
-    /// It is stale, or matches no pending WR.
-    Dropped,
-}
-
 /// A kernel CQ, with the polling ends of its work queues.
 ///
 /// The caller protects all of it with one lock. Polling takes no work queue's lock, and its cost
@@ -78,16 +70,21 @@ pub struct CompletionQueue<P: Platform> {
     /// The consumer has armed the CQ, and its completion handler has not been called since.
     armed: bool,
     dropped: u64,
+    /// CQEs with a lower index may be for a work queue that has been detached since.
+    detached_at: u64,
+    log: P::CqLog,
 }
 
 impl<P: Platform> CompletionQueue<P> {
     /// A CQ without work queues.
-    pub fn new(ring: CqRing<P>) -> Result<Self, OutOfMemory> {
+    pub fn new(ring: CqRing<P>, log: P::CqLog) -> Result<Self, OutOfMemory> {
         Ok(Self {
             ring,
             tables: QueueTables::with_exact_capacity(0)?,
             armed: false,
             dropped: 0,
+            detached_at: 0,
+            log,
         })
     }
 
@@ -147,22 +144,21 @@ impl<P: Platform> CompletionQueue<P> {
             let rc_queue = RcQueue::from_cqe_info(cqe_info);
             let result = QueueKey::from_cqe_info(cqe_info)
                 .and_then(|key| self.tables.completer_for_cqe(key, rc_queue))
-                .map_or(CqeResult::Dropped, |queue| {
+                .map_or(CqeResult::Unmatched, |queue| {
                     handle_cqe(queue, index, &cqe, rc_queue, wcs)
                 });
             drop(cqe);
-            if result == CqeResult::Unfinished {
-                break;
-            }
-            if !self.ring.advance() {
-                self.ring.renew_credit();
-            }
-            if result == CqeResult::Dropped {
-                self.dropped = self.dropped.wrapping_add(1);
-                dropped = dropped.wrapping_add(1);
-                // Dropped CQEs use no budget, so a faulty device could keep this loop going.
-                if dropped > self.ring.entries.into() {
-                    break;
+            match result {
+                CqeResult::Consumed => self.ring.consume(),
+                CqeResult::Unfinished => break,
+                _ => {
+                    self.report_cqe(result);
+                    self.ring.consume();
+                    dropped = dropped.wrapping_add(result.is_dropped().into());
+                    // Dropped CQEs use no budget, so a faulty device could keep this loop going.
+                    if dropped > self.ring.entries.into() {
+                        break;
+                    }
                 }
             }
         }
@@ -228,21 +224,13 @@ fn handle_cqe<P: Platform>(
     rc_queue: RcQueue,
     wcs: &mut impl WcSink<P>,
 ) -> CqeResult {
-    let matched = index >= queue.ignore_cqes_before
-        && match (&queue.kind, queue.key.side()) {
-            (QueueKind::RcSend { .. }, _) => queue.handle_rc_send_cqe(cqe, rc_queue, wcs),
-            (QueueKind::RcRecv { .. }, _) => {
-                queue.handle_rc_recv_cqe(RecvCqe::read(cqe), rc_queue, wcs)
-            }
-            (_, Side::Send) => queue.handle_ud_send_cqe(UdSendCqe::read(cqe), wcs),
-            (_, Side::Recv) => queue.handle_ud_recv_cqe(RecvCqe::read(cqe), wcs),
-        };
-    if queue.cqe_unfinished {
-        CqeResult::Unfinished
-    } else if matched {
-        CqeResult::Consumed
-    } else {
-        queue.dropped = queue.dropped.wrapping_add(1);
-        CqeResult::Dropped
+    match (&queue.kind, queue.key.side()) {
+        _ if index < queue.ignore_cqes_before => CqeResult::Stale,
+        (QueueKind::RcSend { .. }, _) => queue.handle_rc_send_cqe(cqe, rc_queue, wcs),
+        (QueueKind::RcRecv { .. }, _) => {
+            queue.handle_rc_recv_cqe(RecvCqe::read(cqe), rc_queue, wcs)
+        }
+        (_, Side::Send) => queue.handle_ud_send_cqe(UdSendCqe::read(cqe), wcs),
+        (_, Side::Recv) => queue.handle_ud_recv_cqe(RecvCqe::read(cqe), wcs),
     }
 }

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Work completions: the results of a poll.
+//! The results of a poll: work completions, and reports of CQEs for the log.
 
 use crate::{
-    hw::{rc_wqe::ImmOrInv, status::WcStatus, Side},
+    hw::{rc_wqe::ImmOrInv, status::WcStatus, QueueId, Side},
     platform::Platform,
 };
 
@@ -63,6 +63,39 @@ impl<WrId> WorkCompletion<WrId> {
             ..Self::success(wr_id, opcode, 0)
         }
     }
+}
+
+/// Why a CQE is reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CqeProblem {
+    /// It has this vendor error.
+    Failed(u32),
+    /// Its length exceeds the buffers of its receive, which fails the QP.
+    TooLong,
+    /// It is dropped, because the CQ has no work queue with its id.
+    UnknownQueue,
+    /// It is dropped, because it matches no pending WR.
+    NoMatchingWr,
+    /// It is dropped as a matter of course: its QP has been destroyed, reset or failed since, or
+    /// it tells an RC requester nothing new.
+    Stale,
+}
+
+/// A CQE that is not a plain success.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CqeReport {
+    /// What is wrong with it.
+    pub problem: CqeProblem,
+    /// The CQ that it is in.
+    pub cq_id: QueueId,
+    /// The side of the work queue that it is for.
+    pub side: Side,
+    /// The id of that work queue.
+    pub wq_id: u32,
+    /// The name of its type.
+    pub cqe_type: &'static str,
+    /// Its first words. No type of CQE has more that the driver reads.
+    pub words: [u32; 5],
 }
 
 /// Receives the results of a poll. In the kernel it is the `ib_wc` array of `ib_poll_cq`.

@@ -67,6 +67,7 @@ impl Platform for Loom {
     type Ring = NoDevice;
     type Doorbell = NoDevice;
     type QpRef = ();
+    type CqLog = ();
     type WrId = u64;
     type WrIdCell = AtomicU64;
     type Boxed<T> = Box<T>;
@@ -80,6 +81,8 @@ impl Platform for Loom {
     fn store_wr_id(cell: &AtomicU64, wr_id: u64) {
         cell.store(wr_id, Relaxed);
     }
+
+    fn report_cqe(_: &(), _: Option<&()>, _: gdma::wc::CqeReport) {}
 
     fn share<T>(value: T) -> Result<Rc<T>, OutOfMemory> {
         Ok(Rc::new(value))

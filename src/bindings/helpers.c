@@ -296,16 +296,19 @@ void rs_timer_reduce_ms(struct timer_list *timer, unsigned int delay)
 	timer_reduce(timer, jiffies + msecs_to_jiffies(delay));
 }
 
-bool rs_ratelimit(void)
+void rs_ratelimit_init(struct ratelimit_state *state)
 {
-	static DEFINE_RATELIMIT_STATE(state, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
-
-	return ___ratelimit(&state, KBUILD_MODNAME);
+	ratelimit_default_init(state);
 }
 
-void rs_log_refusal(int error, const char *reason)
+void rs_log_debug(const char *format, ...)
 {
-	pr_debug(KBUILD_MODNAME ": %s: %pe\n", reason, ERR_PTR(error));
+	va_list arguments;
+	struct va_format message = { .fmt = format, .va = &arguments };
+
+	va_start(arguments, format);
+	pr_debug(KBUILD_MODNAME ": %pV\n", &message);
+	va_end(arguments);
 }
 
 struct workqueue_struct *rs_alloc_reclaim_workqueue(void)
@@ -342,6 +345,11 @@ bool rs_device_trylock(struct device *device)
 void rs_device_unlock(struct device *device)
 {
 	device_unlock(device);
+}
+
+unsigned long rs_memlock_limit(void)
+{
+	return rlimit(RLIMIT_MEMLOCK);
 }
 
 bool rs_may_lock_memory(u64 bytes)

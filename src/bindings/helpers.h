@@ -88,8 +88,8 @@ void rs_gic_set_handler(struct gdma_irq_context *gic, void (*handler)(void *eq))
 
 void rs_mana_request_service(struct gdma_context *gc, u8 eqe_type);
 void rs_timer_reduce_ms(struct timer_list *timer, unsigned int delay);
-bool rs_ratelimit(void);
-void rs_log_refusal(int error, const char *reason);
+void rs_ratelimit_init(struct ratelimit_state *state);
+__printf(1, 2) void rs_log_debug(const char *format, ...);
 
 struct workqueue_struct *rs_alloc_reclaim_workqueue(void);
 void rs_init_delayed_work(struct delayed_work *work, work_func_t run, struct lock_class_key *key);
@@ -98,6 +98,21 @@ void rs_memalloc_noio_restore(unsigned int flags);
 bool rs_device_is_registered(struct device *device);
 bool rs_device_trylock(struct device *device);
 void rs_device_unlock(struct device *device);
+unsigned long rs_memlock_limit(void);
 bool rs_may_lock_memory(u64 bytes);
+
+/* The tracepoints, in src/trace/. `rs_trace_users` counts those that are on. */
+extern unsigned int rs_trace_users;
+int rs_trace_register(void);
+void rs_trace_unregister(void);
+void rs_trace_command(const struct device *device, const char *name, size_t name_size, u32 opcode,
+		      const u8 *body, size_t size);
+void rs_trace_reply(const struct device *device, const char *name, size_t name_size, u32 status,
+		    int error, const u8 *body, size_t size);
+void rs_trace_qp_state(const struct device *device, u32 qp_num, u32 old_state, u32 new_state,
+		       u32 attr_mask, int error);
+void rs_trace_post_send(const struct ib_qp *qp, const struct ib_send_wr *wr);
+void rs_trace_post_recv(const struct ib_qp *qp, const struct ib_recv_wr *wr);
+void rs_trace_completions(const struct ib_wc *wc, int count);
 
 #endif

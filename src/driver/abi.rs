@@ -11,6 +11,7 @@ use zerocopy_derive::Immutable;
 
 use crate::{
     bindings,
+    kernel_ext::refuse,
     rdma::{udata::Udata, Provider},
 };
 
@@ -49,18 +50,21 @@ pub(super) trait Request: FromBytes + IntoBytes + Sized {
     /// The size of the request that the oldest rdma-core sends.
     const MIN_SIZE: usize = size_of::<Self>();
 
-    /// Whether `comp_mask` has a bit that this driver does not know.
-    fn has_unknown_flags(&self) -> bool {
-        false
+    /// The bits of `comp_mask` that this driver does not know.
+    fn unknown_flags(&self) -> u32 {
+        0
     }
 
     /// Copies the request from user space, and checks it.
     fn read(udata: &Udata<'_, impl Provider>) -> Result<Self> {
         let request: Self = udata.request(Self::MIN_SIZE)?;
-        if request.has_unknown_flags() {
-            return Err(EOPNOTSUPP);
+        match request.unknown_flags() {
+            0 => Ok(request),
+            flags => Err(refuse!(
+                EOPNOTSUPP,
+                "the request's comp_mask has the unknown bits {flags:#x}"
+            )),
         }
-        Ok(request)
     }
 }
 
@@ -103,8 +107,8 @@ impl PdRequest {
 }
 
 impl Request for PdRequest {
-    fn has_unknown_flags(&self) -> bool {
-        self.comp_mask & !bindings::MANA_IB_PD_SHORT_PDN != 0
+    fn unknown_flags(&self) -> u32 {
+        self.comp_mask & !bindings::MANA_IB_PD_SHORT_PDN
     }
 }
 
@@ -133,9 +137,9 @@ pub(super) struct CqRequest {
 impl Request for CqRequest {
     const MIN_SIZE: usize = size_of::<u64>();
 
-    fn has_unknown_flags(&self) -> bool {
+    fn unknown_flags(&self) -> u32 {
         // Older kernels need this flag. Here the device that the verb is called on decides.
-        u32::from(self.comp_mask) & !bindings::MANA_IB_CREATE_RNIC_CQ != 0
+        u32::from(self.comp_mask) & !bindings::MANA_IB_CREATE_RNIC_CQ
     }
 }
 
@@ -149,8 +153,8 @@ pub(super) struct RcQpRequest {
 impl Request for RcQpRequest {
     const MIN_SIZE: usize = size_of::<RcQueues>();
 
-    fn has_unknown_flags(&self) -> bool {
-        self.extension.comp_mask & !(RcExtension::FIXED_SIZE_WQE | RcExtension::WITH_MMQ) != 0
+    fn unknown_flags(&self) -> u32 {
+        self.extension.comp_mask & !(RcExtension::FIXED_SIZE_WQE | RcExtension::WITH_MMQ)
     }
 }
 
@@ -202,8 +206,8 @@ pub(super) struct UcQpRequest {
 }
 
 impl Request for UcQpRequest {
-    fn has_unknown_flags(&self) -> bool {
-        self.comp_mask != 0
+    fn unknown_flags(&self) -> u32 {
+        self.comp_mask
     }
 }
 
@@ -259,10 +263,17 @@ impl RssQpRequest {
     /// The Toeplitz key, padded with zeroes, or `None` if the driver is to pick one.
     pub(super) fn toeplitz_key(&self) -> Result<Option<[u8; HASH_KEY_SIZE]>> {
         if u32::from(self.rx_hash_function) != bindings::MANA_IB_RX_HASH_FUNC_TOEPLITZ {
-            return Err(EINVAL);
+            let function = self.rx_hash_function;
+            return Err(refuse!(EINVAL, "hash function {function} is not Toeplitz"));
         }
         let (mut key, len) = (self.rx_hash_key, self.rx_hash_key_len as usize);
-        key.get_mut(len..).ok_or(EINVAL)?.fill(0);
+        let Some(padding) = key.get_mut(len..) else {
+            return Err(refuse!(
+                EINVAL,
+                "the hash key has {len} bytes, and at most {HASH_KEY_SIZE} fit"
+            ));
+        };
+        padding.fill(0);
         Ok((len != 0).then_some(key))
     }
 }

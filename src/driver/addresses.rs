@@ -14,7 +14,7 @@ use kernel::{
 
 use super::{av::ip_version, fw::Firmware};
 use crate::{
-    kernel_ext::netdev::NetDeviceRef,
+    kernel_ext::{netdev::NetDeviceRef, refuse},
     mana::{GdmaDev, Port},
     rdma::gid::Gid,
 };
@@ -102,7 +102,8 @@ impl Addresses {
     pub(super) fn del_gid(&self, gid: Gid) -> Result {
         let mut known = self.ip_addresses.lock();
         let address = known.iter_mut().find(|address| address.gid == gid);
-        let address = address.ok_or(ENOENT)?;
+        let address =
+            address.ok_or_else(|| refuse!(ENOENT, "the firmware does not have the GID"))?;
         address.users = address.users.saturating_sub(1);
         if address.users != 0 {
             return Ok(());

@@ -23,12 +23,13 @@ use super::{
     dma_region::create_with_regions,
     eq::{CqListener, EqCqEntry},
     fw::FwObject,
+    limits::MAX_QUEUE_SIZE,
     queue::{queue_id, Queue},
     rnic::Rnic,
     wq_obj::{EthernetCq, QueueSlot},
 };
 use crate::{
-    kernel_ext::work::OwnedWork,
+    kernel_ext::{refuse, work::OwnedWork},
     rdma::{self, cq::CqInitAttr, nldev::ResEntry, udata::Udata},
 };
 
@@ -70,7 +71,7 @@ impl FwCq {
             create_with_regions(&rnic.fw, &command, &mut [&mut queue.region])?;
         Ok(Self {
             handle: reply.handle,
-            id: queue_id(reply.cq_id)?,
+            id: queue_id(&rnic.fw, reply.cq_id)?,
             _fw_object,
         })
     }
@@ -88,7 +89,7 @@ impl FwCq {
 impl Cq {
     fn create_kernel(device: &Device, attr: CqInitAttr) -> Result<(Self, u32)> {
         let (rnic, mdev) = (device.rnic()?, &device.fw.mdev);
-        let size = cq_ring_size(attr.cqe).ok_or(EINVAL)?;
+        let size = checked_ring_size(attr.cqe, cq_ring_size(attr.cqe))?;
         let (queue, ring) = Queue::kernel(&rnic.fw, size)?;
         let fw_cq = FwCq::create(rnic, queue, attr.comp_vector, mdev.doorbell_page())?;
         let (cq, _flush_event_work) = KernelCq::new(mdev, fw_cq.id, ring, attr.comp_handler)?;
@@ -108,15 +109,19 @@ impl Cq {
     ) -> Result<(Self, u32)> {
         let request = CqRequest::read(&udata)?;
         // rdma-core has already rounded `cqe` up to a power of two.
-        let size = attr.cqe.checked_mul(CQE_SIZE).ok_or(EINVAL)?;
+        let size = checked_ring_size(attr.cqe, attr.cqe.checked_mul(CQE_SIZE))?;
         // The firmware sees an Ethernet CQ only with its QP, which is too late to fail this verb.
-        if !device.is_rnic() && attr.cqe > device.attr.max_cqe {
-            return Err(EINVAL);
+        let (cqe, max_cqe) = (attr.cqe, device.attr.max_cqe);
+        if !device.is_rnic() && cqe > max_cqe {
+            return Err(refuse!(
+                EINVAL,
+                "cqe {cqe} is over the device's max_cqe of {max_cqe}"
+            ));
         }
         let queue = device.pin_queue(&udata, request.buf_addr, size)?;
         let listener = user::listener(&queue, attr.comp_handler)?;
 
-        let (kind, cqid) = if let Ok(rnic) = device.rnic() {
+        let (kind, cqid) = if let Some(rnic) = &device.rnic {
             let doorbell_page = udata.ucontext()?.doorbell_page;
             let fw_cq = FwCq::create(rnic, queue, attr.comp_vector, doorbell_page)?;
             let _eq_entry = fw_cq.add_to_eq(rnic, attr.comp_vector, listener)?;
@@ -138,7 +143,7 @@ impl Cq {
     pub(super) fn handle(&self) -> Result<Handle> {
         match &self.0 {
             CqKind::Kernel { fw_cq, .. } | CqKind::User { fw_cq, .. } => Ok(fw_cq.handle),
-            CqKind::Ethernet(_) => Err(EINVAL),
+            CqKind::Ethernet(_) => Err(refuse!(EINVAL, "the CQ is the Ethernet device's")),
         }
     }
 
@@ -168,7 +173,7 @@ impl rdma::cq::Cq<Device> for Cq {
     fn kernel_cq(&self) -> Result<&KernelCq> {
         match &self.0 {
             CqKind::Kernel { cq, .. } => Ok(cq),
-            _ => Err(EINVAL),
+            _ => Err(refuse_user_cq()),
         }
     }
 
@@ -179,4 +184,17 @@ impl rdma::cq::Cq<Device> for Cq {
             CqKind::Ethernet(_) => Ok(()),
         }
     }
+}
+
+/// Fails if the ring for `cqe` entries would be too large.
+fn checked_ring_size(cqe: u32, size: Option<u32>) -> Result<u32> {
+    const MAX_CQE: u32 = MAX_QUEUE_SIZE / CQE_SIZE;
+    size.filter(|&size| size <= MAX_QUEUE_SIZE)
+        .ok_or_else(|| refuse!(EINVAL, "cqe {cqe} is over the limit of {MAX_CQE}"))
+}
+
+#[cold]
+#[inline(never)]
+fn refuse_user_cq() -> Error {
+    refuse!(EINVAL, "the kernel cannot use the CQ of a process")
 }

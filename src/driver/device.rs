@@ -8,8 +8,9 @@ use gdma::hw::cmd::{
 };
 use kernel::{prelude::*, sync::Arc};
 
-use super::{fw::Firmware, limits, queue::Queue, rnic::Rnic};
+use super::{fw::Firmware, kernel_rc::KernelRc, limits, queue::Queue, rnic::Rnic};
 use crate::{
+    kernel_ext::refuse,
     mana::{Function, GdmaDev, Port},
     rdma::{query::DeviceAttr, udata::Udata, DeviceInfo},
 };
@@ -17,7 +18,7 @@ use crate::{
 /// An RDMA device (`struct mana_ib_dev` in the C driver).
 pub(crate) struct Device {
     /// `None` on the Ethernet function.
-    rnic: Option<Arc<Rnic>>,
+    pub(super) rnic: Option<Arc<Rnic>>,
     pub(super) fw: Arc<Firmware>,
     pub(super) attr: DeviceAttr,
 }
@@ -33,7 +34,7 @@ impl Device {
                     num_ports = 1;
                 }
                 let attr = limits::rnic_attr(mdev, &caps)?;
-                let rnic = Rnic::new(&fw, caps.feature_flags, num_ports)?;
+                let rnic = Rnic::new(&fw, &caps, num_ports)?;
                 (c"mana_%d", attr, Some(rnic))
             }
             Function::Ethernet => {
@@ -54,7 +55,8 @@ impl Device {
 
     /// Fails on the Ethernet function, which lacks the verbs that need the RNIC.
     pub(super) fn rnic(&self) -> Result<&Arc<Rnic>> {
-        self.rnic.as_ref().ok_or(EOPNOTSUPP)
+        let refusal = || refuse!(EOPNOTSUPP, "the Ethernet device serves only raw packet QPs");
+        self.rnic.as_ref().ok_or_else(refusal)
     }
 
     pub(super) fn is_rnic(&self) -> bool {
@@ -64,6 +66,13 @@ impl Device {
     /// Whether kernel clients get RC QPs and fast registration.
     pub(super) fn has_kernel_rc(&self) -> bool {
         self.attr.max_fast_reg_page_list_len != 0
+    }
+
+    pub(super) fn require_kernel_rc(&self) -> Result {
+        match KernelRc::new(self.features()) {
+            KernelRc::On => Ok(()),
+            off => Err(refuse!(EOPNOTSUPP, "kernel RC is {off}")),
+        }
     }
 
     /// The optional features of the RNIC. The Ethernet function has none.

@@ -16,7 +16,10 @@ use kernel::{prelude::*, sync::Arc};
 
 use super::fw::{Firmware, FwObject};
 use crate::{
-    kernel_ext::{mm::may_pin, refuse},
+    kernel_ext::{
+        mm::{may_pin, memlock_limit},
+        refuse,
+    },
     mana::{CommandError, DmaMemory, GdmaDev, Ring},
     rdma::umem::Umem,
 };
@@ -38,9 +41,10 @@ impl DmaRegion {
         // without this check a user could hold ever more by starting new processes.
         let held = fw.mdev.held_bytes(umem.uid());
         if held != 0 && !may_pin(held.saturating_add(umem.pinned_bytes())) {
-            return Err(refuse(
+            let (bytes, limit) = (umem.pinned_bytes(), memlock_limit());
+            return Err(refuse!(
                 ENOMEM,
-                c"with the user's memory that the device has not released, this is over RLIMIT_MEMLOCK",
+                "{bytes} bytes and the user's {held} held bytes are over RLIMIT_MEMLOCK, {limit}"
             ));
         }
         Self::new(fw, DmaMemory::User(Arc::new(umem, GFP_KERNEL)?))
@@ -144,7 +148,7 @@ fn create_dma_region(
     // In other commands the handle 0 means "no region".
     if handle == Handle::default() {
         object.disown();
-        return Err(refuse(EPROTO, c"the firmware has named a DMA region 0"));
+        return Err(fw.bad_reply(fmt!("a new DMA region has the handle 0")));
     }
     while pages.remaining != 0 {
         let batch = pages.next_for::<DmaRegionAddPages>()?;

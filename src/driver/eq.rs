@@ -28,7 +28,10 @@ use super::{
     qp_table::QpTable,
     queue::Queue,
 };
-use crate::mana::{Doorbell, GdmaDev, Interrupt, InterruptHandler, Ring, Vector};
+use crate::{
+    incident::Incident,
+    mana::{Doorbell, GdmaDev, Interrupt, InterruptHandler, Ring, Vector},
+};
 
 /// How long to wait for a test event, as in mana.ko, and how often to look for it.
 const TEST_EVENT_TIMEOUT: Delta = Delta::from_secs(30);
@@ -46,8 +49,8 @@ pub(super) trait CqListener: Send + Sync {
 }
 
 struct EqState {
-    /// `Some` only while the EQ exists in the firmware, so that no doorbell has a stale id.
-    ring: Option<EqRing<Ring, Doorbell>>,
+    /// The EQ's id and ring, only while it exists in the firmware, so that no doorbell is stale.
+    ring: Option<(u32, EqRing<Ring, Doorbell>)>,
     /// The CQs, by their ids.
     cqs: RBTree<u32, Arc<dyn CqListener>>,
     test_event_seen: bool,
@@ -66,7 +69,14 @@ struct EqHandler {
 impl InterruptHandler for EqHandler {
     fn handle(&self) {
         let state = &mut *self.state.lock();
-        let Some(ring) = &mut state.ring else { return };
+        let Some((id, ring)) = &mut state.ring else {
+            return;
+        };
+        let (id, log) = (*id, &self.mdev.log);
+        let recover = |incident, what: &str| {
+            log.report(incident, fmt!("EQ {id} {what}"));
+            state.cqs.values().for_each(|cq| cq.on_throttle_event());
+        };
         ring.poll(|eqe| match eqe {
             Eqe::Completion(cq_id) => {
                 // The CQ may have been destroyed since the device wrote the event.
@@ -74,14 +84,21 @@ impl InterruptHandler for EqHandler {
                     cq.on_completion_event();
                 }
             }
-            Eqe::Throttle => state.cqs.values().for_each(|cq| cq.on_throttle_event()),
+            Eqe::Throttle => recover(Incident::ThrottleEvent, "is throttled"),
+            Eqe::Overrun => recover(Incident::EqOverrun, "is overrun, and has lost events"),
             Eqe::Test => state.test_event_seen = true,
             Eqe::QpFatal(rq_id) => {
                 if let Some(qps) = &self.qps {
-                    qps.on_fatal_event(rq_id);
+                    qps.on_fatal_event(log, rq_id);
                 }
             }
             Eqe::Service(eqe_type) => self.mdev.request_service(eqe_type),
+            Eqe::Unknown(eqe_type) => {
+                log.report(
+                    Incident::UnknownEvent,
+                    fmt!("EQ {id} has an event of the unknown type {eqe_type}"),
+                );
+            }
         });
     }
 }
@@ -133,7 +150,7 @@ impl Eq {
             _fw_object,
             _interrupt: interrupt,
         };
-        eq.handler.state.lock().ring = Some(EqRing::new(id, ring, doorbell));
+        eq.handler.state.lock().ring = Some((id, EqRing::new(id, ring, doorbell)));
         // The EQ starts armed. If it has interrupted already, it will not again until it is read.
         eq.handler.handle();
         eq.wait_for_test_event()?;
@@ -170,7 +187,12 @@ impl Eq {
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
         match self.handler.state.lock().cqs.entry(cq_id.get()) {
             Entry::Vacant(entry) => entry.insert(listener, node),
-            Entry::Occupied(_) => return Err(EPROTO),
+            Entry::Occupied(_) => {
+                let log = &self.handler.mdev.log;
+                return Err(
+                    log.bad_reply(fmt!("a new CQ has the id {}, which is in use", cq_id.get()))
+                );
+            }
         };
         Ok(EqCqEntry {
             eq: self.clone(),

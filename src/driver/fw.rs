@@ -3,7 +3,7 @@
 //! Sending firmware commands, and owning the objects that they create.
 
 use gdma::hw::cmd::{Command, Create};
-use kernel::{prelude::*, sync::Arc, time::Msecs};
+use kernel::{fmt, prelude::*, sync::Arc, time::Msecs};
 
 use crate::{
     kernel_ext::work::{new_owned_work, OwnedWork, WorkFunc},
@@ -40,6 +40,11 @@ impl Firmware {
     /// Sends `command`, and waits for its reply.
     pub(super) fn send<C: Command>(&self, command: &C) -> Result<C::Reply> {
         Ok(self.mdev.send(command)?)
+    }
+
+    /// Logs a value in a reply that cannot be right, and returns the error for the verb.
+    pub(super) fn bad_reply(&self, message: fmt::Arguments<'_>) -> Error {
+        self.mdev.log.bad_reply(message)
     }
 
     /// Creates an object that uses no host memory.
@@ -89,9 +94,10 @@ impl FwObject {
         self.destroy = None;
     }
 
-    /// Does not destroy the object, and holds its memory until the command channel closes.
-    pub(super) fn leave_in_firmware(self) {
-        self.fw.mdev.hold(&self.memory);
+    /// Does not destroy the object, because the step `failed` has failed. Its memory is held until
+    /// the command channel closes.
+    pub(super) fn leave_in_firmware(self, failed: &str) {
+        self.fw.mdev.hold(failed, &self.memory);
         self.disown();
     }
 }

@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The hardware counters of the RNIC. Their names are ABI, including the misspelled ones.
+//! The counters of the RNIC and of the driver. Their names are ABI, including the misspelled ones.
 
 use gdma::hw::cmd::rnic::{Features, QueryDeviceCounters, QueryVfCounters};
 use kernel::prelude::*;
 
-use super::rnic::Rnic;
-use crate::rdma::hw_stats::{StatDesc, StatsScope};
+use super::device::Device;
+use crate::{
+    incident::Incident,
+    rdma::hw_stats::{StatDesc, StatsRead, StatsScope},
+};
 
 macro_rules! counters {
     ($($name:literal,)*) => {
@@ -14,8 +17,10 @@ macro_rules! counters {
     };
 }
 
-/// In the order of the firmware's reply.
-static PORT: [StatDesc; 34] = counters![
+const FIRMWARE_PORT_COUNTERS: usize = 34;
+
+/// In the order of the firmware's reply, and then in that of [`Incident`].
+static PORT: [StatDesc; FIRMWARE_PORT_COUNTERS + Incident::COUNT] = counters![
     c"requester_timeout",
     c"requester_oos_nak",
     c"requester_rnr_nak",
@@ -50,6 +55,18 @@ static PORT: [StatDesc; 34] = counters![
     c"rx_read_requests",
     c"tx_packets",
     c"rx_packets",
+    c"driver_failed_commands",
+    c"driver_bad_replies",
+    c"driver_held_buffers",
+    c"driver_error_cqes",
+    c"driver_dropped_cqes",
+    c"driver_cq_overruns",
+    c"driver_eq_overruns",
+    c"driver_fatal_events",
+    c"driver_gsi_restarts",
+    c"driver_stale_cqes",
+    c"driver_throttle_events",
+    c"driver_unknown_events",
 ];
 
 /// In the order of the firmware's reply, without its reserved words.
@@ -62,29 +79,50 @@ static DEVICE: [StatDesc; 6] = counters![
     c"rate_inc_events",
 ];
 
-pub(super) fn descs(rnic: &Rnic, scope: StatsScope) -> &'static [StatDesc] {
+pub(super) fn descs(device: &Device, scope: StatsScope) -> &'static [StatDesc] {
     match scope {
-        StatsScope::Port => &PORT,
-        StatsScope::Device if rnic.features.has(Features::DEV_COUNTERS) => &DEVICE,
+        StatsScope::Port if device.is_rnic() => &PORT,
+        StatsScope::Port => PORT.get(FIRMWARE_PORT_COUNTERS..).unwrap_or_default(),
+        StatsScope::Device if device.features().has(Features::DEV_COUNTERS) => &DEVICE,
         StatsScope::Device => &[],
     }
 }
 
-/// The firmware counts for the adapter as a whole, so all ports show the same values.
-pub(super) fn read(rnic: &Rnic, scope: StatsScope, values: &mut [u64]) -> Result {
-    let mut store = |read: &[u64]| {
-        values
-            .iter_mut()
-            .zip(read)
-            .for_each(|(value, read)| *value = *read)
-    };
-    match scope {
-        StatsScope::Port => store(&rnic.fw.send(&QueryVfCounters(rnic.adapter))?),
-        StatsScope::Device => {
-            let reply = rnic.fw.send(&QueryDeviceCounters(rnic.adapter))?;
-            let [sent_cnps, ecns, _, cnps, congested, recovered, rate_inc, _] = reply;
-            store(&[sent_cnps, ecns, cnps, congested, recovered, rate_inc].map(u64::from));
-        }
+/// The firmware and the driver count for the device as a whole, so all ports show the same values.
+pub(super) fn read(
+    device: &Device,
+    scope: StatsScope,
+    index: usize,
+    values: &mut [u64],
+) -> Result<StatsRead> {
+    if let StatsScope::Device = scope {
+        let reply = device
+            .fw
+            .send(&QueryDeviceCounters(device.rnic()?.adapter))?;
+        let [sent_cnps, ecns, _, cnps, congested, recovered, rate_inc, _] = reply;
+        store(
+            values,
+            [sent_cnps, ecns, cnps, congested, recovered, rate_inc].map(u64::from),
+        );
+        return Ok(StatsRead::All);
     }
-    Ok(())
+    let (of_firmware, of_driver) = values
+        .split_last_chunk_mut::<{ Incident::COUNT }>()
+        .ok_or(EINVAL)?;
+    store(of_driver, device.fw.mdev.log.counts());
+    match &device.rnic {
+        // The driver's counts matter most when the firmware does not answer.
+        Some(_) if (FIRMWARE_PORT_COUNTERS..PORT.len()).contains(&index) => {
+            return Ok(StatsRead::OnlyIndex);
+        }
+        Some(rnic) => store(of_firmware, device.fw.send(&QueryVfCounters(rnic.adapter))?),
+        None => {}
+    }
+    Ok(StatsRead::All)
+}
+
+fn store(values: &mut [u64], read: impl IntoIterator<Item = u64>) {
+    for (value, read) in values.iter_mut().zip(read) {
+        *value = read;
+    }
 }

@@ -5,7 +5,7 @@
 use gdma::hw::{
     cmd::{
         ethernet::{MaxResources, INDIRECTION_ENTRIES},
-        rnic::{AdapterCaps, Features},
+        rnic::AdapterCaps,
     },
     page::{BASIC_PAGE_SIZES, LARGE_PAGE_SIZES, MANA_PAGE_SIZE},
     page_list,
@@ -17,7 +17,9 @@ use kernel::{
     sizes::{SZ_128M, SZ_1M},
 };
 
+use super::kernel_rc::KernelRc;
 use crate::{
+    kernel_ext::log::debug,
     mana::GdmaDev,
     rdma::{
         qp_attr::QpType,
@@ -45,6 +47,19 @@ const ETHERNET_MAX_WQ_SIZE: u32 = SZ_1M as u32;
 /// Storage clients get their CQs from `ib_cq_pool_get`, and iSER, RTRS and srpt ask for up to
 /// 4,224 entries. Above `max_cqe`, that function creates CQs until the device has none left.
 const KERNEL_RC_MAX_CQE: u32 = 16384;
+
+/// After a verb has failed: logs each of its values that is over a limit of the device.
+///
+/// Each item has the name and the value, and then the name and the value of the limit.
+pub(super) fn log_excess(values: &[(&str, u32, &str, u32)]) {
+    for (name, value, limit_name, limit) in values {
+        if value > limit {
+            debug(fmt!(
+                "{name} {value} is over the device's {limit_name} of {limit}"
+            ));
+        }
+    }
+}
 
 /// The attributes that both functions share, given the sizes in bytes of their largest SQ and RQ.
 fn common_attr(mdev: &GdmaDev, max_sq_size: u32, max_rq_size: u32) -> Result<DeviceAttr> {
@@ -85,9 +100,12 @@ pub(super) fn rnic_attr(mdev: &GdmaDev, caps: &AdapterCaps) -> Result<DeviceAttr
     if mdev.has_large_pages() {
         attr.page_size_cap |= LARGE_PAGE_SIZES;
     }
-    if offers_kernel_rc(caps.feature_flags) {
+    if let KernelRc::On = KernelRc::new(caps.feature_flags) {
         if attr.max_send_sge < 2 {
-            return Err(EPROTO);
+            let count = attr.max_send_sge;
+            return Err(mdev
+                .log
+                .bad_reply(fmt!("max_send_sge_count is {count}, and kernel RC needs 2")));
         }
         // The larger OOB of a kernel RC send takes the room of one SGE.
         attr.max_send_sge = attr.max_send_sge.wrapping_sub(1).min(MAX_RC_SEND_SGE);
@@ -98,15 +116,6 @@ pub(super) fn rnic_attr(mdev: &GdmaDev, caps: &AdapterCaps) -> Result<DeviceAttr
     // The SGEs of an RDMA read go in a receive WQE.
     attr.max_sge_rd = attr.max_recv_sge.min(attr.max_send_sge);
     Ok(attr)
-}
-
-/// Whether kernel clients get RC QPs and fast registration.
-///
-/// The C driver of this kernel lacks them, so they are only offered with `kernel_rc=1`.
-fn offers_kernel_rc(features: Features) -> bool {
-    crate::module_parameters::kernel_rc.value()
-        && features.has(Features::EXTENDED_WQES)
-        && features.has(Features::POW2_RC_SQ)
 }
 
 /// The most pages in a fast registration.

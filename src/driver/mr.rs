@@ -16,10 +16,13 @@ use super::{
     fw::FwObject,
     pd::Pd,
 };
-use crate::rdma::{
-    self,
-    mr::{AccessFlag, AccessFlags, DmMrAttr, MrKeys, MwType},
-    umem::UserRange,
+use crate::{
+    kernel_ext::refuse,
+    rdma::{
+        self,
+        mr::{AccessFlag, AccessFlags, DmMrAttr, MrKeys, MwType},
+        umem::UserRange,
+    },
 };
 use page_list::PageList;
 
@@ -43,15 +46,19 @@ impl Mr {
     }
 
     #[inline]
-    pub(super) fn page_list(&self) -> Result<&PageList> {
-        self.page_list.as_ref().ok_or(EINVAL)
+    pub(super) fn page_list(&self) -> Option<&PageList> {
+        self.page_list.as_ref()
     }
 }
 
 impl rdma::mr::Mr<Device> for Mr {
     fn get_dma_mr(device: &Device, pd: &Pd, access: AccessFlags) -> Result<(Self, MrKeys)> {
         if !AccessFlags::from(AccessFlag::LocalWrite).contains_all(access) {
-            return Err(EINVAL);
+            return Err(refuse!(
+                EINVAL,
+                "access {:#x} is more than the local write that a DMA MR can have",
+                u32::from(access)
+            ));
         }
         Ok(Self::new(
             device.fw.create(&CreateMr::dma(pd.handle))?,
@@ -72,7 +79,7 @@ impl rdma::mr::Mr<Device> for Mr {
         } else {
             EINVAL
         };
-        let mr_access = mr_access(access).ok_or(unsupported)?;
+        let mr_access = mr_access(access).ok_or_else(|| refuse_access(unsupported, access))?;
         let umem = range.pin(device.attr.page_size_cap, iova)?;
         let mut region = DmaRegion::from_umem(&device.fw, umem)?;
         let command = if access.contains(AccessFlag::ZeroBased) {
@@ -85,7 +92,8 @@ impl rdma::mr::Mr<Device> for Mr {
     }
 
     fn reg_dm_mr(device: &Device, pd: &Pd, dm: &Dm, attr: DmMrAttr) -> Result<(Self, MrKeys)> {
-        let access = mr_access(attr.access_flags).ok_or(EOPNOTSUPP)?;
+        let access = mr_access(attr.access_flags)
+            .ok_or_else(|| refuse_access(EOPNOTSUPP, attr.access_flags))?;
         let command = CreateMr::on_dm(pd.handle, dm.handle, attr.offset, attr.length, access);
         Ok(Self::new(device.fw.create(&command)?, None))
     }
@@ -105,21 +113,37 @@ impl rdma::mr::Mr<Device> for Mr {
     }
 
     fn begin_map_mr_sg(&self, page_size: u64) -> Result {
-        self.page_list()?.clear(page_size)
+        let page_list = self
+            .page_list()
+            .ok_or_else(|| refuse!(EINVAL, "the MR is not from alloc_mr"))?;
+        page_list.clear(page_size)
     }
 
     #[inline]
     fn set_page(&self, addr: u64) -> Result {
-        self.page_list()?.push(addr)
+        self.page_list().ok_or(EINVAL)?.push(addr)
     }
+}
+
+#[inline]
+fn supported_access() -> AccessFlags {
+    use AccessFlag::*;
+    LocalWrite | RemoteRead | RemoteWrite | RemoteAtomic | MwBind | ZeroBased
+}
+
+fn refuse_access(error: Error, access: AccessFlags) -> Error {
+    let (access, supported) = (u32::from(access), u32::from(supported_access()));
+    refuse!(
+        error,
+        "access {access:#x} has flags outside the supported {supported:#x}"
+    )
 }
 
 /// The device's form of an MR's access flags. Returns `None` if it does not support one of them.
 #[inline]
 fn mr_access(access: AccessFlags) -> Option<MrAccess> {
     use AccessFlag::*;
-    let supported = LocalWrite | RemoteRead | RemoteWrite | RemoteAtomic | MwBind | ZeroBased;
-    supported.contains_all(access).then(|| MrAccess {
+    supported_access().contains_all(access).then(|| MrAccess {
         local_write: access.contains(LocalWrite),
         remote_read: access.contains(RemoteRead),
         remote_write: access.contains(RemoteWrite),

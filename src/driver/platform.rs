@@ -3,9 +3,9 @@
 //! Connects the `gdma` crate to the kernel: its types, its allocator and its errors.
 
 use gdma::{
-    hw::wqe::{GdmaSge, WqeFlags},
+    hw::wqe::GdmaSge,
     platform::{OutOfMemory, Platform},
-    post::PostError,
+    wc::CqeReport,
 };
 use kernel::{
     prelude::*,
@@ -15,11 +15,11 @@ use kernel::{
     },
 };
 
+use super::cqe_log::report_cqe;
 use crate::{
     kernel_ext::work::WorkHandle,
-    mana::{Doorbell, Ring},
+    mana::{Doorbell, GdmaDev, Ring},
     rdma::{
-        send_wr::{SendFlag, SendFlags},
         wc::QpPointer,
         wr::{AtomicWrId, Sge, WrId},
     },
@@ -32,6 +32,7 @@ impl Platform for Kernel {
     type Ring = Ring;
     type Doorbell = Doorbell;
     type QpRef = QpRef;
+    type CqLog = Arc<GdmaDev>;
     type WrId = WrId;
     type WrIdCell = AtomicWrId;
     type Boxed<T> = KBox<T>;
@@ -46,6 +47,10 @@ impl Platform for Kernel {
     #[inline(always)]
     fn store_wr_id(cell: &AtomicWrId, wr_id: WrId) {
         cell.store(wr_id);
+    }
+
+    fn report_cqe(mdev: &Arc<GdmaDev>, qp: Option<&QpRef>, report: CqeReport) {
+        report_cqe(&mdev.log, qp.map(|qp| qp.qp_num), report);
     }
 
     fn share<T>(value: T) -> Result<Arc<T>, OutOfMemory> {
@@ -67,6 +72,7 @@ impl Platform for Kernel {
 #[derive(Clone)]
 pub(crate) struct QpRef {
     pub(super) qp: QpPointer,
+    pub(super) qp_num: u32,
     pub(super) error: Arc<QpErrorSignal>,
 }
 
@@ -89,28 +95,6 @@ impl QpErrorSignal {
 /// This cannot be a `From`, because both types belong to other crates.
 pub(super) fn enomem(_: OutOfMemory) -> Error {
     ENOMEM
-}
-
-/// The errno of `post_send` or `post_recv`.
-#[inline]
-pub(super) fn post_errno(error: PostError) -> Error {
-    match error {
-        PostError::Full => ENOMEM,
-        PostError::TooManySges | PostError::TooLong => EINVAL,
-    }
-}
-
-/// Fails for `IB_SEND_INLINE`, because every QP has a `max_inline_data` of 0.
-#[inline(always)]
-pub(super) fn wqe_flags(send_flags: SendFlags) -> Result<WqeFlags> {
-    if send_flags.contains(SendFlag::Inline) {
-        return Err(EINVAL);
-    }
-    Ok(WqeFlags::new(
-        send_flags.contains(SendFlag::Fence),
-        send_flags.contains(SendFlag::Signaled),
-        send_flags.contains(SendFlag::Solicited),
-    ))
 }
 
 impl From<Sge> for GdmaSge {

@@ -14,7 +14,7 @@ use crate::{
     mana::Port,
     rdma::{
         gid::Gid,
-        hw_stats::{StatDesc, StatsScope},
+        hw_stats::{StatDesc, StatsRead, StatsScope},
         query::{DeviceAttr, PortAttr, PortPhysState, PortProtocol, IB_DEFAULT_PKEY_FULL},
         Provider,
     },
@@ -76,11 +76,17 @@ impl Provider for Device {
     }
 
     fn query_pkey(&self, index: u16) -> Result<u16> {
-        (index == 0).then_some(IB_DEFAULT_PKEY_FULL).ok_or(EINVAL)
+        match index {
+            0 => Ok(IB_DEFAULT_PKEY_FULL),
+            _ => Err(refuse!(
+                EINVAL,
+                "P_Key index {index} is not 0, the only one"
+            )),
+        }
     }
 
     fn get_netdev(&self, port_num: u32) -> Option<NetDeviceRef> {
-        let port = self.rnic().ok()?.port(port_num).ok()?;
+        let port = self.rnic.as_ref()?.port(port_num).ok()?;
         addresses::gid_netdev(&self.fw.mdev, &port)
     }
 
@@ -93,8 +99,10 @@ impl Provider for Device {
 
     fn add_gid(&self, port_num: u32, ndev: &NetDevice, gid: Gid) -> Result {
         if !self.supports_gids_of(port_num, ndev) {
-            let reason = c"GID is on a VLAN, a tunnel or another port";
-            return Err(refuse(EOPNOTSUPP, reason));
+            return Err(refuse!(
+                EOPNOTSUPP,
+                "GID is on a VLAN, a tunnel or another port"
+            ));
         }
         self.rnic()?.addresses.add_gid(gid)
     }
@@ -104,10 +112,15 @@ impl Provider for Device {
     }
 
     fn hw_stats_descs(&self, scope: StatsScope) -> &'static [StatDesc] {
-        self.rnic().map_or(&[], |rnic| hw_stats::descs(rnic, scope))
+        hw_stats::descs(self, scope)
     }
 
-    fn get_hw_stats(&self, scope: StatsScope, values: &mut [u64]) -> Result {
-        hw_stats::read(self.rnic()?, scope, values)
+    fn get_hw_stats(
+        &self,
+        scope: StatsScope,
+        index: usize,
+        values: &mut [u64],
+    ) -> Result<StatsRead> {
+        hw_stats::read(self, scope, index, values)
     }
 }

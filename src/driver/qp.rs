@@ -14,7 +14,7 @@ use ::kernel::prelude::*;
 use gdma::hw::wqe::MAX_UD_SEND_SGE;
 
 use self::{kernel::KernelQp, raw::RawQp, user::UserQp};
-use super::device::Device;
+use super::{device::Device, limits::log_excess};
 use crate::{
     kernel_ext::refuse,
     rdma::{
@@ -41,22 +41,11 @@ enum QpKind {
 }
 
 impl Qp {
-    #[inline]
-    fn kernel_qp(&self) -> Result<&KernelQp> {
-        match &self.0 {
-            QpKind::Kernel(qp) => Ok(qp),
-            _ => Err(EINVAL),
-        }
-    }
-}
-
-impl rdma::qp::Qp<Device> for Qp {
-    fn create_qp(
+    fn create(
         device: &Device,
-        mut init: QpInitAttr<'_, Device>,
+        init: QpInitAttr<'_, Device>,
         udata: Option<Udata<'_, Device>>,
     ) -> Result<(Self, u32)> {
-        init.cap = granted_cap(&device.attr, &init)?;
         // These functions are not inlined, so that their stack frames do not add up.
         let (kind, qp_num) = match (init.qp_type, udata) {
             (QpType::Ud | QpType::Gsi | QpType::Rc, None) => {
@@ -72,17 +61,53 @@ impl rdma::qp::Qp<Device> for Qp {
                 let qp_num = qp.qp_num();
                 (QpKind::Raw(qp), qp_num)
             }
-            (_, Some(_)) => return Err(EOPNOTSUPP),
-            (_, None) => return Err(EINVAL),
+            (qp_type, Some(_)) => {
+                return Err(refuse!(
+                    EOPNOTSUPP,
+                    "a process cannot create a {qp_type:?} QP on this device"
+                ))
+            }
+            (qp_type, None) => {
+                return Err(refuse!(EINVAL, "the kernel cannot create a {qp_type:?} QP"))
+            }
         };
         Ok((Self(kind), qp_num))
+    }
+
+    #[inline]
+    fn kernel_qp(&self) -> Result<&KernelQp> {
+        match &self.0 {
+            QpKind::Kernel(qp) => Ok(qp),
+            _ => Err(refuse_user_qp()),
+        }
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn refuse_user_qp() -> Error {
+    refuse!(EINVAL, "the kernel cannot post to the QP of a process")
+}
+
+impl rdma::qp::Qp<Device> for Qp {
+    fn create_qp(
+        device: &Device,
+        mut init: QpInitAttr<'_, Device>,
+        udata: Option<Udata<'_, Device>>,
+    ) -> Result<(Self, u32)> {
+        init.cap = granted_cap(&device.attr, &init)?;
+        let cap = init.cap;
+        Self::create(device, init, udata).inspect_err(|_| log_excess_cap(&device.attr, &cap))
     }
 
     fn modify_qp(&self, change: &QpAttrChange) -> Result {
         match &self.0 {
             QpKind::Kernel(qp) => qp.modify_qp(change),
             QpKind::User(qp) => qp.modify_qp(change),
-            QpKind::Raw(_) => Err(EOPNOTSUPP),
+            QpKind::Raw(_) => Err(refuse!(
+                EOPNOTSUPP,
+                "a raw packet QP has no state to change"
+            )),
         }
     }
 
@@ -105,8 +130,10 @@ impl rdma::qp::Qp<Device> for Qp {
     }
 
     fn fill_res_qp_entry(&self, entry: &mut ResEntry) -> Result {
-        self.kernel_qp()
-            .map_or(Ok(()), |qp| qp.queues().fill_res_qp_entry(entry))
+        match &self.0 {
+            QpKind::Kernel(qp) => qp.queues().fill_res_qp_entry(entry),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -125,7 +152,8 @@ fn granted_cap(limits: &DeviceAttr, init: &QpInitAttr<'_, Device>) -> Result<QpC
         // The firmware never sees the `cap` of a raw packet QP, so it is checked here.
         QpType::RawPacket => {
             if cap.max_send_wr > limits.max_qp_wr || cap.max_send_sge > limits.max_send_sge {
-                return Err(refuse(EINVAL, c"raw QP exceeds max_qp_wr or max_send_sge"));
+                log_excess_cap(limits, &cap);
+                return Err(EINVAL);
             }
             // Packets arrive on the WQs of an RSS QP, which has no SQ.
             (cap.max_recv_wr, cap.max_recv_sge) = (0, 0);
@@ -140,4 +168,33 @@ fn granted_cap(limits: &DeviceAttr, init: &QpInitAttr<'_, Device>) -> Result<QpC
         _ => {}
     }
     Ok(cap)
+}
+
+fn log_excess_cap(limits: &DeviceAttr, cap: &QpCap) {
+    log_excess(&[
+        (
+            "max_send_wr",
+            cap.max_send_wr,
+            "max_qp_wr",
+            limits.max_qp_wr,
+        ),
+        (
+            "max_recv_wr",
+            cap.max_recv_wr,
+            "max_qp_wr",
+            limits.max_qp_wr,
+        ),
+        (
+            "max_send_sge",
+            cap.max_send_sge,
+            "max_send_sge",
+            limits.max_send_sge,
+        ),
+        (
+            "max_recv_sge",
+            cap.max_recv_sge,
+            "max_recv_sge",
+            limits.max_recv_sge,
+        ),
+    ]);
 }

@@ -4,16 +4,22 @@
 
 use gdma::hw::{QueueId, QueueKey, Side};
 use kernel::{
-    new_spinlock_irq,
+    fmt, new_spinlock_irq,
     prelude::*,
     rbtree::{Entry, RBTree, RBTreeNodeReservation},
     sync::{Arc, SpinLockIrq},
 };
 
-use crate::mana::RemovalListener;
+use crate::{
+    incident::{Incident, IncidentLog},
+    kernel_ext::refuse,
+    mana::RemovalListener,
+};
 
 /// Receives the events of a QP, under the table's spinlock.
 pub(super) trait QpListener: Send + Sync {
+    fn qp_num(&self) -> u32;
+
     /// The device has moved the QP to the error state.
     fn on_fatal_event(&self);
 
@@ -53,10 +59,14 @@ impl QpTable {
     /// Adds a QP. Fails if the firmware gave `rq_id` out twice.
     pub(super) fn add(
         self: &Arc<Self>,
+        log: &IncidentLog,
         rq_id: QueueId,
         qp: Arc<dyn QpListener>,
     ) -> Result<QpTableEntry> {
-        self.insert(QpKey::rq(rq_id), qp)
+        let entry = self.insert(QpKey::rq(rq_id), qp)?;
+        entry.ok_or_else(|| {
+            log.bad_reply(fmt!("a new QP has the RQ {}, which is in use", rq_id.get()))
+        })
     }
 
     /// Adds the second entry of a GSI QP, by which removal always finds it.
@@ -65,24 +75,41 @@ impl QpTable {
         port_num: u32,
         qp: Arc<dyn QpListener>,
     ) -> Result<QpTableEntry> {
-        self.insert(QpKey::GsiPort(port_num), qp)
+        let entry = self.insert(QpKey::GsiPort(port_num), qp)?;
+        entry.ok_or_else(|| refuse!(EPROTO, "port {port_num} has a GSI QP already"))
     }
 
-    fn insert(self: &Arc<Self>, key: QpKey, qp: Arc<dyn QpListener>) -> Result<QpTableEntry> {
+    /// Returns `None` if `key` is taken.
+    fn insert(
+        self: &Arc<Self>,
+        key: QpKey,
+        qp: Arc<dyn QpListener>,
+    ) -> Result<Option<QpTableEntry>> {
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
         match self.qps.lock().entry(key) {
             Entry::Vacant(entry) => entry.insert(qp.clone(), node),
-            Entry::Occupied(_) => return Err(EPROTO),
+            Entry::Occupied(_) => return Ok(None),
         };
-        Ok(QpTableEntry {
+        Ok(Some(QpTableEntry {
             table: self.clone(),
             key,
-        })
+        }))
     }
 
-    pub(super) fn on_fatal_event(&self, rq_id: QueueId) {
-        if let Some(qp) = self.qps.lock().get(&QpKey::rq(rq_id)) {
-            qp.on_fatal_event();
+    pub(super) fn on_fatal_event(&self, log: &IncidentLog, rq_id: QueueId) {
+        let id = rq_id.get();
+        let report = |what: fmt::Arguments<'_>| log.report(Incident::FatalEvent, what);
+        match self.qps.lock().get(&QpKey::rq(rq_id)) {
+            Some(qp) => {
+                report(fmt!(
+                    "QP {}, RQ {id}: the device reports QP_FATAL",
+                    qp.qp_num()
+                ));
+                qp.on_fatal_event();
+            }
+            None => report(fmt!(
+                "RQ {id}: the device reports QP_FATAL for an unknown or destroyed QP"
+            )),
         }
     }
 }

@@ -40,13 +40,15 @@ impl Queue {
 
 fn check_size(size: u32) -> Result {
     if size > MAX_QUEUE_SIZE {
-        return Err(refuse(EINVAL, c"a queue can have at most 128 MiB"));
+        return Err(refuse!(
+            EINVAL,
+            "a queue of {size} bytes is over the limit of {MAX_QUEUE_SIZE}"
+        ));
     }
     Ok(())
 }
 
 /// Checks an id that the firmware has given to a queue.
-pub(super) fn queue_id(id: u32) -> Result<QueueId> {
-    QueueId::new(id)
-        .ok_or_else(|| refuse(EPROTO, c"the firmware's queue id does not fit a doorbell"))
+pub(super) fn queue_id(fw: &Firmware, id: u32) -> Result<QueueId> {
+    QueueId::new(id).ok_or_else(|| fw.bad_reply(fmt!("queue id {id:#x} does not fit a doorbell")))
 }

@@ -5,7 +5,7 @@
 use gdma::hw::{
     av::AddressVector,
     cmd::{
-        rnic::{CreateAdapter, Features},
+        rnic::{AdapterCaps, CreateAdapter, Features},
         Handle,
     },
 };
@@ -13,14 +13,19 @@ use kernel::{prelude::*, sync::Arc};
 
 use super::{
     addresses::Addresses,
+    debugfs::{caps_file, CapsFile},
     eq::{CompletionEqs, Eq},
     fw::{Firmware, FwObject},
     qp_table::QpTable,
 };
-use crate::mana::{DmaPool, Port, Vector};
+use crate::{
+    kernel_ext::refuse,
+    mana::{DmaPool, Port, Vector},
+};
 
 /// The state that the verbs objects of the RNIC share.
 pub(super) struct Rnic {
+    _caps_file: CapsFile,
     pub(super) av_pool: Arc<DmaPool<AddressVector>>,
     pub(super) addresses: Pin<KBox<Addresses>>,
     pub(super) adapter: Handle,
@@ -29,17 +34,21 @@ pub(super) struct Rnic {
     eqs: CompletionEqs,
     pub(super) qps: Arc<QpTable>,
     pub(super) features: Features,
+    pub(super) max_qp_rd_atom: u32,
+    pub(super) max_qp_init_rd_atom: u32,
     num_ports: u16,
     pub(super) fw: Arc<Firmware>,
 }
 
 impl Rnic {
-    pub(super) fn new(fw: &Arc<Firmware>, features: Features, num_ports: u16) -> Result<Arc<Self>> {
+    pub(super) fn new(fw: &Arc<Firmware>, caps: &AdapterCaps, num_ports: u16) -> Result<Arc<Self>> {
+        let features = caps.feature_flags;
         let qps = QpTable::new()?;
         let fatal_eq = Eq::for_fatal_events(fw, qps.clone())?;
         let eqs = CompletionEqs::new(fw, fw.mdev.num_comp_vectors(), Vector::Rnic)?;
         let (adapter, _fw_object) = fw.create(&CreateAdapter::new(fatal_eq.id(), features))?;
         let rnic = Self {
+            _caps_file: caps_file(fw.mdev.device(), caps)?,
             addresses: Addresses::new(fw, adapter, num_ports)?,
             av_pool: DmaPool::new(&fw.mdev, c"mana_ib_av")?,
             adapter,
@@ -48,6 +57,8 @@ impl Rnic {
             eqs,
             qps,
             features,
+            max_qp_rd_atom: caps.max_inbound_read_limit,
+            max_qp_init_rd_atom: caps.max_outbound_read_limit,
             num_ports,
             fw: fw.clone(),
         };
@@ -56,8 +67,12 @@ impl Rnic {
 
     /// The RNIC may have fewer ports than the Ethernet function.
     pub(super) fn port(&self, port_num: u32) -> Result<Port> {
-        if port_num > self.num_ports.into() {
-            return Err(EINVAL);
+        let num_ports = self.num_ports;
+        if port_num > num_ports.into() {
+            return Err(refuse!(
+                EINVAL,
+                "port {port_num} is not within 1 to {num_ports}"
+            ));
         }
         Port::new(&self.fw.mdev, port_num)
     }

@@ -7,6 +7,7 @@ use kernel::prelude::*;
 
 use super::{abi::UcontextResponse, device::Device, fw::FwObject};
 use crate::{
+    kernel_ext::refuse,
     mana::UserDoorbell,
     rdma::{self, ucontext::IoPage, udata::Udata},
 };
@@ -34,7 +35,10 @@ impl rdma::ucontext::Ucontext<Device> for Ucontext {
 
     fn mmap(&self, pgoff: usize) -> Result<IoPage<'_>> {
         if pgoff != 0 {
-            return Err(EINVAL);
+            return Err(refuse!(
+                EINVAL,
+                "page offset {pgoff} is not 0, that of the doorbell page"
+            ));
         }
         Ok(self.doorbell.page())
     }

@@ -9,7 +9,10 @@ use kernel::{
 };
 
 use super::{eq::CompletionEqs, fw::Firmware};
-use crate::mana::{Port, Vector, Vport};
+use crate::{
+    kernel_ext::refuse,
+    mana::{Port, Vector, Vport},
+};
 
 /// A vport that is configured for a PD.
 struct ConfiguredVport {
@@ -66,12 +69,21 @@ impl PdVport {
         port: &Port,
         is_rss: bool,
     ) -> Result<VportRef> {
-        let configured = configured
-            .as_mut()
-            .filter(|configured| configured.vport.port().port_num() == port.port_num())
-            .ok_or(EINVAL)?;
+        let Some(configured) = configured else {
+            return Err(refuse!(
+                EINVAL,
+                "an RSS QP needs a raw packet QP that sends in its PD"
+            ));
+        };
+        let (wanted, present) = (port.port_num(), configured.vport.port().port_num());
+        if wanted != present {
+            return Err(refuse!(
+                EINVAL,
+                "the QP is for port {wanted}, and its PD has port {present}"
+            ));
+        }
         if is_rss && configured.has_rss_qp {
-            return Err(EBUSY);
+            return Err(refuse!(EBUSY, "port {present} has an RSS QP already"));
         }
         configured.num_qps = configured.num_qps.saturating_add(1);
         configured.has_rss_qp |= is_rss;

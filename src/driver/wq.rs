@@ -10,7 +10,10 @@ use super::{
     device::Device,
     wq_obj::{EthernetCq, QueueSlot},
 };
-use crate::rdma::{self, udata::Udata};
+use crate::{
+    kernel_ext::refuse,
+    rdma::{self, udata::Udata},
+};
 
 pub(crate) struct Wq {
     pub(super) queue: Arc<QueueSlot>,
@@ -30,8 +33,8 @@ impl rdma::wq::Wq<Device> for Wq {
         Ok(wq)
     }
 
-    /// A WQ is ready from its creation, and has no state to change.
+    /// A WQ is ready from its creation.
     fn modify_wq(&self) -> Result {
-        Err(EOPNOTSUPP)
+        Err(refuse!(EOPNOTSUPP, "a WQ has no state to change"))
     }
 }

@@ -41,7 +41,7 @@ impl QueueSlot {
 
     fn take(self: &Arc<Self>) -> Result<QueueInUse> {
         let Some(queue) = self.queue.lock().take() else {
-            return Err(refuse(EINVAL, c"another raw QP uses this CQ or WQ"));
+            return Err(refuse!(EINVAL, "another raw QP uses this CQ or WQ"));
         };
         Ok(QueueInUse {
             queue: Some(queue),
@@ -108,10 +108,10 @@ impl WqObj {
         let command = CreateWqObj::new(vport.vport.handle(), side, wq_spec, cq_spec, eq.id());
         let (reply, fw_object) = create_with_regions(fw, &command, &mut [wq_region, cq_region])?;
 
-        let cq_id = queue_id(reply.cq_id)?;
+        let cq_id = queue_id(fw, reply.cq_id)?;
         Ok(Self {
             handle: reply.handle,
-            wq_id: queue_id(reply.wq_id)?,
+            wq_id: queue_id(fw, reply.wq_id)?,
             cq_id,
             _eq_entry: eq.add_cq(cq_id, cq.listener.clone())?,
             fw_object,
@@ -121,6 +121,6 @@ impl WqObj {
 
     /// Does not destroy the object, so its ids stay taken and its memory is held until a reset.
     pub(super) fn leave_in_firmware(self) {
-        self.fw_object.leave_in_firmware();
+        self.fw_object.leave_in_firmware("stopping reception");
     }
 }

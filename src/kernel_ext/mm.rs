@@ -19,3 +19,9 @@ pub(crate) fn may_pin(bytes: u64) -> bool {
     // SAFETY: The function has no preconditions.
     unsafe { bindings::rs_may_lock_memory(bytes) }
 }
+
+/// The current task's `RLIMIT_MEMLOCK`, in bytes.
+pub(crate) fn memlock_limit() -> usize {
+    // SAFETY: The function has no preconditions.
+    unsafe { bindings::rs_memlock_limit() }
+}

@@ -174,9 +174,9 @@ mod tests {
             let (request, mut first) = (receive(0, sges, count), Err(ENODATA));
             // SAFETY: The request is alone, and has a positive count only of SGEs that exist.
             let _ = unsafe { RecvWrList::new(&request) }.post_each(|receive| {
-                let sges = receive.sg_list();
+                let sges = receive.sg_list().ok_or(EINVAL);
                 first = sges.map(|it| it.first().map(|sge| (sge.addr, sge.length, sge.lkey)));
-                Ok(())
+                Ok::<(), Error>(())
             });
             assert_eq!(first, expected);
         }

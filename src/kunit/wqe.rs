@@ -34,6 +34,7 @@ impl Platform for Offline {
     type Ring = Ring;
     type Doorbell = RecordingDoorbell;
     type QpRef = ();
+    type CqLog = ();
     type WrId = ();
     type WrIdCell = ();
     type Boxed<T> = KBox<T>;
@@ -43,6 +44,8 @@ impl Platform for Offline {
     fn load_wr_id((): &()) {}
 
     fn store_wr_id((): &(), (): ()) {}
+
+    fn report_cqe(_: &(), _: Option<&()>, _: gdma::wc::CqeReport) {}
 
     fn share<T>(value: T) -> Result<Arc<T>, OutOfMemory> {
         Arc::new(value, GFP_KERNEL).map_err(|_| OutOfMemory)

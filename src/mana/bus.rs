@@ -21,7 +21,7 @@ use super::{
 use crate::kernel_ext::work::ReclaimWorkqueue;
 
 /// The functions of the NIC that can be bound.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Function {
     /// `mana.rdma`: the RNIC.
     Rdma,

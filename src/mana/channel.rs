@@ -17,17 +17,13 @@ use gdma::hw::cmd::{
 };
 use kernel::{
     error::to_result,
-    fmt,
     prelude::*,
     sync::atomic::{cmpxchg, Full},
     time::{delay::fsleep, Delta, Instant, Monotonic},
 };
 use zerocopy::FromZeros;
 
-use super::{
-    may_log,
-    raw::{RawGdmaDev, CUT_TIMEOUT_MS, TIMEOUT_IN_RESET_MS},
-};
+use super::raw::{RawGdmaDev, CUT_TIMEOUT_MS, TIMEOUT_IN_RESET_MS};
 use crate::bindings;
 
 pub(super) const MAX_REQUEST_SIZE: usize = bindings::HW_CHANNEL_MAX_REQUEST_SIZE as usize;
@@ -104,7 +100,7 @@ pub(super) struct Channel {
     timeouts: u32,
     activity_id: u32,
     /// The status of the last refused command, for the log.
-    refusal_status: u32,
+    pub(super) refusal_status: u32,
     /// The resync query must get its own reply before another command is sent.
     needs_resync: bool,
     resync_failed_at: Option<Instant<Monotonic>>,
@@ -126,7 +122,7 @@ impl Channel {
         })
     }
 
-    /// Sends `message`, reads the body of its reply into `reply`, and logs a failure.
+    /// Sends `message`, and reads the body of its reply into `reply`.
     ///
     /// # Safety
     ///
@@ -141,16 +137,7 @@ impl Channel {
             return Err(NotSent(ETIMEDOUT));
         }
         // INVARIANT: The function is attached, and the caller keeps it so.
-        let result = OpenChannel { mdev, state: self }.send_and_recover(message, reply);
-        let log = |what: fmt::Arguments<'_>, cause| log_failure(mdev, message.info, what, cause);
-        let status = self.refusal_status;
-        match result {
-            Ok(_) => {}
-            Err(NotSent(cause)) => log(fmt!("was not sent"), cause),
-            Err(Refused(cause)) => log(fmt!("failed with status {status:#x}"), cause),
-            Err(Unanswered(cause)) => log(fmt!("got no reply"), cause),
-        }
-        result
+        OpenChannel { mdev, state: self }.send_and_recover(message, reply)
     }
 
     fn note_timeout(&mut self) {
@@ -352,17 +339,5 @@ impl OpenChannel<'_> {
 fn fill(bytes: &mut [u8], word: [u8; 4]) {
     for chunk in bytes.chunks_exact_mut(word.len()) {
         chunk.copy_from_slice(&word);
-    }
-}
-
-/// Logs why the command `info` failed. In a reset every command fails, so nothing is logged then.
-pub(super) fn log_failure(
-    mdev: &RawGdmaDev,
-    info: &CommandInfo,
-    what: fmt::Arguments<'_>,
-    cause: Error,
-) {
-    if !mdev.is_resetting() && may_log() {
-        dev_err!(mdev.device(), "mana_ib: {} {what}: {cause:?}\n", info.name);
     }
 }

@@ -3,15 +3,15 @@
 //! Sending firmware commands. Creates and destroys also keep the [`HeldObjects`] up to date.
 
 use gdma::hw::cmd::{Command, CommandInfo, Create, ReplyHeader, RequestHeader};
-use kernel::{prelude::*, task::Kuid};
+use kernel::{fmt, prelude::*, task::Kuid};
 use zerocopy::FromZeros;
 
 use super::{
-    channel::{log_failure, CommandError, Message, MAX_REQUEST_SIZE, UNWRITTEN},
+    channel::{CommandError, Message, MAX_REQUEST_SIZE, UNWRITTEN},
     device::GdmaDev,
     held::{DestroyCommand, DmaMemory, HeldObjects, ObjectState},
 };
-use crate::kernel_ext::netdev::with_rtnl;
+use crate::{incident::Incident, kernel_ext::netdev::with_rtnl, trace};
 
 /// How often a refused destroy is sent in a row, if it is not safe to repeat it later.
 const ATTEMPTS_IN_A_ROW: u32 = 3;
@@ -61,7 +61,7 @@ impl GdmaDev {
                     held.note_created(&DestroyCommand::new(&command.destroy(&created.reply)));
                 }
                 Err(CommandError::Unanswered(_)) => {
-                    self.hold_in(held, None, ObjectState::Unknown, memory);
+                    self.hold_in(held, C::INFO.name, None, ObjectState::Unknown, memory);
                 }
                 _ => {}
             }
@@ -76,7 +76,7 @@ impl GdmaDev {
             self.with_held_deferring_release(|held| {
                 held.repeat_destroys(self.dev_id(), false, |old| self.send_destroy(old, 1));
                 let state = destroy.state_after(self.send_destroy(&destroy, attempts));
-                self.hold_in(held, Some(destroy), state, memory);
+                self.hold_in(held, destroy.info.name, Some(destroy), state, memory);
                 state == ObjectState::DestroyPending
             })
         };
@@ -95,9 +95,9 @@ impl GdmaDev {
         self.with_held(|held| held.repeat_destroys(self.dev_id(), skip_backoff, send)) == Some(true)
     }
 
-    /// Holds `memory` until the channel closes.
-    pub(crate) fn hold(&self, memory: &[DmaMemory]) {
-        self.with_held(|held| self.hold_in(held, None, ObjectState::Unknown, memory));
+    /// Holds `memory` until the channel closes, because the step `failed` has failed.
+    pub(crate) fn hold(&self, failed: &str, memory: &[DmaMemory]) {
+        self.with_held(|held| self.hold_in(held, failed, None, ObjectState::Unknown, memory));
     }
 
     /// How many of the bytes that the user `uid` has pinned are held.
@@ -108,12 +108,31 @@ impl GdmaDev {
     fn hold_in(
         &self,
         held: &mut HeldObjects,
+        failed: &str,
         destroy: Option<DestroyCommand>,
         state: ObjectState,
         memory: &[DmaMemory],
     ) {
-        if held.add(self, destroy, state, memory) {
-            self.session.wake_monitor();
+        if !held.add(self, destroy, state, memory) {
+            return;
+        }
+        self.session.wake_monitor();
+        // In a reset no destroy is confirmed, and the memory is released when the reset ends.
+        if !memory.is_empty() && !self.is_resetting() {
+            let bytes = memory
+                .iter()
+                .map(DmaMemory::size)
+                .fold(0, u64::saturating_add);
+            let report = |object: fmt::Arguments<'_>| {
+                self.log.report(
+                    Incident::HeldBuffer,
+                    fmt!("{failed}{object} is unconfirmed, so {bytes} bytes are held back"),
+                );
+            };
+            match destroy {
+                Some(destroy) => report(fmt!(" of handle {:#x}", destroy.handle.0)),
+                None => report(fmt!("")),
+            }
         }
     }
 
@@ -148,7 +167,11 @@ impl GdmaDev {
         let header = self.send_bytes(C::INFO, [command.as_bytes(), tail], bytes, UNWRITTEN)?;
         let is_truncated = !is_written(&header, bytes, C::MIN_REPLY);
         if is_truncated {
-            log_failure(self, C::INFO, fmt!("got a reply that is cut short"), EPROTO);
+            let name = C::INFO.name;
+            self.log.report(
+                Incident::BadReply,
+                fmt!("{name} got a reply that is cut short"),
+            );
         }
         if !is_written(&header, bytes, C::MIN_REPLY_FOR_HANDLE) {
             return Err(CommandError::Unanswered(EPROTO));
@@ -188,8 +211,54 @@ impl GdmaDev {
             body,
             reply_filler,
         };
+        let mut channel = self.session.channel.lock();
+        let is_traced = trace::is_on();
+        if is_traced {
+            trace::command(self.log.device(), info, body[0]);
+        }
         // SAFETY: The session is this function's, and `detach` takes the lock that is held here.
-        unsafe { self.session.channel.lock().send(self, &message, reply) }
+        let result = unsafe { channel.send(self, &message, reply) };
+        if is_traced || result.is_err() {
+            self.report_result(info, &result, channel.refusal_status, reply);
+        }
+        result
+    }
+
+    /// Traces the end of a command, and logs its failure.
+    #[cold]
+    fn report_result(
+        &self,
+        info: &CommandInfo,
+        result: &Result<ReplyHeader, CommandError>,
+        refusal_status: u32,
+        reply: &[u8],
+    ) {
+        let (status, body) = match result {
+            Ok(header) => (header.status().0, Ok(reply)),
+            Err(CommandError::Refused(error)) => (refusal_status, Err(*error)),
+            Err(error) => (0, Err((*error).into())),
+        };
+        trace::reply(self.log.device(), info, status, body);
+
+        // In a reset every command fails.
+        let Some(&error) = result.as_ref().err().filter(|_| !self.is_resetting()) else {
+            return;
+        };
+        let (name, cause) = (info.name, Error::from(error));
+        let report = |incident, what: fmt::Arguments<'_>| {
+            self.log.report(incident, fmt!("{name} {what}: {cause:?}"));
+        };
+        match error {
+            CommandError::NotSent(_) => report(Incident::FailedCommand, fmt!("was not sent")),
+            CommandError::Refused(_) => {
+                report(
+                    Incident::FailedCommand,
+                    fmt!("failed with status {status:#x}"),
+                );
+            }
+            _ if cause == ETIMEDOUT => report(Incident::FailedCommand, fmt!("got no reply")),
+            _ => report(Incident::BadReply, fmt!("got a reply that is not usable")),
+        }
     }
 }
 

@@ -23,7 +23,11 @@ use super::{
 };
 use crate::{
     bindings,
-    kernel_ext::netdev::{NetDevice, NetDeviceRef},
+    incident::IncidentLog,
+    kernel_ext::{
+        netdev::{NetDevice, NetDeviceRef},
+        refuse,
+    },
 };
 
 /// How often [`GdmaDev::wait_until_stopped`] tries.
@@ -51,6 +55,8 @@ impl Drop for UnbindGuard {
 pub(crate) struct GdmaDev {
     raw: RawGdmaDev,
     pub(super) session: Arc<ChannelSession>,
+    #[pin]
+    pub(crate) log: IncidentLog,
     pub(super) max_req_msg_size: usize,
     /// Set for the RDMA function. A reset detaches that function and does not wait for its verbs,
     /// so a verb can wait for the reset without a deadlock.
@@ -99,7 +105,10 @@ impl GdmaDev {
                 false => (*raw.context).mana.adev,
             };
             if ethernet.is_null() || raw.mana_context().is_null() {
-                return Err(ENODEV);
+                return Err(refuse!(
+                    ENODEV,
+                    "mana.ko has not set up its Ethernet function"
+                ));
             }
             let ethernet = Device::from_raw(&raw mut (*ethernet).dev);
             SessionList::get_or_add(raw.context, raw.device(), ethernet)?
@@ -112,9 +121,11 @@ impl GdmaDev {
             // SAFETY: A port's netdev is valid while a function is bound.
             netdevs.push(unsafe { NetDevice::from_raw(netdev) }.into(), GFP_KERNEL)?;
         }
+        let log = IncidentLog::new((&**raw.device()).into());
         let mdev = pin_init!(Self {
             raw,
             session,
+            log <- log,
             max_req_msg_size: max_req_msg_size as usize,
             can_detach: AtomicFlag::new(false),
             assumed_stopped: AtomicFlag::new(false),
@@ -144,7 +155,7 @@ impl GdmaDev {
     pub(super) fn assume_stopped(&self) {
         self.assumed_stopped.store(true, Relaxed);
         dev_warn!(
-            self.device(),
+            self.log.device(),
             "mana_ib: the device does not answer, so its requests end unconfirmed\n"
         );
     }
@@ -160,7 +171,7 @@ impl GdmaDev {
         while !self.counts_as_stopped() && !stop_qp() {
             if !self.can_detach.load(Relaxed) || start.elapsed() >= CLOSE_TIMEOUT {
                 dev_warn!(
-                    self.device(),
+                    self.log.device(),
                     "mana_ib: a QP is destroyed although it may still be running\n"
                 );
                 return;

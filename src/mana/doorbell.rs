@@ -43,9 +43,12 @@ unsafe impl Sync for Doorbell {}
 
 impl Doorbell {
     pub(crate) fn new(mdev: &Arc<GdmaDev>) -> Result<Self> {
-        let offset = layout(mdev)
-            .offset(mdev.doorbell_page(), MANA_PAGE_SIZE)
-            .ok_or(EPROTO)?;
+        let index = mdev.doorbell_page();
+        let offset = layout(mdev).offset(index, MANA_PAGE_SIZE).ok_or_else(|| {
+            mdev.log.bad_reply(fmt!(
+                "the kernel's doorbell page {index} is outside the BAR"
+            ))
+        })?;
         // SAFETY: By its invariant, the context is valid.
         let bar = unsafe { (*mdev.context).bar0_va };
         // INVARIANT: The page was just found to lie in the BAR, all of which is mapped.
@@ -108,7 +111,11 @@ impl UserDoorbell {
         let offset = layout(mdev).mappable(index, PAGE_SIZE as u32, &reserved);
         let address = offset
             .and_then(|offset| bar.checked_add(offset))
-            .ok_or(EPROTO)?;
+            .ok_or_else(|| {
+                mdev.log.bad_reply(fmt!(
+                    "doorbell page {index} is outside the BAR, or the kernel's"
+                ))
+            })?;
         // INVARIANT: `mappable` has checked the page's place, and that it is not `reserved`.
         Ok(Self {
             pfn: (address >> PAGE_SHIFT).try_into()?,

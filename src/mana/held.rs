@@ -17,7 +17,10 @@
 
 use core::mem;
 
-use gdma::hw::cmd::{CommandInfo, Destroy, Handle, ObjectType};
+use gdma::{
+    hw::cmd::{CommandInfo, Destroy, Handle, ObjectType},
+    platform::Ring as _,
+};
 use kernel::{prelude::*, sync::Arc, task::Kuid};
 
 use super::{channel::CommandError, raw::RawGdmaDev, ring::Ring};
@@ -34,12 +37,22 @@ pub(crate) enum DmaMemory {
     Kernel(Ring),
 }
 
+impl DmaMemory {
+    /// The size in bytes.
+    pub(super) fn size(&self) -> u64 {
+        match self {
+            Self::User(umem) => umem.pinned_bytes(),
+            Self::Kernel(ring) => ring.size().into(),
+        }
+    }
+}
+
 /// An encoded destroy command.
 #[derive(Clone, Copy)]
 pub(crate) struct DestroyCommand {
     pub(super) info: &'static CommandInfo,
     object_type: ObjectType,
-    handle: Handle,
+    pub(super) handle: Handle,
     body: [u8; MAX_DESTROY_SIZE],
     size: u8,
 }

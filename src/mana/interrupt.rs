@@ -8,6 +8,7 @@ use super::{
     device::GdmaDev,
     vector::{InterruptHandler, Vector, VectorEntry},
 };
+use crate::kernel_ext::refuse;
 
 /// A handler on an MSI-X vector, until this is dropped or its function is detached.
 ///
@@ -27,7 +28,7 @@ impl Interrupt {
     ) -> Result<Self> {
         let mut entries = mdev.vector_entries.lock();
         if !mdev.is_attached() {
-            return Err(ENODEV);
+            return Err(refuse!(ENODEV, "the device is being reset"));
         }
         // SAFETY: The function is attached, and `detach` drops the entries under this lock.
         let entry = unsafe { VectorEntry::new(mdev, vector, handler) }?;

@@ -10,7 +10,10 @@ use kernel::{error::to_result, prelude::*, sync::Arc};
 use super::device::GdmaDev;
 use crate::{
     bindings,
-    kernel_ext::netdev::{with_rtnl, NetDevice, NetDeviceRef},
+    kernel_ext::{
+        netdev::{with_rtnl, NetDevice, NetDeviceRef},
+        refuse,
+    },
 };
 
 /// How often [`Vport::disable_rx`] tries.
@@ -36,10 +39,11 @@ unsafe impl Sync for Port {}
 impl Port {
     /// `port_num` counts from 1, as in verbs.
     pub(crate) fn new(mdev: &Arc<GdmaDev>, port_num: u32) -> Result<Self> {
+        let num_ports = mdev.num_ports();
         let index = port_num
             .checked_sub(1)
-            .filter(|&index| index < mdev.num_ports().into())
-            .ok_or(EINVAL)?;
+            .filter(|&index| index < num_ports.into())
+            .ok_or_else(|| refuse!(EINVAL, "port {port_num} is not within 1 to {num_ports}"))?;
         // SAFETY: By its invariant, the Ethernet function is set up and its ports are fixed.
         let netdevs = unsafe { &(*mdev.mana_context()).ports };
         Ok(Self {
@@ -47,7 +51,7 @@ impl Port {
                 .get(index as usize)
                 .copied()
                 .and_then(NonNull::new)
-                .ok_or(ENODEV)?,
+                .ok_or_else(|| refuse!(ENODEV, "port {port_num} has no netdev"))?,
             index,
             mdev: mdev.clone(),
         })
@@ -120,7 +124,7 @@ impl Vport {
         // mana.ko sends these commands itself, which a detached function must not cause. Only the
         // Ethernet function is never detached.
         if !port.mdev.is_ethernet() {
-            return Err(EOPNOTSUPP);
+            return Err(refuse!(EOPNOTSUPP, "only the Ethernet device has vports"));
         }
         // mana.ko gives a port up briefly when its MTU changes. RTNL keeps us from taking it then.
         with_rtnl(|| Self::configure_locked(port, pdn, doorbell))
@@ -129,7 +133,15 @@ impl Vport {
     fn configure_locked(port: Port, pdn: u32, doorbell: u32) -> Result<Self> {
         let context = port.context();
         // SAFETY: The port's context is valid.
-        to_result(unsafe { bindings::mana_cfg_vport(context, pdn, doorbell, true) })?;
+        let result = to_result(unsafe { bindings::mana_cfg_vport(context, pdn, doorbell, true) });
+        if result == Err(EBUSY) {
+            let port_num = port.port_num();
+            return Err(refuse!(
+                EBUSY,
+                "port {port_num} is in use: its netdev is up, or another PD has it"
+            ));
+        }
+        result?;
         // INVARIANT: That has just succeeded.
         let port = ConfiguredPort(port);
         // SAFETY: The context is valid, and RTNL keeps mana.ko from setting the port up anew.

@@ -152,7 +152,13 @@ impl SessionList {
                 None => return Ok(()),
                 // Waiting would deadlock: the removal waits for a reset, which waits for this
                 // probe.
-                Some(session) if !session.is_closed() => return Err(ENODEV),
+                Some(session) if !session.is_closed() => {
+                    dev_err!(
+                        pci,
+                        "mana_ib: the previous RDMA device is still being removed\n"
+                    );
+                    return Err(ENODEV);
+                }
                 Some(_) => drop(list),
             }
             pause();

@@ -24,7 +24,7 @@ use kernel::{
 };
 
 use super::raw::RawGdmaDev;
-use crate::bindings;
+use crate::{bindings, kernel_ext::log::debug};
 
 /// The type of `gdma_irq_context::handler`. The argument is a `gdma_queue`.
 type EqHandler = unsafe extern "C" fn(*mut c_void);
@@ -124,7 +124,8 @@ impl VectorEntry {
         // SAFETY: The context is valid.
         let gic = from_err_ptr(unsafe {
             bindings::mana_gd_get_gic(mdev.context, use_msi_bitmap, &mut msix_index)
-        })?;
+        })
+        .inspect_err(|_| debug(fmt!("mana.ko has no interrupt vector for an EQ")))?;
 
         // SAFETY: The reference that was just taken keeps `gic` valid. Its lock guards the list,
         // and the driver changes the handler only under that lock. The placeholder is pinned, and

@@ -4,10 +4,15 @@
 
 use core::{mem::ManuallyDrop, ptr};
 
-use kernel::{error::from_result, prelude::*};
+use kernel::prelude::*;
 
-use super::{device::provider, gid::Gid, object::AhObject, Provider};
-use crate::bindings;
+use super::{
+    device::provider,
+    gid::Gid,
+    object::{verb, AhObject},
+    Provider,
+};
+use crate::{bindings, kernel_ext::refuse};
 
 /// An address handle. It can be created and dropped in any context, so neither may sleep.
 pub(crate) trait Ah<P>: Sized + Send + Sync {
@@ -40,7 +45,10 @@ impl AhAttr {
             if (*attr).type_ != bindings::RDMA_AH_ATTR_TYPE_ROCE
                 || u32::from((*attr).ah_flags) & bindings::IB_AH_GRH == 0
             {
-                return Err(EINVAL);
+                return Err(refuse!(
+                    EINVAL,
+                    "the address is not of type RoCE, or has no GRH"
+                ));
             }
             let roce = &(*attr).__bindgen_anon_1.roce;
             Ok(Self {
@@ -92,14 +100,14 @@ pub(super) unsafe extern "C" fn create_ah<P: Provider>(
     init_attr: *mut bindings::rdma_ah_init_attr,
     _udata: *mut bindings::ib_udata,
 ) -> c_int {
-    from_result(|| {
+    verb("create_ah", || {
         // SAFETY: The core passes valid attributes, in which it has resolved the source GID.
         let attr = unsafe { AhAttr::from_raw((*init_attr).ah_attr) }?;
         // SAFETY: The core has set the device of the new AH.
         let data = P::Ah::create_ah(unsafe { provider((*ah).device) }, &attr)?;
         // SAFETY: The core has allocated `size_ib_ah` bytes, and the AH is not live yet.
         unsafe { AhObject::<P>::init(ah, data) };
-        Ok(0)
+        Ok(())
     })
 }
 

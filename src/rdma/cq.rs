@@ -7,7 +7,7 @@ use kernel::{error::from_result, prelude::*, sync::Arc};
 use super::{
     device::provider,
     nldev::ResEntry,
-    object::{CqObject, WithHandler},
+    object::{verb, CqObject, WithHandler},
     udata::Udata,
     wc::WcArray,
     Provider,
@@ -97,7 +97,7 @@ pub(super) unsafe extern "C" fn create_cq<P: Provider>(
     attr: *const bindings::ib_cq_init_attr,
     bundle: *mut bindings::uverbs_attr_bundle,
 ) -> c_int {
-    from_result(|| {
+    verb("create_cq", || {
         // SAFETY: The core has set the device of the new CQ. It passes valid attributes, and the
         // bundle of this verb, which is null for a kernel client.
         let (provider, attr, udata) = unsafe {
@@ -119,7 +119,7 @@ pub(super) unsafe extern "C" fn create_cq<P: Provider>(
             (*cq).cqe = cqe.try_into()?;
             CqObject::<P>::init(cq, WithHandler { revoker, data });
         }
-        Ok(0)
+        Ok(())
     })
 }
 

@@ -43,7 +43,7 @@ pub(super) unsafe fn begin_mmap<P: Provider>(device: *mut bindings::ib_device) -
     // SAFETY: By the invariant of `OwnedDevice`, `device` points to a live `DeviceObject<P>`.
     let data = unsafe { DeviceObject::<P>::data(device.cast()) };
     if data.mmap_state.cmpxchg(NEVER_MAPPED, MAPPED, Relaxed) == Err(REVOKED) {
-        return Err(refuse(EIO, c"the device is being removed"));
+        return Err(refuse!(EIO, "the device is being removed"));
     }
     Ok(())
 }

@@ -4,16 +4,15 @@
 
 use core::ptr::NonNull;
 
-use kernel::{
-    error::{from_err_ptr, from_result},
-    prelude::*,
-    sync::rcu,
-};
+use kernel::{error::from_err_ptr, prelude::*, sync::rcu};
 
-use super::{device::provider, Provider};
+use super::{device::provider, object::verb, Provider};
 use crate::{
     bindings,
-    kernel_ext::netdev::{NetDevice, NetDeviceRef},
+    kernel_ext::{
+        netdev::{NetDevice, NetDeviceRef},
+        refuse,
+    },
 };
 
 /// A local GID.
@@ -30,13 +29,18 @@ impl Gid {
     /// `attr` must be null or a valid entry of a GID table.
     pub(super) unsafe fn from_raw(attr: *const bindings::ib_gid_attr) -> Result<Self> {
         if attr.is_null() {
-            return Err(EINVAL);
+            return Err(refuse!(EINVAL, "the address has no source GID"));
         }
         // SAFETY: The entry is valid, and its type never changes.
         let is_ipv6 = match unsafe { bindings::rs_rdma_gid_attr_network_type(attr) } {
             bindings::RDMA_NETWORK_IPV4 => false,
             bindings::RDMA_NETWORK_IPV6 => true,
-            _ => return Err(EINVAL),
+            other => {
+                return Err(refuse!(
+                    EINVAL,
+                    "network type {other} is not that of RoCE v2"
+                ))
+            }
         };
         // SAFETY: The entry is valid, and its GID never changes. The union holds only integers.
         let raw = unsafe { *(*attr).gid.raw };
@@ -106,10 +110,10 @@ pub(super) unsafe extern "C" fn add_gid<P: Provider>(
 ) -> c_int {
     // SAFETY: The core passes a valid entry of a device of `P`. It holds a reference to the entry's
     // netdev, and it holds the table's lock, so the entry does not change.
-    from_result(|| unsafe {
+    verb("add_gid", || unsafe {
         let ndev = NetDevice::from_raw(NonNull::new((*attr).ndev).ok_or(EINVAL)?);
         provider::<P>((*attr).device).add_gid((*attr).port_num, ndev, Gid::from_raw(attr)?)?;
-        Ok(0)
+        Ok(())
     })
 }
 
@@ -121,8 +125,8 @@ pub(super) unsafe extern "C" fn del_gid<P: Provider>(
     _context: *mut *mut c_void,
 ) -> c_int {
     // SAFETY: The core passes a valid entry of a device of `P`.
-    from_result(|| unsafe {
+    verb("del_gid", || unsafe {
         provider::<P>((*attr).device).del_gid(Gid::from_raw(attr)?)?;
-        Ok(0)
+        Ok(())
     })
 }

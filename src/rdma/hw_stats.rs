@@ -14,6 +14,13 @@ pub(crate) enum StatsScope {
     Port,
 }
 
+/// Which counters [`Provider::get_hw_stats`] has read.
+pub(crate) enum StatsRead {
+    All,
+    /// At least the one that was asked for.
+    OnlyIndex,
+}
+
 /// A `struct rdma_stat_desc`, which names a counter.
 ///
 /// # Invariants
@@ -72,7 +79,7 @@ pub(super) unsafe extern "C" fn get_hw_stats<P: Provider>(
     device: *mut bindings::ib_device,
     stats: *mut bindings::rdma_hw_stats,
     port_num: u32,
-    _index: c_int,
+    index: c_int,
 ) -> c_int {
     let scope = match port_num {
         0 => StatsScope::Device,
@@ -84,7 +91,11 @@ pub(super) unsafe extern "C" fn get_hw_stats<P: Provider>(
     from_result(|| unsafe {
         let (first, count) = ((&raw mut (*stats).value).cast(), (*stats).num_counters);
         let values = core::slice::from_raw_parts_mut(first, count.try_into()?);
-        provider::<P>(device).get_hw_stats(scope, values)?;
-        Ok(count)
+        Ok(
+            match provider::<P>(device).get_hw_stats(scope, index.try_into()?, values)? {
+                StatsRead::All => count,
+                StatsRead::OnlyIndex => index,
+            },
+        )
     })
 }

@@ -12,11 +12,11 @@ use kernel::{
 
 use super::{
     device::provider,
-    object::{no_udata_io, ptr_from_result, DmObject, MrObject, MwObject, PdObject},
+    object::{no_udata_io, ptr_verb, verb, DmObject, MrObject, MwObject, PdObject},
     umem::UserRange,
     Provider,
 };
-use crate::bindings;
+use crate::{bindings, kernel_ext::refuse};
 
 /// A memory region or a memory window.
 pub(crate) trait Mr<P: Provider>: Sized + Send + Sync {
@@ -102,10 +102,11 @@ impl AccessFlags {
 ///
 /// `pd` must be a live PD of `P`.
 unsafe fn new_mr<P: Provider>(
+    verb_name: &str,
     pd: *mut bindings::ib_pd,
     create: impl FnOnce(&P, &P::Pd) -> Result<(P::Mr, MrKeys)>,
 ) -> *mut bindings::ib_mr {
-    ptr_from_result(|| {
+    ptr_verb(verb_name, || {
         // SAFETY: The caller guarantees that the PD is live, so its device is too.
         let (provider, pd) = unsafe { (provider((*pd).device), PdObject::<P>::data(pd)) };
         let (data, keys) = create(provider, pd)?;
@@ -125,7 +126,11 @@ pub(super) unsafe extern "C" fn get_dma_mr<P: Provider>(
 ) -> *mut bindings::ib_mr {
     let access = AccessFlags::from_raw(access as u32);
     // SAFETY: The core passes a live PD.
-    unsafe { new_mr::<P>(pd, |provider, pd| P::Mr::get_dma_mr(provider, pd, access)) }
+    unsafe {
+        new_mr::<P>("get_dma_mr", pd, |provider, pd| {
+            P::Mr::get_dma_mr(provider, pd, access)
+        })
+    }
 }
 
 /// # Safety
@@ -144,7 +149,7 @@ pub(super) unsafe extern "C" fn reg_user_mr<P: Provider>(
     // SAFETY: The core passes a live PD and null or valid udata, in the task that owns the range.
     unsafe {
         let range = UserRange::new((*pd).device, None, start, length, access.0);
-        new_mr::<P>(pd, |provider, pd| {
+        new_mr::<P>("reg_user_mr", pd, |provider, pd| {
             no_udata_io(udata)?;
             refuse_dmah(dmah)?;
             P::Mr::reg_user_mr(provider, pd, range, iova, access)
@@ -169,7 +174,7 @@ pub(super) unsafe extern "C" fn reg_user_mr_dmabuf<P: Provider>(
     // SAFETY: The core passes a live PD, in the task that `fd` belongs to.
     unsafe {
         let range = UserRange::new((*pd).device, Some(fd), offset, length, access.0);
-        new_mr::<P>(pd, |provider, pd| {
+        new_mr::<P>("reg_user_mr_dmabuf", pd, |provider, pd| {
             refuse_dmah(dmah)?;
             P::Mr::reg_user_mr(provider, pd, range, iova, access)
         })
@@ -178,7 +183,10 @@ pub(super) unsafe extern "C" fn reg_user_mr_dmabuf<P: Provider>(
 
 /// This layer does not offer `alloc_dmah`, so it has no DMA handle to pass on.
 fn refuse_dmah(dmah: *mut bindings::ib_dmah) -> Result {
-    dmah.is_null().then_some(()).ok_or(EOPNOTSUPP)
+    if !dmah.is_null() {
+        return Err(refuse!(EOPNOTSUPP, "DMA handles are not supported"));
+    }
+    Ok(())
 }
 
 /// # Safety
@@ -198,7 +206,9 @@ pub(super) unsafe extern "C" fn reg_dm_mr<P: Provider>(
             length: (*attr).length,
             access_flags: AccessFlags::from_raw((*attr).access_flags),
         };
-        new_mr::<P>(pd, |provider, pd| P::Mr::reg_dm_mr(provider, pd, dm, attr))
+        new_mr::<P>("reg_dm_mr", pd, |provider, pd| {
+            P::Mr::reg_dm_mr(provider, pd, dm, attr)
+        })
     }
 }
 
@@ -211,10 +221,14 @@ pub(super) unsafe extern "C" fn alloc_mr<P: Provider>(
     max_num_sg: u32,
 ) -> *mut bindings::ib_mr {
     if mr_type != bindings::IB_MR_TYPE_MEM_REG {
-        return EOPNOTSUPP.to_ptr();
+        return refuse!(EOPNOTSUPP, "MR type {mr_type} is not IB_MR_TYPE_MEM_REG").to_ptr();
     }
     // SAFETY: The core passes a live PD.
-    unsafe { new_mr::<P>(pd, |provider, pd| P::Mr::alloc_mr(provider, pd, max_num_sg)) }
+    unsafe {
+        new_mr::<P>("alloc_mr", pd, |provider, pd| {
+            P::Mr::alloc_mr(provider, pd, max_num_sg)
+        })
+    }
 }
 
 /// # Safety
@@ -254,19 +268,19 @@ pub(super) unsafe extern "C" fn alloc_mw<P: Provider>(
 ) -> c_int {
     // SAFETY: The core passes null or valid udata. It has allocated `size_ib_mw` bytes for the MW,
     // which is not live yet, and has set the MW's type and its live PD.
-    from_result(|| unsafe {
+    verb("alloc_mw", || unsafe {
         no_udata_io(udata)?;
         let mw_type = match (*mw).type_ {
             bindings::IB_MW_TYPE_1 => MwType::Type1,
             bindings::IB_MW_TYPE_2 => MwType::Type2,
-            _ => return Err(EINVAL),
+            other => return Err(refuse!(EINVAL, "MW type {other} is neither 1 nor 2")),
         };
         let pd = (*mw).pd;
         let (data, keys) =
             P::Mr::alloc_mw(provider((*pd).device), PdObject::<P>::data(pd), mw_type)?;
         (*mw).rkey = keys.rkey;
         MwObject::<P>::init(mw, data);
-        Ok(0)
+        Ok(())
     })
 }
 
@@ -287,7 +301,7 @@ pub(super) unsafe extern "C" fn alloc_dm<P: Provider>(
     attr: *mut bindings::ib_dm_alloc_attr,
     _attrs: *mut bindings::uverbs_attr_bundle,
 ) -> *mut bindings::ib_dm {
-    ptr_from_result(|| {
+    ptr_verb("alloc_dm", || {
         // SAFETY: The core passes a device of `P`, and valid attributes.
         let (provider, attr) = unsafe { (provider::<P>(device), &*attr) };
         let data = P::Dm::alloc_dm(provider, attr.length, attr.alignment, attr.flags)?;

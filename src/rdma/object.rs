@@ -9,7 +9,10 @@ use kernel::{
 };
 
 use super::Provider;
-use crate::{bindings, kernel_ext::revocable::Revoker};
+use crate::{
+    bindings,
+    kernel_ext::{log::debug, refuse, revocable::Revoker},
+};
 
 pub(super) type AhObject<P> = Object<bindings::ib_ah, <P as Provider>::Ah>;
 pub(super) type CqObject<P> = ObjectWithHandler<bindings::ib_cq, <P as Provider>::Cq>;
@@ -127,9 +130,19 @@ impl<H, T: Send + Sync> Object<H, T> {
 pub(super) unsafe fn no_udata_io(udata: *mut bindings::ib_udata) -> Result {
     // SAFETY: The function accepts a null or valid pointer.
     to_result(unsafe { bindings::rs_ib_no_udata_io(udata) })
+        .inspect_err(|_| debug(fmt!("the verb has driver data, and takes none")))
 }
 
-/// Like [`from_result`], for an operation that returns an object or an `ERR_PTR`.
-pub(super) fn ptr_from_result<H>(f: impl FnOnce() -> Result<*mut H>) -> *mut H {
-    f().unwrap_or_else(Error::to_ptr)
+/// Like [`from_result`], and logs a failure of the verb `name`, which follows its reason.
+pub(super) fn verb(name: &str, f: impl FnOnce() -> Result) -> c_int {
+    from_result(|| f().map(|()| 0).map_err(|error| failed(name, error)))
+}
+
+/// Like [`verb`], for one that returns an object or an `ERR_PTR`.
+pub(super) fn ptr_verb<H>(name: &str, f: impl FnOnce() -> Result<*mut H>) -> *mut H {
+    f().unwrap_or_else(|error| failed(name, error).to_ptr())
+}
+
+fn failed(name: &str, error: Error) -> Error {
+    refuse!(error, "{name} failed: {error:?}")
 }

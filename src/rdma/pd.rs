@@ -2,9 +2,14 @@
 
 //! Protection domains.
 
-use kernel::{error::from_result, prelude::*};
+use kernel::prelude::*;
 
-use super::{device::provider, object::PdObject, udata::Udata, Provider};
+use super::{
+    device::provider,
+    object::{verb, PdObject},
+    udata::Udata,
+    Provider,
+};
 use crate::bindings;
 
 /// A protection domain.
@@ -20,13 +25,13 @@ pub(super) unsafe extern "C" fn alloc_pd<P: Provider>(
     pd: *mut bindings::ib_pd,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    from_result(|| {
+    verb("alloc_pd", || {
         // SAFETY: The core has set the device of the new PD, and passes the udata of this verb.
         let (provider, udata) =
             unsafe { (provider((*pd).device), Udata::from_raw((*pd).device, udata)) };
         let data = P::Pd::alloc_pd(provider, udata)?;
         // SAFETY: The core has allocated `size_ib_pd` bytes, and the PD is not live yet.
         unsafe { PdObject::<P>::init(pd, data) };
-        Ok(0)
+        Ok(())
     })
 }

@@ -4,12 +4,12 @@
 
 use core::mem::ManuallyDrop;
 
-use kernel::{error::from_result, prelude::*, sync::Arc};
+use kernel::{prelude::*, sync::Arc};
 
 use super::{
     device::provider,
     nldev::ResEntry,
-    object::{no_udata_io, CqObject, PdObject, QpObject, WithHandler},
+    object::{no_udata_io, verb, CqObject, PdObject, QpObject, WithHandler},
     qp_attr::{QpAttr, QpAttrChange, QpCap, QpType},
     send_wr::SendWrList,
     udata::Udata,
@@ -20,7 +20,11 @@ use super::{
 };
 use crate::{
     bindings,
-    kernel_ext::revocable::{RevocablePtr, Revoker},
+    kernel_ext::{
+        refuse,
+        revocable::{RevocablePtr, Revoker},
+    },
+    trace,
 };
 
 /// A queue pair.
@@ -98,7 +102,7 @@ pub(super) unsafe extern "C" fn create_qp<P: Provider>(
     init_attr: *mut bindings::ib_qp_init_attr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    from_result(|| {
+    verb("create_qp", || {
         // SAFETY: The revoker is dropped before the core frees the QP: here on failure, and
         // otherwise in `destroy_qp`.
         let revoker = unsafe { Revoker::new(qp) }?;
@@ -108,7 +112,8 @@ pub(super) unsafe extern "C" fn create_qp<P: Provider>(
             let (device, pd, attr) = ((*qp).device, (*qp).pd, &*init_attr);
             let attr = QpInitAttr {
                 qp_type: QpType::from_raw(attr.qp_type)?,
-                pd: PdObject::<P>::data_or_none(pd).ok_or(EINVAL)?,
+                pd: PdObject::<P>::data_or_none(pd)
+                    .ok_or_else(|| refuse!(EINVAL, "the QP has no PD"))?,
                 local_dma_lkey: (*pd).local_dma_lkey,
                 send_cq: CqObject::<P>::data_or_none(attr.send_cq).map(|cq| &cq.data),
                 recv_cq: CqObject::<P>::data_or_none(attr.recv_cq).map(|cq| &cq.data),
@@ -129,7 +134,7 @@ pub(super) unsafe extern "C" fn create_qp<P: Provider>(
             (*qp).qp_num = qp_num;
             QpObject::<P>::init(qp, WithHandler { revoker, data });
         }
-        Ok(0)
+        Ok(())
     })
 }
 
@@ -144,11 +149,11 @@ pub(super) unsafe extern "C" fn modify_qp<P: Provider>(
 ) -> c_int {
     // SAFETY: The core passes a live QP, null or valid udata, and attributes in which the fields
     // that the mask selects are set.
-    from_result(|| unsafe {
+    verb("modify_qp", || unsafe {
         no_udata_io(udata)?;
         let change = QpAttrChange::from_raw(attr, attr_mask as u32)?;
         QpObject::<P>::data(qp).data.modify_qp(&change)?;
-        Ok(0)
+        Ok(())
     })
 }
 
@@ -184,6 +189,10 @@ pub(super) unsafe extern "C" fn post_send<P: Provider>(
     wr: *const bindings::ib_send_wr,
     bad_wr: *mut *const bindings::ib_send_wr,
 ) -> c_int {
+    if trace::is_on() {
+        // SAFETY: The caller passes a live QP and a valid list, and nothing is posted yet.
+        unsafe { bindings::rs_trace_post_send(qp, wr) };
+    }
     // SAFETY: The caller of `ib_post_send` passes a live QP, and a valid list of work requests of
     // the structs that the QP's type requires.
     let (qp, mut wrs) = unsafe { (QpObject::<P>::data(qp), SendWrList::new(wr, (*qp).qp_type)) };
@@ -203,6 +212,10 @@ pub(super) unsafe extern "C" fn post_recv<P: Provider>(
     wr: *const bindings::ib_recv_wr,
     bad_wr: *mut *const bindings::ib_recv_wr,
 ) -> c_int {
+    if trace::is_on() {
+        // SAFETY: The caller passes a live QP and a valid list, and nothing is posted yet.
+        unsafe { bindings::rs_trace_post_recv(qp, wr) };
+    }
     // SAFETY: The caller of `ib_post_recv` passes a live QP and a valid list of work requests.
     let (qp, mut wrs) = unsafe { (QpObject::<P>::data(qp), RecvWrList::new(wr)) };
     let Err(error) = qp.data.post_recv(&mut wrs) else {

@@ -9,10 +9,10 @@
 use kernel::prelude::*;
 
 use super::ah::AhAttr;
-use crate::bindings;
+use crate::{bindings, kernel_ext::refuse};
 
 /// `enum ib_qp_type`.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub(crate) enum QpType {
     Gsi = bindings::IB_QPT_GSI,
@@ -27,12 +27,12 @@ impl QpType {
         [Self::Gsi, Self::Rc, Self::Uc, Self::Ud, Self::RawPacket]
             .into_iter()
             .find(|&qp_type| qp_type as u32 == raw)
-            .ok_or(EINVAL)
+            .ok_or_else(|| refuse!(EINVAL, "QP type {raw} is not supported"))
     }
 }
 
 /// `enum ib_qp_state`.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(u32)]
 pub(crate) enum QpState {
     #[default]
@@ -51,7 +51,7 @@ impl QpState {
         [Reset, Init, Rtr, Rts, Sqd, Sqe, Self::Err]
             .into_iter()
             .find(|&state| state as u32 == raw)
-            .ok_or(EINVAL)
+            .ok_or_else(|| refuse!(EINVAL, "{raw} is no QP state"))
     }
 }
 

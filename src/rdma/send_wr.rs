@@ -60,16 +60,25 @@ impl<P: Provider> SendWrList<'_, P> {
         self.next
     }
 
+    /// As [`Self::bad_wr`], or `None` if all have been posted.
+    #[inline]
+    pub(crate) fn first(&self) -> Option<SendWr<'_, P>> {
+        // INVARIANT: `next` is an element of the list.
+        (!self.next.is_null()).then_some(SendWr {
+            raw: self.next,
+            qp_type: self.qp_type,
+            _wr: PhantomData,
+        })
+    }
+
     /// Calls `post` for each work request, and stops at the first error.
     #[inline(always)]
-    pub(crate) fn post_each(&mut self, mut post: impl FnMut(SendWr<'_, P>) -> Result) -> Result {
-        while !self.next.is_null() {
-            // INVARIANT: `next` is an element of the list.
-            post(SendWr {
-                raw: self.next,
-                qp_type: self.qp_type,
-                _wr: PhantomData,
-            })?;
+    pub(crate) fn post_each<E>(
+        &mut self,
+        mut post: impl FnMut(SendWr<'_, P>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        while let Some(wr) = self.first() {
+            post(wr)?;
             // SAFETY: By the type invariant, `next` is valid.
             self.next = unsafe { (*self.next).next };
         }
@@ -78,7 +87,7 @@ impl<P: Provider> SendWrList<'_, P> {
 
     /// Runs `f` on a copy, for the same reason as [`WcArray::with_copy`](super::wc::WcArray).
     #[inline(always)]
-    pub(crate) fn with_copy(&mut self, f: impl FnOnce(&mut Self) -> Result) -> Result {
+    pub(crate) fn with_copy<R>(&mut self, f: impl FnOnce(&mut Self) -> R) -> R {
         let mut copy = Self { ..*self };
         let result = f(&mut copy);
         self.next = copy.next;
@@ -154,6 +163,12 @@ impl<'a, P: Provider> SendWr<'a, P> {
         WrId(unsafe { *(*self.raw).__bindgen_anon_1.wr_id })
     }
 
+    /// The `enum ib_wr_opcode`.
+    pub(crate) fn opcode(&self) -> u32 {
+        // SAFETY: By the type invariant, `raw` is valid.
+        unsafe { (*self.raw).opcode }
+    }
+
     #[inline(always)]
     pub(crate) fn send_flags(&self) -> SendFlags {
         // SAFETY: By the type invariant, `raw` is valid.
@@ -161,7 +176,7 @@ impl<'a, P: Provider> SendWr<'a, P> {
     }
 
     #[inline(always)]
-    pub(crate) fn sg_list(&self) -> Result<&'a [Sge]> {
+    pub(crate) fn sg_list(&self) -> Option<&'a [Sge]> {
         // SAFETY: By the type invariant, `raw` and its SGEs are valid throughout `'a`.
         unsafe { sge_slice((*self.raw).sg_list, (*self.raw).num_sge) }
     }

@@ -4,14 +4,11 @@
 
 use core::{marker::PhantomData, ptr};
 
-use kernel::{
-    error::{from_result, to_result},
-    prelude::*,
-};
+use kernel::{error::to_result, prelude::*};
 
 use super::{
     device::{begin_mmap, provider},
-    object::UcontextObject,
+    object::{verb, UcontextObject},
     udata::Udata,
     Provider,
 };
@@ -54,7 +51,7 @@ pub(super) unsafe extern "C" fn alloc_ucontext<P: Provider>(
     ucontext: *mut bindings::ib_ucontext,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    from_result(|| {
+    verb("alloc_ucontext", || {
         // SAFETY: The core has set the device of the new context, and passes this verb's udata.
         let (provider, udata) = unsafe {
             let device = (*ucontext).device;
@@ -63,7 +60,7 @@ pub(super) unsafe extern "C" fn alloc_ucontext<P: Provider>(
         let data = P::Ucontext::alloc_ucontext(provider, udata.ok_or(EINVAL)?)?;
         // SAFETY: The core has allocated `size_ib_ucontext` bytes, and the context is not live yet.
         unsafe { UcontextObject::<P>::init(ucontext, data) };
-        Ok(0)
+        Ok(())
     })
 }
 
@@ -85,7 +82,7 @@ pub(super) unsafe extern "C" fn mmap<P: Provider>(
     ucontext: *mut bindings::ib_ucontext,
     vma: *mut bindings::vm_area_struct,
 ) -> c_int {
-    from_result(|| {
+    verb("mmap", || {
         // SAFETY: The core passes a live context, and a valid VMA that is being set up.
         let (data, pgoff) = unsafe { (UcontextObject::<P>::data(ucontext), (*vma).vm_pgoff) };
         let pfn = data.mmap(pgoff)?.pfn;
@@ -94,7 +91,7 @@ pub(super) unsafe extern "C" fn mmap<P: Provider>(
         // SAFETY: By the invariant of `IoPage`, the process may write the page while the context
         // lives. The core checks the size of the VMA, and unmaps it when the device is removed.
         to_result(unsafe { bindings::rs_rdma_user_mmap_write_combined(ucontext, vma, pfn) })?;
-        Ok(0)
+        Ok(())
     })
 }
 

@@ -8,7 +8,10 @@ use kernel::{error::to_result, prelude::*};
 use zerocopy::Immutable;
 
 use super::{object::UcontextObject, umem::UserRange, Provider};
-use crate::bindings;
+use crate::{
+    bindings,
+    kernel_ext::{log::debug, refuse},
+};
 
 /// A `struct ib_udata`.
 ///
@@ -59,13 +62,18 @@ impl<'a, P: Provider> Udata<'a, P> {
 
     /// The context of the calling process.
     pub(crate) fn ucontext(&self) -> Result<&'a P::Ucontext> {
-        self.ucontext.ok_or(EINVAL)
+        self.ucontext
+            .ok_or_else(|| refuse!(EINVAL, "the verb has no user context"))
     }
 
     /// Whether the process has sent no request.
     pub(crate) fn is_empty(&self) -> bool {
+        self.inlen() == 0
+    }
+
+    fn inlen(&self) -> usize {
         // SAFETY: By the type invariant, `raw` is valid.
-        unsafe { self.raw.as_ref() }.inlen == 0
+        unsafe { self.raw.as_ref() }.inlen
     }
 
     /// Reads the request, which must be at least `min_size` bytes long.
@@ -78,6 +86,12 @@ impl<'a, P: Provider> Udata<'a, P> {
         // SAFETY: `raw` is valid, and the function writes at most the size of `T` to `buffer`.
         to_result(unsafe {
             bindings::_ib_copy_validate_udata_in(raw, buffer.cast(), size_of::<T>(), min_size)
+        })
+        .inspect_err(|_| {
+            let (inlen, size) = (self.inlen(), size_of::<T>());
+            debug(fmt!(
+                "the request has {inlen} bytes: it needs {min_size}, and only zeroes after {size}"
+            ));
         })?;
         Ok(request)
     }
@@ -87,6 +101,7 @@ impl<'a, P: Provider> Udata<'a, P> {
         let (raw, bytes) = (self.raw.as_ptr(), response.as_bytes());
         // SAFETY: `raw` is valid, and the function reads at most `bytes.len()` bytes.
         to_result(unsafe { bindings::_ib_respond_udata(raw, bytes.as_ptr().cast(), bytes.len()) })
+            .inspect_err(|_| debug(fmt!("the buffer for the response is not writable")))
     }
 
     /// A range of the calling process's memory, for the device to read and write.

@@ -9,7 +9,10 @@ use kernel::{
 };
 
 use super::device::embedded_device;
-use crate::bindings;
+use crate::{
+    bindings,
+    kernel_ext::{mm::memlock_limit, refuse},
+};
 
 /// A range of the calling process's address space or of a dma-buf. It is not pinned yet.
 ///
@@ -66,7 +69,8 @@ impl UserRange<'_> {
                         .cast()
                 }
             }
-        })?;
+        })
+        .map_err(|error| self.explain(error))?;
 
         // INVARIANT: The umem is new. If no page size fits, it is dropped below without being used.
         let umem = Umem {
@@ -80,9 +84,31 @@ impl UserRange<'_> {
             },
         };
         if !umem.page_size.is_power_of_two() {
-            return Err(EINVAL);
+            return Err(refuse!(
+                EINVAL,
+                "no page size in {pgsz_bitmap:#x} maps address {start:#x} at IOVA {iova:#x}"
+            ));
         }
         Ok(umem)
+    }
+
+    /// Logs why the range could not be pinned.
+    fn explain(&self, error: Error) -> Error {
+        let (start, length) = (self.start, self.length);
+        match self.dmabuf_fd {
+            Some(fd) => refuse!(
+                error,
+                "cannot pin {length} bytes at {start:#x} in dma-buf {fd}"
+            ),
+            None if error == ENOMEM || error == EPERM => {
+                let limit = memlock_limit();
+                refuse!(
+                    error,
+                    "cannot pin {length} more bytes; RLIMIT_MEMLOCK is {limit}"
+                )
+            }
+            None => refuse!(error, "cannot pin {length} bytes at address {start:#x}"),
+        }
     }
 }
 

@@ -7,13 +7,13 @@ use core::{marker::PhantomData, mem::ManuallyDrop};
 use kernel::prelude::*;
 
 use super::wr::WrId;
-use crate::bindings;
+use crate::{bindings, trace};
 
 /// The value of `ib_wc.qp` for the completions of one QP. It gives no access to the QP.
 #[derive(Clone, Copy)]
 pub(crate) struct QpPointer(pub(super) *mut bindings::ib_qp);
 
-// SAFETY: The pointer is only copied into completions, and is never dereferenced here.
+// SAFETY: The pointer is only copied into completions, which any thread may read.
 unsafe impl Send for QpPointer {}
 // SAFETY: As for `Send`.
 unsafe impl Sync for QpPointer {}
@@ -92,6 +92,7 @@ impl Wc {
 /// # Invariants
 ///
 /// If `remaining` is positive, `next` is valid for writing that many completions throughout `'a`.
+/// The [`Self::count`] completions before `next` have been written.
 pub(crate) struct WcArray<'a> {
     next: *mut bindings::ib_wc,
     remaining: c_int,
@@ -140,6 +141,17 @@ impl WcArray<'_> {
         let mut copy = Self { ..*self };
         f(&mut copy);
         *self = copy;
+    }
+
+    /// Traces the completions that have been pushed. Call it before their QPs can be destroyed.
+    #[inline(always)]
+    pub(crate) fn trace(&self) {
+        if trace::is_on() {
+            let first = self.next.wrapping_sub(self.count() as usize);
+            // SAFETY: By the type invariant, the completions are written. The tracepoint follows
+            // `wc.qp`, and so trusts the driver exactly as the consumer does next: see `Wc`.
+            unsafe { bindings::rs_trace_completions(first, self.count()) };
+        }
     }
 
     /// The number of completions that have been pushed.

@@ -4,15 +4,15 @@
 
 use core::marker::PhantomData;
 
-use kernel::{error::from_result, prelude::*};
+use kernel::prelude::*;
 
 use super::{
     device::provider,
-    object::{no_udata_io, ptr_from_result, CqObject, WqObject},
+    object::{no_udata_io, ptr_verb, verb, CqObject, WqObject},
     udata::Udata,
     Provider,
 };
-use crate::bindings;
+use crate::{bindings, kernel_ext::refuse};
 
 /// A receive work queue that belongs to no QP. Only processes can create one.
 pub(crate) trait Wq<P: Provider>: Sized + Send + Sync {
@@ -70,9 +70,11 @@ pub(super) unsafe extern "C" fn create_wq<P: Provider>(
 ) -> *mut bindings::ib_wq {
     // SAFETY: The core passes a live PD, valid attributes whose CQ is null or live, and the udata
     // of this verb.
-    ptr_from_result(|| unsafe {
-        let cq = &CqObject::<P>::data_or_none((*attr).cq).ok_or(EINVAL)?.data;
-        let udata = Udata::from_raw((*pd).device, udata).ok_or(EINVAL)?;
+    ptr_verb("create_wq", || unsafe {
+        let cq = CqObject::<P>::data_or_none((*attr).cq);
+        let cq = &cq.ok_or_else(|| refuse!(EINVAL, "the WQ has no CQ"))?.data;
+        let udata = Udata::from_raw((*pd).device, udata)
+            .ok_or_else(|| refuse!(EINVAL, "only a process can create a WQ"))?;
         WqObject::<P>::alloc(P::Wq::create_wq(provider((*pd).device), cq, udata)?)
     })
 }
@@ -87,7 +89,8 @@ pub(super) unsafe extern "C" fn modify_wq<P: Provider>(
     _udata: *mut bindings::ib_udata,
 ) -> c_int {
     // SAFETY: The core passes a live WQ.
-    from_result(|| unsafe { WqObject::<P>::data(wq) }.modify_wq().map(|()| 0))
+    let wq = unsafe { WqObject::<P>::data(wq) };
+    verb("modify_wq", || wq.modify_wq())
 }
 
 /// A table has no driver data. The provider first sees it when a QP is created with it.
@@ -101,7 +104,7 @@ pub(super) unsafe extern "C" fn create_rwq_ind_table(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     // SAFETY: The caller guarantees that `udata` is null or valid.
-    from_result(|| unsafe { no_udata_io(udata) }.map(|()| 0))
+    verb("create_rwq_ind_table", || unsafe { no_udata_io(udata) })
 }
 
 pub(super) extern "C" fn destroy_rwq_ind_table(_table: *mut bindings::ib_rwq_ind_table) -> c_int {

@@ -55,6 +55,8 @@ pub(crate) struct Sge {
 static_assert!(size_of::<Sge>() == size_of::<bindings::ib_sge>());
 static_assert!(offset_of!(Sge, lkey) == offset_of!(bindings::ib_sge, lkey));
 
+/// Returns `None` for a negative `num_sge`, and for SGEs without a list.
+///
 /// # Safety
 ///
 /// If `num_sge` is positive, `sg_list` must be null or point to that many SGEs throughout `'a`.
@@ -62,17 +64,17 @@ static_assert!(offset_of!(Sge, lkey) == offset_of!(bindings::ib_sge, lkey));
 pub(super) unsafe fn sge_slice<'a>(
     sg_list: *const bindings::ib_sge,
     num_sge: c_int,
-) -> Result<&'a [Sge]> {
+) -> Option<&'a [Sge]> {
     // SAFETY: The caller guarantees the length of the list, and `Sge` has the layout of `ib_sge`.
     unsafe {
         match num_sge {
             // With an arm of its own, the usual case needs no second length check after inlining.
-            1 if !sg_list.is_null() => Ok(slice::from_ref(&*sg_list.cast())),
+            1 if !sg_list.is_null() => Some(slice::from_ref(&*sg_list.cast())),
             2.. if !sg_list.is_null() => {
-                Ok(slice::from_raw_parts(sg_list.cast(), num_sge as usize))
+                Some(slice::from_raw_parts(sg_list.cast(), num_sge as usize))
             }
-            0 => Ok(&[]),
-            _ => Err(EINVAL),
+            0 => Some(&[]),
+            _ => None,
         }
     }
 }
@@ -105,9 +107,19 @@ impl RecvWrList<'_> {
         self.next
     }
 
+    /// The SGEs of [`Self::bad_wr`].
+    #[inline]
+    pub(crate) fn bad_wr_sg_list(&self) -> Option<&[Sge]> {
+        // SAFETY: By the type invariant, `next` is null or valid.
+        RecvWr(unsafe { self.next.as_ref() }?).sg_list()
+    }
+
     /// Calls `post` for each work request, and stops at the first error.
     #[inline]
-    pub(crate) fn post_each(&mut self, mut post: impl FnMut(RecvWr<'_>) -> Result) -> Result {
+    pub(crate) fn post_each<E>(
+        &mut self,
+        mut post: impl FnMut(RecvWr<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
         // SAFETY: By the type invariant, `next` is null or valid.
         while let Some(wr) = unsafe { self.next.as_ref() } {
             post(RecvWr(wr))?;
@@ -132,7 +144,7 @@ impl<'a> RecvWr<'a> {
     }
 
     #[inline]
-    pub(crate) fn sg_list(&self) -> Result<&'a [Sge]> {
+    pub(crate) fn sg_list(&self) -> Option<&'a [Sge]> {
         // SAFETY: By the type invariant, the SGEs are valid throughout `'a`.
         unsafe { sge_slice(self.0.sg_list, self.0.num_sge) }
     }

@@ -35,7 +35,7 @@ pub trait CqeSlot {
 
 /// The first word of a CQE.
 #[derive(Clone, Copy)]
-pub(crate) struct CqeHeader(u32);
+pub(crate) struct CqeHeader(pub(crate) u32);
 
 impl CqeHeader {
     const VENDOR_ERR_SHIFT: u32 = 8;
@@ -45,6 +45,21 @@ impl CqeHeader {
     #[inline]
     pub(crate) const fn cqe_type(self) -> u8 {
         self.0 as u8
+    }
+
+    pub(crate) const fn type_name(self) -> &'static str {
+        match self.cqe_type() {
+            CQE_TYPE_UD_SEND => "UD_SEND",
+            CQE_TYPE_UD_SEND_IMM => "UD_SEND_IMM",
+            CQE_TYPE_RC_SEND => "RC_SEND",
+            CQE_TYPE_RC_SEND_IMM => "RC_SEND_IMM",
+            CQE_TYPE_RC_SEND_INV => "RC_SEND_INV",
+            CQE_TYPE_RC_WRITE_IMM => "RC_WRITE_IMM",
+            CQE_TYPE_ARMED_CMPL => "ARMED_CMPL",
+            CQE_TYPE_LWR => "LWR",
+            CQE_TYPE_ERROR => "ERROR",
+            _ => "unknown",
+        }
     }
 
     /// The vendor error of a UD send. Firmware without error CQEs reports failures in this field.

@@ -28,13 +28,17 @@ pub enum Eqe {
     QpFatal(QueueId),
     /// The device asks to be reset. The value is the EQE's type, which says how.
     Service(u8),
+    /// The driver does not know this type of EQE, or cannot use its details.
+    Unknown(u8),
+    /// The device has overwritten unread EQEs. The driver finds this out from the owner bits.
+    Overrun,
 }
 
 impl Eqe {
-    /// Returns `None` for an unknown type. The unused bits of `detail`, word 0, may be set.
-    pub(crate) fn decode(eqe_info: u32, detail: u32) -> Option<Self> {
+    /// The unused bits of `detail`, word 0, may be set.
+    pub(crate) fn decode(eqe_info: u32, detail: u32) -> Self {
         let eqe_type = eqe_info as u8;
-        match eqe_type {
+        let known = match eqe_type {
             GDMA_EQE_COMPLETION => QueueId::new(detail & MASK_24_BITS).map(Self::Completion),
             GDMA_EQE_THROTTLE => Some(Self::Throttle),
             GDMA_EQE_TEST_EVENT => Some(Self::Test),
@@ -43,6 +47,7 @@ impl Eqe {
                 Some(Self::Service(eqe_type))
             }
             _ => None,
-        }
+        };
+        known.unwrap_or(Self::Unknown(eqe_type))
     }
 }

@@ -22,10 +22,19 @@ pub enum WcStatus {
     GeneralErr = 21,
 }
 
-/// Defines a constant for each vendor error, and [`WcStatus::from_vendor_err`].
+/// Defines a constant for each vendor error, [`vendor_err_name`] and
+/// [`WcStatus::from_vendor_err`].
 macro_rules! vendor_errors {
     ($($name:ident = $code:literal => $status:ident,)*) => {
         $(pub(crate) const $name: u32 = $code;)*
+
+        /// The name of a vendor error, for the log.
+        pub const fn vendor_err_name(vendor_err: u32) -> &'static str {
+            match vendor_err {
+                $($name => stringify!($name),)*
+                _ => "an unknown vendor error",
+            }
+        }
 
         impl WcStatus {
             /// The status of a WR that failed with `vendor_err`. It is never `Success`.

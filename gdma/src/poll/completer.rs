@@ -3,7 +3,7 @@
 //! The polling end of a work queue, and the handling of CQEs that all QP types share.
 //!
 //! The device is not trusted. A value from a CQE is only ever compared with the pending shadow
-//! WQEs, and never used as an index. A `handle_*_cqe` method returns `false` to drop the CQE.
+//! WQEs, and never used as an index.
 
 use super::rc_ack::RcAckState;
 use crate::{
@@ -15,6 +15,29 @@ use crate::{
     post::{shadow, ShadowWqe},
     wc::{WcSink, WorkCompletion},
 };
+
+/// The result of handling a CQE.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum CqeResult {
+    /// It reports a success.
+    Consumed,
+    /// The budget ran out before its last completion. The CQE stays in the ring for the next poll.
+    Unfinished,
+    /// It reports an error.
+    Failed,
+    /// Its length exceeds the buffers of its receive.
+    TooLong,
+    /// It is out of date, or tells nothing new.
+    Stale,
+    /// It matches no pending WR.
+    Unmatched,
+}
+
+impl CqeResult {
+    pub(super) fn is_dropped(self) -> bool {
+        matches!(self, Self::Stale | Self::Unmatched)
+    }
+}
 
 /// The state of a work queue, for diagnostics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -148,16 +171,16 @@ impl<P: Platform> QueueCompleter<P> {
         header: CqeHeader,
         fail_oldest: bool,
         wcs: &mut impl WcSink<P>,
-    ) -> bool {
+    ) -> CqeResult {
         if header.cqe_type() != CQE_TYPE_ERROR {
-            return false;
+            return CqeResult::Unmatched;
         }
         if let Some(wqe) = self.retire_oldest_if(|wqe| fail_oldest && !wqe.is_flush_only()) {
             let wc = WorkCompletion::error(wqe.wr_id, self.key.side(), header.vendor_err());
             wcs.push(&self.qp, wc);
         }
         self.fail_queue(wcs);
-        true
+        CqeResult::Failed
     }
 
     /// Drops all further CQEs, and asks the driver to move the QP to the error state.

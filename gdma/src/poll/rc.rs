@@ -6,13 +6,13 @@
 //! `rc_ack.rs` works out which.
 
 use super::{
-    completer::{QueueCompleter, IGNORE_ALL_CQES},
-    rc_ack::{CqeEffect, WrStatus},
+    completer::{CqeResult, QueueCompleter, IGNORE_ALL_CQES},
+    rc_ack::WrStatus,
 };
 use crate::{
     hw::{
         cqe::{
-            CqeSlot, RecvCqe, RequesterCqe, CQE_TYPE_RC_SEND, CQE_TYPE_RC_SEND_IMM,
+            CqeSlot, RecvCqe, RequesterCqe, CQE_TYPE_ERROR, CQE_TYPE_RC_SEND, CQE_TYPE_RC_SEND_IMM,
             CQE_TYPE_RC_SEND_INV, CQE_TYPE_RC_WRITE_IMM,
         },
         rc_wqe::ImmOrInv,
@@ -30,7 +30,7 @@ impl<P: Platform> QueueCompleter<P> {
         cqe: RecvCqe,
         rc_queue: RcQueue,
         wcs: &mut impl WcSink<P>,
-    ) -> bool {
+    ) -> CqeResult {
         if rc_queue != RcQueue::RESPONDER_RQ {
             return self.handle_error_cqe(cqe.header, false, wcs);
         }
@@ -42,7 +42,7 @@ impl<P: Platform> QueueCompleter<P> {
             _ => return self.handle_error_cqe(cqe.header, true, wcs),
         };
         let Some(wqe) = self.retire_oldest_if(|wqe| wqe.is_at(cqe.wqe_offset)) else {
-            return false;
+            return CqeResult::Unmatched;
         };
         // An RDMA write with immediate data uses up a receive, but not its buffers.
         if opcode == WcOpcode::Recv && cqe.msg_len > wqe.length {
@@ -50,11 +50,12 @@ impl<P: Platform> QueueCompleter<P> {
             wc.status = WcStatus::LocLenErr;
             wcs.push(&self.qp, wc);
             self.fail_queue(wcs);
+            CqeResult::TooLong
         } else {
             let wc = WorkCompletion::success(wqe.wr_id, opcode, cqe.msg_len);
             wcs.push(&self.qp, WorkCompletion { ex, ..wc });
+            CqeResult::Consumed
         }
-        true
     }
 
     /// Records what the CQE says, and then retires the WRs that are known to have finished.
@@ -64,19 +65,23 @@ impl<P: Platform> QueueCompleter<P> {
         cqe: &impl CqeSlot,
         rc_queue: RcQueue,
         wcs: &mut impl WcSink<P>,
-    ) -> bool {
+    ) -> CqeResult {
         let Some(acks) = self.kind.acks() else {
-            return false;
+            return CqeResult::Unmatched;
         };
-        let effect = if core::mem::take(&mut self.cqe_unfinished) {
-            // An earlier poll has already recorded this CQE.
-            CqeEffect::Progress
-        } else {
-            acks.record_cqe(&RequesterCqe::read(cqe), rc_queue, self.shadow.pending())
+        let cqe = RequesterCqe::read(cqe);
+        // An earlier poll has already recorded an unfinished CQE.
+        let result = match core::mem::take(&mut self.cqe_unfinished) {
+            true if cqe.header.cqe_type() == CQE_TYPE_ERROR => CqeResult::Failed,
+            true => CqeResult::Consumed,
+            false => {
+                let result = acks.record_cqe(&cqe, rc_queue, self.shadow.pending());
+                if result == CqeResult::Failed {
+                    wcs.qp_failed(&self.qp);
+                }
+                result
+            }
         };
-        if effect == CqeEffect::QpFailed {
-            wcs.qp_failed(&self.qp);
-        }
 
         let mut pending = self.shadow.pending();
         while let Some(wqe) = pending.peek() {
@@ -99,9 +104,12 @@ impl<P: Platform> QueueCompleter<P> {
             }
         }
         pending.retire();
-        if !self.cqe_unfinished && !self.flushing {
+        if self.cqe_unfinished {
+            return CqeResult::Unfinished;
+        }
+        if !self.flushing {
             acks.rearm_psn(self.shadow.pending());
         }
-        effect != CqeEffect::None
+        result
     }
 }

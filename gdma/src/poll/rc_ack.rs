@@ -11,6 +11,7 @@
 //! The device reports an ACK only on request. Arming a PSN asks for one CQE, which comes when the
 //! peer acknowledges that packet.
 
+use super::completer::CqeResult;
 use crate::{
     hw::{
         cqe::{RequesterCqe, CQE_TYPE_ARMED_CMPL, CQE_TYPE_ERROR, CQE_TYPE_LWR},
@@ -31,17 +32,6 @@ pub(super) enum WrStatus {
     Succeeded,
     /// It failed with this vendor error.
     Failed(u32),
-}
-
-/// What a CQE has changed.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum CqeEffect {
-    /// Nothing: it is stale, repeated, or matches no pending WR.
-    None,
-    /// It reports a success.
-    Progress,
-    /// It is the first error CQE of the QP.
-    QpFailed,
 }
 
 /// The acknowledgements and errors that an RC requester has received, and its armed PSN.
@@ -95,62 +85,63 @@ impl<P: Platform> RcAckState<P> {
         self.ring_doorbell();
     }
 
-    /// Records what a CQE for `rc_queue` says about the `pending` WRs.
+    /// Records what a CQE for `rc_queue` says about the `pending` WRs. Only the QP's first error
+    /// CQE gives [`CqeResult::Failed`].
     #[inline]
     pub(super) fn record_cqe(
         &mut self,
         cqe: &RequesterCqe,
         rc_queue: RcQueue,
         pending: Cursor<'_, P>,
-    ) -> CqeEffect {
-        let is_progress = match (cqe.header.cqe_type(), rc_queue) {
+    ) -> CqeResult {
+        match (cqe.header.cqe_type(), rc_queue) {
             (CQE_TYPE_ARMED_CMPL, RcQueue::REQUESTER_RQ) => self.record_ack(cqe, pending),
             (CQE_TYPE_LWR, RcQueue::MMQ) => self.record_mm_op(cqe.psn_or_fsn, pending),
-            (CQE_TYPE_ERROR, _) => return self.record_error(cqe, rc_queue, pending),
-            _ => false,
-        };
-        if is_progress {
-            CqeEffect::Progress
-        } else {
-            CqeEffect::None
+            (CQE_TYPE_ERROR, _) => self.record_error(cqe, rc_queue, pending),
+            _ => CqeResult::Unmatched,
         }
     }
 
     #[inline]
-    fn record_ack(&mut self, cqe: &RequesterCqe, pending: Cursor<'_, P>) -> bool {
+    fn record_ack(&mut self, cqe: &RequesterCqe, pending: Cursor<'_, P>) -> CqeResult {
         let psn = cqe.psn_or_fsn;
         if cqe.is_ack && psn_precedes(psn, self.armed_psn) {
-            return false;
+            return CqeResult::Stale;
         }
         // A NAK, or an ACK that matches no WR, may also have used up the arming.
         self.must_rearm = true;
         if !cqe.is_ack {
-            return false;
+            return CqeResult::Stale;
         }
         if psn_precedes(psn, self.base_psn) {
             // The CQE of a fenced WR on the MMQ has already retired the WR with this PSN.
             self.armed_psn = self.base_psn;
-            return true;
+            return CqeResult::Consumed;
         }
         let Some((position, wqe)) = self.find_psn(psn, with_positions(pending)) else {
-            return false;
+            return CqeResult::Unmatched;
         };
         let is_last_packet = wqe.seq() == WrSeq::LastPsn(psn);
         // This covers earlier WRs on the MMQ too, because a WR on the SQ waits for them.
         self.mark_succeeded(position.wrapping_add(is_last_packet.into()));
         self.armed_psn = psn.wrapping_add(1);
-        true
+        CqeResult::Consumed
     }
 
     #[inline]
-    fn record_mm_op(&mut self, fsn: u32, pending: Cursor<'_, P>) -> bool {
+    fn record_mm_op(&mut self, fsn: u32, pending: Cursor<'_, P>) -> CqeResult {
         let Some((position, last_fence)) = find_fsn(fsn, pending) else {
-            return false;
+            // The ACK of a later WR on the SQ may have retired this one.
+            return CqeResult::Stale;
         };
         self.mark_succeeded(last_fence);
         let is_new = self.mmq_succeeded_before <= position;
         self.mmq_succeeded_before = self.mmq_succeeded_before.max(position.wrapping_add(1));
-        is_new
+        if is_new {
+            CqeResult::Consumed
+        } else {
+            CqeResult::Stale
+        }
     }
 
     /// Finds the WR that failed, and the WRs that must have succeeded before it.
@@ -160,7 +151,7 @@ impl<P: Platform> RcAckState<P> {
         cqe: &RequesterCqe,
         rc_queue: RcQueue,
         pending: Cursor<'_, P>,
-    ) -> CqeEffect {
+    ) -> CqeResult {
         let vendor_err = cqe.header.vendor_err();
         let position = match rc_queue {
             // It is not known which PSN such a CQE carries. The remaining WRs are flushed anyway.
@@ -181,9 +172,9 @@ impl<P: Platform> RcAckState<P> {
         let failed_wr = position.map(|position| (position, vendor_err));
         self.failed_wr = self.failed_wr.or(failed_wr);
         if core::mem::replace(&mut self.qp_failed, true) {
-            CqeEffect::None
+            CqeResult::Stale
         } else {
-            CqeEffect::QpFailed
+            CqeResult::Failed
         }
     }
 

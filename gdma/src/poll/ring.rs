@@ -105,6 +105,14 @@ impl<P: Platform> CqRing<P> {
         self.head != self.credit_end
     }
 
+    /// Consumes the CQE at `head`, and renews the credit if that uses it up.
+    #[inline(always)]
+    pub(super) fn consume(&mut self) {
+        if !self.advance() {
+            self.renew_credit();
+        }
+    }
+
     /// Rings the doorbell without arming, if the credit has run out.
     #[inline]
     pub(super) fn renew_credit(&mut self) {

@@ -5,7 +5,7 @@
 //! A CQE identifies its WR by the offset of the WQE. The C driver does not read `cqe_type`, so a
 //! CQE of an unknown type completes its WR here too.
 
-use super::completer::{QueueCompleter, QueueKind};
+use super::completer::{CqeResult, QueueCompleter, QueueKind};
 use crate::{
     hw::{
         cqe::{
@@ -56,7 +56,11 @@ impl<P: Platform> QueueCompleter<P> {
     }
 
     #[inline(always)]
-    pub(super) fn handle_ud_send_cqe(&mut self, cqe: UdSendCqe, wcs: &mut impl WcSink<P>) -> bool {
+    pub(super) fn handle_ud_send_cqe(
+        &mut self,
+        cqe: UdSendCqe,
+        wcs: &mut impl WcSink<P>,
+    ) -> CqeResult {
         match (cqe.header.cqe_type(), cqe.header.ud_send_vendor_err()) {
             (CQE_TYPE_ERROR, _) => {
                 // The device also reports `RX_NOT_EMPTY_ON_DISABLE` for a send that was still
@@ -65,13 +69,14 @@ impl<P: Platform> QueueCompleter<P> {
                     && cqe.header.vendor_err() == VENDOR_ERR_RX_NOT_EMPTY_ON_DISABLE;
                 self.handle_error_cqe(cqe.header, !will_repost, wcs)
             }
-            (_, 0) => self.complete_ud_send(cqe.wqe_offset, wcs),
+            (_, 0) if self.complete_ud_send(cqe.wqe_offset, wcs) => CqeResult::Consumed,
+            (_, 0) => CqeResult::Unmatched,
             // Only this send fails. If the device has also stopped the QP, it sends a fatal event.
             (_, vendor_err) => self
                 .retire_ud_sends(cqe.wqe_offset)
                 .map(|wqe| WorkCompletion::error(wqe.wr_id, Side::Send, vendor_err))
                 .map(|wc| wcs.push(&self.qp, wc))
-                .is_some(),
+                .map_or(CqeResult::Unmatched, |()| CqeResult::Failed),
         }
     }
 
@@ -106,7 +111,11 @@ impl<P: Platform> QueueCompleter<P> {
     }
 
     #[inline(always)]
-    pub(super) fn handle_ud_recv_cqe(&mut self, cqe: RecvCqe, wcs: &mut impl WcSink<P>) -> bool {
+    pub(super) fn handle_ud_recv_cqe(
+        &mut self,
+        cqe: RecvCqe,
+        wcs: &mut impl WcSink<P>,
+    ) -> CqeResult {
         let ex = match cqe.header.cqe_type() {
             CQE_TYPE_ERROR => {
                 // The MAD layer would not replace a failed receive. So on a GSI QP it stays
@@ -118,13 +127,13 @@ impl<P: Platform> QueueCompleter<P> {
             _ => ImmOrInv::None,
         };
         let Some(wqe) = self.retire_oldest_if(|wqe| wqe.is_at(cqe.wqe_offset)) else {
-            return false;
+            return CqeResult::Unmatched;
         };
         // `msg_len` may count padding, or bytes in a GSI QP's overflow buffer. `byte_len` must not
         // exceed the consumer's own buffers.
         let wc = recv_wc(wqe.wr_id, &cqe, cqe.msg_len.min(wqe.length));
         wcs.push(&self.qp, WorkCompletion { ex, ..wc });
-        true
+        CqeResult::Consumed
     }
 }
 

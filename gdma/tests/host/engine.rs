@@ -10,6 +10,7 @@ mod gsi;
 mod posting;
 mod queues;
 mod rc;
+mod reports;
 mod untrusted_device;
 
 use crate::rig::Queue;

@@ -86,29 +86,29 @@ fn one_interrupt_reads_five_events_and_arms_for_the_rest() {
 }
 
 #[test]
-fn unknown_types_and_unused_bits_are_passed_over() {
+fn each_type_is_decoded_whatever_its_unused_bits() {
     let mut eq = Eq::new();
     for eqe_type in 0..=255 {
         let detail = if eqe_type == 176 { 5 } else { 0xff00_0005 };
         eq.write(0x1fff_ff00 | eqe_type, [detail, !0, !0]);
         let expected = match eqe_type {
-            COMPLETION => Some(completion(5)),
-            4 => Some(Eqe::Throttle),
-            64 => Some(Eqe::Test),
-            132 | 135 => Some(Eqe::Service(eqe_type as u8)),
-            176 => QueueId::new(5).map(Eqe::QpFatal),
-            _ => None,
+            COMPLETION => completion(5),
+            4 => Eqe::Throttle,
+            64 => Eqe::Test,
+            132 | 135 => Eqe::Service(eqe_type as u8),
+            176 => Eqe::QpFatal(QueueId::new(5).unwrap()),
+            _ => Eqe::Unknown(eqe_type as u8),
         };
-        assert_eq!(eq.poll(), Vec::from_iter(expected));
+        assert_eq!(eq.poll(), [expected]);
         eq.assert_armed_at(eq.next);
     }
 }
 
 #[test]
-fn an_overflow_counts_as_throttling_and_reading_goes_on() {
+fn an_overrun_is_reported_and_reading_goes_on() {
     let mut eq = Eq::new();
     (0..2 * ENTRIES + 1).for_each(|id| eq.write(COMPLETION, [id, 0, 0]));
-    assert_eq!(eq.poll(), [Eqe::Throttle, completion(2 * ENTRIES)]);
+    assert_eq!(eq.poll(), [Eqe::Overrun, completion(2 * ENTRIES)]);
     eq.assert_armed_at(eq.next);
     eq.write(COMPLETION, [1, 0, 0]);
     assert_eq!(eq.poll(), [completion(1)]);

@@ -28,7 +28,7 @@ use gdma::{
 };
 
 use device::{Device, PEER};
-use platform::{FakeDoorbell, Host, Memory};
+use platform::{CqLog, FakeDoorbell, Host, Memory};
 
 /// The length of each buffer that [`Rig::post`] posts.
 pub const BUFFER: u32 = 100;
@@ -160,6 +160,7 @@ pub struct Rig {
     pub failed_qps: Vec<u32>,
     /// How often the driver would have called the completion handler.
     pub handler_calls: u32,
+    pub log: CqLog,
     device: Rc<RefCell<Device>>,
     origins: Origins,
     queues: BTreeMap<Queue, WorkQueue<Host>>,
@@ -177,8 +178,10 @@ impl Rig {
             0 => CqRing::new(id.unwrap(), memory, doorbell(&device)),
             _ => CqRing::starting_at(id.unwrap(), memory, doorbell(&device), head),
         };
+        let log = CqLog::default();
         Self {
-            cq: CompletionQueue::new(ring).unwrap(),
+            cq: CompletionQueue::new(ring, log.clone()).unwrap(),
+            log,
             empty_hint,
             failed_qps: Vec::new(),
             handler_calls: 0,

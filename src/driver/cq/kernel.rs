@@ -11,13 +11,21 @@ use gdma::{
         CompletionQueue, CqRing, EmptyHint, MissedEvents, QueueCompleter, QueueStats, QueueTables,
     },
 };
-use kernel::{prelude::*, sync::Arc, time::Msecs};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{AtomicFlag, Relaxed},
+        Arc,
+    },
+    time::Msecs,
+};
 
 use crate::{
     driver::{
         eq::CqListener,
         platform::{enomem, Kernel},
     },
+    incident::Incident,
     kernel_ext::{
         lock::{new_irqsave_lock, IrqSaveLock},
         work::{new_owned_work, OwnedWork, WorkFunc, WorkHandle},
@@ -33,6 +41,25 @@ struct CqInner {
     cq: IrqSaveLock<CompletionQueue<Kernel>>,
     empty_hint: EmptyHint<Kernel>,
     comp_handler: CompHandler,
+    /// An overrun lasts for the life of the CQ, and is reported only once.
+    overrun_reported: AtomicFlag,
+    mdev: Arc<GdmaDev>,
+}
+
+impl CqInner {
+    #[cold]
+    #[inline(never)]
+    fn report_overrun(&self, cq: &CompletionQueue<Kernel>) -> Error {
+        if !self.overrun_reported.xchg(true, Relaxed) {
+            let cq_id = cq.stats().id.get();
+            let log = &self.mdev.log;
+            log.report(
+                Incident::CqOverrun,
+                fmt!("CQ {cq_id} is overrun, and has lost CQEs"),
+            );
+        }
+        EOVERFLOW
+    }
 }
 
 impl CqListener for CqInner {
@@ -72,11 +99,12 @@ impl rdma::cq::KernelCq for KernelCq {
             cq.poll_cq(wcs);
             if wcs.count() != 0 {
                 inner.empty_hint.invalidate();
+                wcs.trace();
                 return Ok(());
             }
             inner.empty_hint.update(cq);
             if cq.is_overrun() {
-                return Err(EOVERFLOW);
+                return Err(inner.report_overrun(cq));
             }
             Ok(())
         })
@@ -103,11 +131,13 @@ impl KernelCq {
         comp_handler: CompHandler,
     ) -> Result<(Self, OwnedWork)> {
         let cq_ring = CqRing::new(id, ring.clone(), Doorbell::new(mdev)?);
-        let cq = CompletionQueue::new(cq_ring).map_err(enomem)?;
+        let cq = CompletionQueue::new(cq_ring, mdev.clone()).map_err(enomem)?;
         let inner = pin_init!(CqInner {
             cq <- new_irqsave_lock!(cq, c"CqInner::cq"),
             empty_hint: EmptyHint::new(ring),
             comp_handler,
+            overrun_reported: AtomicFlag::new(false),
+            mdev: mdev.clone(),
         });
         let inner = Arc::pin_init(inner, GFP_KERNEL)?;
         let work = new_owned_work!(Reclaim, inner.clone())?;
@@ -159,7 +189,8 @@ impl KernelCq {
             let capacity = cq.capacity_needed();
             cq.attach(completer).map_err(|refused| (refused, capacity))
         }) {
-            let tables = QueueTables::new(capacity.ok_or(EPROTO)?).map_err(enomem)?;
+            let capacity = capacity.ok_or_else(|| self.refuse_duplicate_id())?;
+            let tables = QueueTables::new(capacity).map_err(enomem)?;
             lock.with(|cq| cq.grow(tables));
             completer = refused;
         }
@@ -167,6 +198,11 @@ impl KernelCq {
             inner: self.inner.clone(),
             key,
         })
+    }
+
+    pub(crate) fn refuse_duplicate_id(&self) -> Error {
+        let log = &self.inner.mdev.log;
+        log.bad_reply(fmt!("a new QP has a queue id that is in use on its CQ"))
     }
 
     pub(super) fn fill_res_cq_entry(&self, entry: &mut ResEntry) -> Result {

@@ -15,7 +15,10 @@ use kernel::{
 
 use crate::{
     driver::{eq::CqListener, queue::Queue},
-    kernel_ext::timer::{Timer, TimerCallback},
+    kernel_ext::{
+        refuse,
+        timer::{Timer, TimerCallback},
+    },
     rdma::{cq::CompHandler, umem_reader::UmemReader},
 };
 
@@ -28,7 +31,7 @@ pub(super) fn listener(queue: &Queue, comp_handler: CompHandler) -> Result<Arc<d
         memory: UmemReader::new(queue.region.umem()?)?,
         size: queue.size,
     };
-    let recovery = ThrottleRecovery::new(ring).ok_or(EINVAL)?;
+    let recovery = ThrottleRecovery::new(ring).ok_or_else(|| refuse!(EINVAL, "cqe is 0"))?;
     let events = pin_init!(UserCqEvents {
         recovery <- new_spinlock_irq!(recovery, "UserCqEvents::recovery"),
         comp_handler,

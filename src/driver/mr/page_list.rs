@@ -10,6 +10,7 @@ use kernel::{dma::Coherent, page::PAGE_SIZE, prelude::*};
 use super::mr_access;
 use crate::{
     driver::device::Device,
+    kernel_ext::refuse,
     mana::write_word,
     rdma::{mr::AccessFlag, send_wr::RegWr},
 };
@@ -27,11 +28,13 @@ pub(crate) struct PageList {
 
 impl PageList {
     pub(super) fn new(device: &Device, max_num_sg: u32) -> Result<Self> {
-        if !device.has_kernel_rc() {
-            return Err(EOPNOTSUPP);
-        }
-        if !(1..=device.attr.max_fast_reg_page_list_len).contains(&max_num_sg) {
-            return Err(EINVAL);
+        device.require_kernel_rc()?;
+        let limit = device.attr.max_fast_reg_page_list_len;
+        if !(1..=limit).contains(&max_num_sg) {
+            return Err(refuse!(
+                EINVAL,
+                "max_num_sg {max_num_sg} is not within 1 to {limit}"
+            ));
         }
         Ok(Self {
             buffer: Coherent::zeroed(device.fw.mdev.device(), GFP_KERNEL)?,
@@ -44,8 +47,14 @@ impl PageList {
     /// Empties the list. Fails if the device does not support `page_size`.
     pub(super) fn clear(&self, page_size: u64) -> Result {
         self.len.store(0, Relaxed);
-        let is_supported = page_size.is_power_of_two() && page_size & self.page_size_cap != 0;
-        is_supported.then_some(()).ok_or(EINVAL)
+        let supported = self.page_size_cap;
+        if !page_size.is_power_of_two() || page_size & supported == 0 {
+            return Err(refuse!(
+                EINVAL,
+                "page size {page_size:#x} is not one of {supported:#x}"
+            ));
+        }
+        Ok(())
     }
 
     #[inline]
@@ -60,17 +69,17 @@ impl PageList {
 
     /// Writes the MR descriptor for `wr` after the pages. Returns the SGE for the whole list.
     #[inline]
-    pub(crate) fn finish(&self, wr: &RegWr<'_, Device>, local_dma_lkey: u32) -> Result<GdmaSge> {
+    pub(crate) fn finish(&self, wr: &RegWr<'_, Device>, local_dma_lkey: u32) -> Option<GdmaSge> {
         // The descriptor has no encoding for a zero-based MR.
         let access = mr_access(wr.access).filter(|_| !wr.access.contains(AccessFlag::ZeroBased));
-        let access = access.ok_or(EINVAL)?;
-        let descriptor = page_list::descriptor(wr.iova, wr.length, wr.page_size, access);
+
+        let descriptor = page_list::descriptor(wr.iova, wr.length, wr.page_size, access?);
         let len = self.len.load(Relaxed);
         let indices = page_list::descriptor_start(len)..page_list::words(len);
-        for (index, word) in indices.zip(descriptor.filter(|_| len != 0).ok_or(EINVAL)?) {
-            write_word(&self.buffer, index, word)?;
+        for (index, word) in indices.zip(descriptor.filter(|_| len != 0)?) {
+            write_word(&self.buffer, index, word).ok()?;
         }
-        Ok(GdmaSge {
+        Some(GdmaSge {
             address: self.buffer.dma_address(),
             mem_key: local_dma_lkey,
             size: page_list::words(len).wrapping_mul(size_of::<u64>() as u32),

@@ -12,12 +12,14 @@ use gdma::hw::cmd::{
 use kernel::{prelude::*, sync::Arc};
 
 use crate::{
-    driver::{av::path, device::Device, fw::FwObject, rnic::Rnic},
+    driver::{av::path, device::Device, fw::FwObject, limits::log_excess, rnic::Rnic},
+    kernel_ext::log::debug,
     mana::{CommandError, Port},
     rdma::{
         qp::QpInitAttr,
         qp_attr::{QpAttr, QpAttrChange, QpState, QpType},
     },
+    trace,
 };
 
 /// A QP in the firmware.
@@ -139,12 +141,51 @@ impl RnicQp {
         let fw_qp = self.fw_qp.as_ref().ok_or(CommandError::NotSent(ENODEV))?;
         let command = self.set_qp_state_command(fw_qp.handle, change, port);
         let result = self.rnic.fw.mdev.send(&command);
+        if trace::is_on() || result.is_err() {
+            self.report(change, result.map_err(Error::from));
+        }
         match result {
             Ok(()) => self.fw_state = change.qp_state.or(self.fw_state),
             Err(CommandError::Unanswered(_)) => self.fw_state = None,
             Err(_) => {}
         }
         result
+    }
+
+    /// Traces `change`, and logs it if the firmware has not accepted it.
+    #[cold]
+    fn report(&self, change: &QpAttrChange, result: Result) {
+        let (rnic, qp_num, mask) = (&self.rnic, self.qp_num, change.attr_mask());
+        let old = self.fw_state.unwrap_or(self.attr.qp_state);
+        let new = change.qp_state.unwrap_or(old);
+        trace::qp_state(
+            rnic.fw.mdev.log.device(),
+            qp_num,
+            [old as u32, new as u32],
+            mask,
+            result,
+        );
+        if result.is_err() {
+            debug(fmt!(
+                "QP {qp_num} did not go from {old:?} to {new:?} with attr_mask {mask:#x}"
+            ));
+            let [outbound, inbound] = [change.max_rd_atomic, change.max_dest_rd_atomic]
+                .map(|count| count.map_or(0, u32::from));
+            log_excess(&[
+                (
+                    "max_rd_atomic",
+                    outbound,
+                    "max_qp_init_rd_atom",
+                    rnic.max_qp_init_rd_atom,
+                ),
+                (
+                    "max_dest_rd_atomic",
+                    inbound,
+                    "max_qp_rd_atom",
+                    rnic.max_qp_rd_atom,
+                ),
+            ]);
+        }
     }
 
     fn set_qp_state_command(

@@ -2,26 +2,39 @@
 
 //! The parts of creating a QP in the firmware that kernel QPs and user QPs share.
 
-use gdma::hw::cmd::qp::{CreateRcQp, QpDoorbellAndCap, QpHandles, RcQpCreated};
+use gdma::hw::{
+    cmd::qp::{CreateRcQp, QpDoorbellAndCap, QpHandles, RcQpCreated},
+    rc_wqe::MAX_RC_SEND_SGE,
+};
 use kernel::prelude::*;
 
 use crate::{
     driver::{
+        cq::Cq,
         device::Device,
         dma_region::{create_with_regions, DmaRegion},
         fw::FwObject,
         rnic::Rnic,
     },
+    kernel_ext::refuse,
     rdma::{qp::QpInitAttr, qp_attr::QpCap},
 };
 
-/// Fails if a CQ is missing, which user space can cause.
+/// The send CQ and the receive CQ. Fails if one is missing, which user space can cause.
+pub(super) fn cqs<'a>(init: &QpInitAttr<'a, Device>) -> Result<[&'a Cq; 2]> {
+    match (init.send_cq, init.recv_cq) {
+        (Some(send_cq), Some(recv_cq)) => Ok([send_cq, recv_cq]),
+        _ => Err(refuse!(EINVAL, "the QP needs a send CQ and a receive CQ")),
+    }
+}
+
 pub(super) fn qp_handles(rnic: &Rnic, init: &QpInitAttr<'_, Device>) -> Result<QpHandles> {
+    let [send_cq, recv_cq] = cqs(init)?;
     Ok(QpHandles {
         adapter: rnic.adapter,
         pd: init.pd.handle,
-        send_cq: init.send_cq.ok_or(EINVAL)?.handle()?,
-        recv_cq: init.recv_cq.ok_or(EINVAL)?.handle()?,
+        send_cq: send_cq.handle()?,
+        recv_cq: recv_cq.handle()?,
     })
 }
 
@@ -68,7 +81,13 @@ pub(super) fn create_rc_qp(
     let mmq_handle = mmq.as_ref().map(|mmq| mmq.handle()).transpose()?;
     let mut command = CreateRcQp::new(handles, region_handles, mmq_handle, limits);
     if fixed_size_wqes {
-        command = command.with_fixed_size_wqes(rnic.features).ok_or(EINVAL)?;
+        let count = limits.max_send_sge;
+        command = command.with_fixed_size_wqes(rnic.features).ok_or_else(|| {
+            refuse!(
+                EINVAL,
+                "max_send_sge {count} is over the {MAX_RC_SEND_SGE} of a fixed-size WQE"
+            )
+        })?;
     }
     let regions: &mut [_] = match mmq {
         Some(mmq) => &mut [requester_sq, responder_sq, mmq, requester_rq, responder_rq],

@@ -114,7 +114,12 @@ impl KernelQp {
             && !(change.modify_qp_is_ok(QpType::Rc, state)
                 && change.cur_qp_state.is_none_or(|assumed| assumed == state))
         {
-            return Err(refuse(EINVAL, c"the QP's state does not allow this change"));
+            let (qp_num, mask) = (locked.qp.qp_num, change.attr_mask());
+            let next = change.qp_state.unwrap_or(state);
+            return Err(refuse!(
+                EINVAL,
+                "QP {qp_num} cannot go from {state:?} to {next:?} with attr_mask {mask:#x}"
+            ));
         }
 
         match change.qp_state {
@@ -135,8 +140,11 @@ impl KernelQp {
                 inner.resume_gsi_sends(locked, change);
             }
             _ if state == QpState::Err => {
-                let reason = c"a failed QP can only be moved to ERR or RESET";
-                return Err(refuse(EINVAL, reason));
+                let qp_num = locked.qp.qp_num;
+                return Err(refuse!(
+                    EINVAL,
+                    "QP {qp_num} has failed, and can only go to ERR or RESET"
+                ));
             }
             _ => {
                 locked.qp.modify(change)?;

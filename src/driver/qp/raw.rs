@@ -16,6 +16,7 @@ use crate::{
         vport::VportRef,
         wq_obj::{QueueSlot, WqObj},
     },
+    kernel_ext::refuse,
     mana::{default_hash_key, CommandError, Port},
     rdma::{
         qp::QpInitAttr,
@@ -81,7 +82,10 @@ impl RawQp {
     ) -> Result<Self> {
         let (fw, pd) = (&device.fw, init.pd);
         let request = RawQpRequest::read(&udata)?;
-        let cq = init.send_cq.and_then(Cq::ethernet_cq).ok_or(EINVAL)?;
+        let cq = init
+            .send_cq
+            .and_then(Cq::ethernet_cq)
+            .ok_or_else(|| refuse!(EINVAL, "the QP needs a send CQ"))?;
         let port = Port::new(&fw.mdev, request.port)?;
         let doorbell_page = udata.ucontext()?.doorbell_page;
         let vport = pd.vport.add_send_qp(fw, port, pd.pdn, doorbell_page)?;
@@ -108,14 +112,21 @@ impl RawQp {
     ) -> Result<Self> {
         let request = RssQpRequest::read(&udata)?;
         let key = request.toeplitz_key()?.unwrap_or_else(default_hash_key);
-        if table.wqs().len() > INDIRECTION_ENTRIES {
-            return Err(EINVAL);
+        let count = table.wqs().len();
+        if count > INDIRECTION_ENTRIES {
+            return Err(refuse!(
+                EINVAL,
+                "the indirection table has {count} WQs, over the limit of {INDIRECTION_ENTRIES}"
+            ));
         }
         let port = Port::new(&device.fw.mdev, request.port)?;
         let mut qp = Self::new(init.pd.vport.add_rss_qp(port)?, init, QpState::Rtr);
 
         for wq in table.wqs() {
-            let cq = wq.cq.as_ref().ok_or(EINVAL)?;
+            let cq = wq
+                .cq
+                .as_ref()
+                .ok_or_else(|| refuse!(EINVAL, "a WQ is not the Ethernet device's"))?;
             let wq_obj = WqObj::create(&device.fw, &qp.vport, Side::Recv, &wq.queue, cq)?;
             qp.wq_objs.push(wq_obj, GFP_KERNEL)?;
         }

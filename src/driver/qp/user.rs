@@ -24,6 +24,7 @@ use crate::{
         qp_table::{QpListener, QpTableEntry},
         queue::queue_id,
     },
+    kernel_ext::refuse,
     rdma::{
         qp::{QpEventHandler, QpInitAttr},
         qp_attr::{QpAttr, QpAttrChange, QpState, QpType},
@@ -53,19 +54,24 @@ impl UserQp {
             _ => create_uc(device, &udata, handles, limits)?,
         };
         for id in queue_ids {
-            queue_id(id)?;
+            queue_id(&rnic.fw, id)?;
         }
 
         let qp = RnicQp::new(rnic, fw_qp, qp_num, &init)?;
         let qp = KBox::pin_init(new_mutex!(qp, "UserQp::qp"), GFP_KERNEL)?;
         let events = UserQpEvents {
+            qp_num,
             failed: AtomicFlag::new(false),
             event_handler: init.event_handler,
         };
         let events = Arc::new(events, GFP_KERNEL)?;
         udata.respond(&queue_ids)?;
         // This comes last, because no event may be queued for a QP whose creation then fails.
-        let _table_entry = rnic.qps.add(queue_id(qp_num)?, events.clone())?;
+        let _table_entry = rnic.qps.add(
+            &rnic.fw.mdev.log,
+            queue_id(&rnic.fw, qp_num)?,
+            events.clone(),
+        )?;
         Ok((
             Self {
                 _table_entry,
@@ -104,7 +110,10 @@ fn create_rc(
 ) -> Result<(FwQp, u32, QueueIdsResponse)> {
     let RcQpRequest { queues, extension } = RcQpRequest::read(udata)?;
     if extension != RcExtension::default() && !RcExtension::is_offered(device.features()) {
-        return Err(EOPNOTSUPP);
+        return Err(refuse!(
+            EOPNOTSUPP,
+            "the firmware offers neither an MMQ nor fixed-size WQEs"
+        ));
     }
     let pin = |addr, size| {
         device
@@ -170,11 +179,16 @@ fn create_uc(
 
 /// Records that the QP has failed, and tells the process, which flushes its own WRs.
 struct UserQpEvents {
+    qp_num: u32,
     failed: AtomicFlag,
     event_handler: QpEventHandler,
 }
 
 impl QpListener for UserQpEvents {
+    fn qp_num(&self) -> u32 {
+        self.qp_num
+    }
+
     fn on_fatal_event(&self) {
         self.failed.store(true, Relaxed);
         self.event_handler.qp_fatal();

@@ -24,14 +24,29 @@ ALLOWED = {
     # Wake-ups for flush work, and the move to the error state.
     "mod_delayed_work_on",
     "rust_helper_atomic_i8_set",
+    # Log lines and their counts. Dynamic debug can add a stack to a line.
+    *("___ratelimit", "_dev_printk", "__dynamic_pr_debug", "dump_stack"),
+    *("rust_helper_atomic64_add", "rust_helper_atomic_i8_xchg_relaxed"),
+    "rust_helper_atomic_read_acquire",
 }
+
+# Log lines may format only these types.
+FORMATTER = re.compile(
+    r"<(u\d+|usize|str|core::fmt::Arguments) as \w+::fmt::(Display|LowerHex)>::fmt"
+)
+
+# The kernel's own C macros generate these, which call a tracepoint's probes through pointers.
+TRACEPOINT = re.compile(r"(__SCT__tp_func|__traceiter)_mana_ib_\w+")
+
+
+def is_allowed(way_out):
+    if way_out.kind is Kind.EXTERNAL:
+        return way_out.target in ALLOWED or FORMATTER.fullmatch(way_out.target)
+    return TRACEPOINT.fullmatch(way_out.path[-1])
 
 
 def findings(graph, pattern):
-    exits = graph.exits(pattern)
-    return sorted(
-        str(it) for it in exits if not (it.kind is Kind.EXTERNAL and it.target in ALLOWED)
-    )
+    return sorted(str(it) for it in graph.exits(pattern) if not is_allowed(it))
 
 
 @pytest.fixture(scope="module")

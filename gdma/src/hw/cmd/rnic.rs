@@ -2,6 +2,8 @@
 
 //! Commands for the RDMA function as a whole: the adapter, its addresses, CQs and counters.
 
+use core::fmt;
+
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
 use super::Handle;
@@ -26,10 +28,12 @@ command!(QueryAdapterCaps = MANA_IB_GET_ADAPTER_CAP to BoundFunction -> AdapterC
     reply_version: 4);
 
 /// `struct mana_ib_query_adapter_caps_resp`. Sizes are in bytes.
-#[derive(FromBytes, IntoBytes)]
+#[derive(Clone, FromBytes, IntoBytes)]
 #[repr(C)]
 pub struct AdapterCaps {
-    max_sq_rq_cq_ids: [u32; 3],
+    pub max_sq_id: u32,
+    pub max_rq_id: u32,
+    pub max_cq_id: u32,
     pub max_qp_count: u32,
     pub max_cq_count: u32,
     pub max_mr_count: u32,
@@ -37,43 +41,71 @@ pub struct AdapterCaps {
     pub max_inbound_read_limit: u32,
     pub max_outbound_read_limit: u32,
     pub mw_count: u32,
-    max_srq_count: u32,
+    pub max_srq_count: u32,
     pub max_requester_sq_size: u32,
-    max_responder_sq_size: u32,
+    pub max_responder_sq_size: u32,
     pub max_requester_rq_size: u32,
-    max_responder_rq_size: u32,
+    pub max_responder_rq_size: u32,
     pub max_send_sge_count: u32,
     pub max_recv_sge_count: u32,
-    max_inline_data_size: u32,
+    pub max_inline_data_size: u32,
     pub feature_flags: Features,
 }
 
 /// The optional features of an RNIC (`enum mana_ib_adapter_features`).
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes)]
+#[derive(Clone, Copy, FromBytes, IntoBytes)]
 #[repr(transparent)]
 pub struct Features(pub u64);
 
-impl Features {
-    /// The RNIC can report the failure of a QP with a CQE.
-    pub const CLIENT_ERROR_CQE: Self = Self(1 << 4);
-    /// The RNIC serves [`QueryDeviceCounters`].
-    pub const DEV_COUNTERS: Self = Self(1 << 5);
-    /// Each Ethernet port has an RDMA port, not only the first.
-    pub const MULTI_PORTS: Self = Self(1 << 6);
-    /// Fixed-size RC WQEs can carry the message sequence number.
-    pub const MSN_IN_WQE: Self = Self(1 << 7);
-    /// The page list of a fast registration must be marked as out-of-band data.
-    pub const PAGE_LIST_IS_OOB: Self = Self(1 << 8);
-    /// The RNIC accepts the WQEs of kernel RC and fast registration.
-    pub const EXTENDED_WQES: Self = Self(1 << 9);
-    /// The size of an RC SQ can be a power of two, without a trailer after the ring.
-    pub const POW2_RC_SQ: Self = Self(1 << 14);
-    /// Each port can have a GSI QP.
-    pub const MULTI_PORT_GSI: Self = Self(1 << 15);
+/// Defines a constant for each feature, and the list of their names.
+macro_rules! features {
+    ($($(#[$doc:meta])* $name:ident = $bit:literal,)*) => {
+        impl Features {
+            $($(#[$doc])* pub const $name: Self = Self(1 << $bit);)*
 
+            const NAMES: &[(Self, &str)] = &[$((Self::$name, stringify!($name)),)*];
+        }
+    };
+}
+
+features! {
+    /// The RNIC can report the failure of a QP with a CQE.
+    CLIENT_ERROR_CQE = 4,
+    /// The RNIC serves [`QueryDeviceCounters`].
+    DEV_COUNTERS = 5,
+    /// Each Ethernet port has an RDMA port, not only the first.
+    MULTI_PORTS = 6,
+    /// Fixed-size RC WQEs can carry the message sequence number.
+    MSN_IN_WQE = 7,
+    /// The page list of a fast registration must be marked as out-of-band data.
+    PAGE_LIST_IS_OOB = 8,
+    /// The RNIC accepts the WQEs of kernel RC and fast registration.
+    EXTENDED_WQES = 9,
+    /// The size of an RC SQ can be a power of two, without a trailer after the ring.
+    POW2_RC_SQ = 14,
+    /// Each port can have a GSI QP.
+    MULTI_PORT_GSI = 15,
+}
+
+impl Features {
     /// Whether all features in `wanted` are offered.
     pub const fn has(self, wanted: Self) -> bool {
         self.0 & wanted.0 == wanted.0
+    }
+
+    /// The features that kernel RC needs and that are not offered, if there are any.
+    pub fn missing_for_kernel_rc(self) -> Option<Self> {
+        let missing = (Self::EXTENDED_WQES.0 | Self::POW2_RC_SQ.0) & !self.0;
+        (missing != 0).then_some(Self(missing))
+    }
+}
+
+/// The bits in hexadecimal, followed by the names of those that have one.
+impl fmt::Debug for Features {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#x}", self.0)?;
+        let mut offered = Self::NAMES.iter().filter(|(feature, _)| self.has(*feature));
+        offered.try_for_each(|(_, name)| write!(f, " {name}"))
     }
 }
 

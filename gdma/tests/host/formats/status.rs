@@ -2,7 +2,10 @@
 
 //! The table of vendor codes.
 
-use gdma::hw::status::WcStatus::{self, *};
+use gdma::hw::status::{
+    vendor_err_name,
+    WcStatus::{self, *},
+};
 
 const TABLE: [(WcStatus, &str); 11] = [
     (LocLenErr, "005 102 10f"),
@@ -32,4 +35,10 @@ fn every_code_has_its_status_and_unlisted_ones_are_general() {
     for (code, status) in (0..).zip(expected) {
         assert_eq!(WcStatus::from_vendor_err(code), status, "{code:#x}");
     }
+}
+
+#[test]
+fn a_code_has_the_name_of_the_c_headers() {
+    assert_eq!(vendor_err_name(0x164), "VENDOR_ERR_RX_RNR_NAK");
+    assert_eq!(vendor_err_name(0x3ff), "an unknown vendor error");
 }

@@ -2,11 +2,15 @@
 
 //! A [`Platform`] on the heap.
 
-use std::{cell::Cell, rc::Rc};
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+};
 
 use gdma::{
     hw::{cqe::CqeSlot, doorbell::DoorbellOffset, wqe::BasicUnit},
     platform::{Doorbell, OutOfMemory, Platform, Ring, RingReader},
+    wc::CqeReport,
 };
 
 thread_local! {
@@ -26,6 +30,9 @@ fn allocate() -> Result<(), OutOfMemory> {
     Ok(())
 }
 
+/// The CQEs that polls have reported, each with its QP's number.
+pub type CqLog = Rc<RefCell<Vec<(Option<u32>, CqeReport)>>>;
+
 pub struct Host;
 
 impl Platform for Host {
@@ -33,6 +40,7 @@ impl Platform for Host {
     type Doorbell = FakeDoorbell;
     /// The QP's number.
     type QpRef = u32;
+    type CqLog = CqLog;
     type WrId = u64;
     type WrIdCell = Cell<u64>;
     type Boxed<T> = Box<T>;
@@ -45,6 +53,10 @@ impl Platform for Host {
 
     fn store_wr_id(cell: &Cell<u64>, wr_id: u64) {
         cell.set(wr_id);
+    }
+
+    fn report_cqe(log: &CqLog, qp: Option<&u32>, report: CqeReport) {
+        log.borrow_mut().push((qp.copied(), report));
     }
 
     fn share<T>(value: T) -> Result<Rc<T>, OutOfMemory> {

@@ -18,7 +18,7 @@ use super::{
     error::KernelQpEvents,
     gsi::{GsiRestart, SendWatchdog},
     new_qp::NewQp,
-    post::WorkQueues,
+    post::{WorkQueues, WrLimits},
     DestroyOnDrop, KernelQp, QpInner, QpLocked,
 };
 use crate::{
@@ -38,8 +38,7 @@ impl KernelQp {
         let rnic = device.rnic()?;
         let mut gsi_spec = None;
         let new = match init.qp_type {
-            QpType::Rc if device.has_kernel_rc() => create_rc(device, &mut init)?,
-            QpType::Rc => return Err(EOPNOTSUPP),
+            QpType::Rc => create_rc(device, &mut init)?,
             QpType::Gsi => {
                 let (new, spec) = create_gsi(rnic, &mut init)?;
                 gsi_spec = Some(spec);
@@ -59,7 +58,13 @@ impl KernelQp {
         gsi_spec: Option<KBox<UdQpSpec>>,
     ) -> Result<Self> {
         let (sq, rq, is_gsi) = (new.sq, new.rq, gsi_spec.is_some());
-        let queues = WorkQueues::new(sq.posting, new.sq_type, rq.posting, new.rq_type);
+        let qp_num = new.qp.qp_num;
+        let limits = WrLimits {
+            qp_num,
+            cap: init.cap,
+            max_sge_rd: new.max_sge_rd,
+        };
+        let queues = WorkQueues::new(sq.posting, new.sq_type, rq.posting, new.rq_type, limits);
         let locked = QpLocked {
             qp: new.qp,
             gsi: None,
@@ -94,6 +99,7 @@ impl KernelQp {
         };
         let qp_ref = QpRef {
             qp: init.qp,
+            qp_num,
             error: Arc::new(error, GFP_KERNEL)?,
         };
         let events = KernelQpEvents {
@@ -112,7 +118,7 @@ impl KernelQp {
             attach(Side::Send, sq.shadow, sq.kind)?,
             attach(Side::Recv, rq.shadow, rq.kind)?,
         ];
-        let table_entry = rnic.qps.add(new.rq_id, events.clone())?;
+        let table_entry = rnic.qps.add(&rnic.fw.mdev.log, new.rq_id, events.clone())?;
         let gsi = gsi_spec.map(|spec| GsiRestart::new(rnic, init.port_num, spec, qp_ref, events));
         let gsi = gsi.transpose()?;
 

@@ -19,6 +19,7 @@ use super::{
 use crate::{
     driver::{
         device::Device,
+        fw::Firmware,
         qp::{
             attr::{FwQp, RnicQp},
             create::{create_rc_qp, doorbell_and_cap, qp_handles, RcRegions},
@@ -33,18 +34,20 @@ use crate::{
 /// Creates the QP, and updates `init.cap` to what it holds.
 #[inline(never)]
 pub(super) fn create_rc(device: &Device, init: &mut QpInitAttr<'_, Device>) -> Result<NewQp> {
+    device.require_kernel_rc()?;
     let (rnic, mdev) = (device.rnic()?, &device.fw.mdev);
     let sq_size = WqSize::rc_sq(init.cap.max_send_wr, init.cap.max_send_sge);
     let rq_size = WqSize::rq(init.cap.max_recv_wr, init.cap.max_recv_sge);
     let (sq_size, rq_size) = grant_sizes(&mut init.cap, sq_size, rq_size)?;
     let [send_cq, recv_cq] = kernel_cqs(init)?;
+    let too_many_wrs = || refuse!(EINVAL, "an RC QP cannot hold {} send WRs", sq_size.max_wr);
     // Every pending send WR could be a registration, or an RDMA read.
-    let mmq_size = WqSize::mmq(sq_size.max_wr).ok_or(EINVAL)?;
+    let mmq_size = WqSize::mmq(sq_size.max_wr).ok_or_else(too_many_wrs)?;
     let max_sge_rd = sq_size
         .max_sge
         .min(device.attr.max_recv_sge)
         .min(MAX_RECV_SGE);
-    let read_rq_size = WqSize::rq(sq_size.max_wr, max_sge_rd).ok_or(EINVAL)?;
+    let read_rq_size = WqSize::rq(sq_size.max_wr, max_sge_rd).ok_or_else(too_many_wrs)?;
 
     let mut sq = WqMemory::new(rnic, sq_size)?;
     // Only the device posts to this queue, so the driver needs no access to it.
@@ -62,7 +65,7 @@ pub(super) fn create_rc(device: &Device, init: &mut QpInitAttr<'_, Device>) -> R
     let limits = doorbell_and_cap(mdev.doorbell_page(), &init.cap);
     let (reply, _fw_object) = create_rc_qp(rnic, qp_handles(rnic, init)?, limits, regions, true)?;
 
-    let (sq_id, rq_id) = check_queue_ids(&reply)?;
+    let (sq_id, rq_id) = check_queue_ids(&rnic.fw, &reply)?;
     let read_rq_id = rq_id.sibling(RcQueue::REQUESTER_RQ);
     let requester = RcRequester::new(
         sq_size,
@@ -90,6 +93,7 @@ pub(super) fn create_rc(device: &Device, init: &mut QpInitAttr<'_, Device>) -> R
         rq: rq.into_wq(rnic, rq_id, recv_cq, rq_kind)?,
         rq_type: RqType::Rc,
         rq_id,
+        max_sge_rd,
         qp: RnicQp::new(rnic, FwQp { handle, _fw_object }, rq_id.get(), init)?,
     })
 }
@@ -98,9 +102,9 @@ pub(super) fn create_rc(device: &Device, init: &mut QpInitAttr<'_, Device>) -> R
 ///
 /// Polling tells the five queues apart by the subtype in their ids, so each must have the right
 /// subtype, and otherwise the id of the two that are returned.
-fn check_queue_ids(reply: &RcQpCreated) -> Result<(QueueId, QueueId)> {
+fn check_queue_ids(fw: &Firmware, reply: &RcQpCreated) -> Result<(QueueId, QueueId)> {
     let [sq, .., rq] = reply.queue_ids;
-    let (sq, rq) = (wq_id(sq)?, wq_id(rq)?);
+    let (sq, rq) = (wq_id(fw, sq)?, wq_id(fw, rq)?);
     let expected = [
         sq.sibling(RcQueue::REQUESTER_SQ),
         sq.sibling(RcQueue::RESPONDER_SQ),
@@ -109,8 +113,10 @@ fn check_queue_ids(reply: &RcQpCreated) -> Result<(QueueId, QueueId)> {
         rq.sibling(RcQueue::RESPONDER_RQ),
     ];
     if reply.queue_ids != expected.map(QueueId::get) {
-        let reason = c"the ids of an RC QP's queues have the wrong subtypes";
-        return Err(refuse(EPROTO, reason));
+        let ids = reply.queue_ids;
+        return Err(fw.bad_reply(fmt!(
+            "the queue ids {ids:?} of a new RC QP have the wrong subtypes"
+        )));
     }
     Ok((sq, rq))
 }

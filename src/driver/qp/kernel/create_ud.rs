@@ -97,6 +97,7 @@ fn create(
         rq: created.rq,
         rq_type,
         rq_id: created.rq_id,
+        max_sge_rd: 0,
         qp,
     };
     Ok((new, spec))
@@ -145,7 +146,7 @@ impl UdQpSpec {
             None => create_with_regions(&rnic.fw, &command, regions),
         }?;
         let ([sq_id, rq_id], handle) = (reply.queue_ids, reply.handle);
-        let (sq_id, rq_id) = (wq_id(sq_id)?, wq_id(rq_id)?);
+        let (sq_id, rq_id) = (wq_id(&rnic.fw, sq_id)?, wq_id(&rnic.fw, rq_id)?);
         let kind = || match self.qp_type {
             QpType::Gsi => QueueKind::Gsi,
             _ => QueueKind::Ud,

@@ -80,6 +80,10 @@ impl KernelQpEvents {
 }
 
 impl QpListener for KernelQpEvents {
+    fn qp_num(&self) -> u32 {
+        self.inner.queues.limits.qp_num
+    }
+
     fn on_fatal_event(&self) {
         self.error.raise();
         // A GSI QP's consumer is not told: the work item restarts the QP, or else flushes it.

@@ -8,6 +8,7 @@
 
 use gdma::{hw::Side, poll::QueueCompleter};
 use kernel::{
+    fmt,
     io::poll::read_poll_timeout,
     prelude::*,
     sync::{
@@ -28,7 +29,8 @@ use crate::{
         qp_table::{QpListener, QpTableEntry},
         rnic::Rnic,
     },
-    mana::{may_log, CommandError},
+    incident::Incident,
+    mana::CommandError,
     rdma::qp_attr::{QpAttrChange, QpState},
 };
 
@@ -111,18 +113,13 @@ impl QpInner {
             .stop_old_qp(locked)
             .and_then(|()| self.create_new_qp(locked))
             .and_then(|()| self.start_new_qp(locked));
-        if may_log() {
-            let (device, port) = (locked.qp.rnic.fw.mdev.device(), locked.qp.attr.port_num);
-            match result {
-                Ok(()) => dev_warn!(
-                    device,
-                    "mana_ib: QP 1 of port {port} has failed, and is restarted\n"
-                ),
-                Err(error) => dev_err!(
-                    device,
-                    "mana_ib: QP 1 of port {port} does not restart: {error:?}\n"
-                ),
-            }
+        let (log, port) = (&locked.qp.rnic.fw.mdev.log, locked.qp.attr.port_num);
+        let report = |what: fmt::Arguments<'_>| {
+            log.report(Incident::GsiRestart, fmt!("QP 1 of port {port} {what}"))
+        };
+        match result {
+            Ok(()) => report(fmt!("has failed, and is restarted")),
+            Err(error) => report(fmt!("does not restart: {error:?}")),
         }
         locked.gsi.as_mut()?.in_progress = result.is_err();
         result.is_err().then_some(RESTART_PERIOD_MS)
@@ -171,7 +168,11 @@ impl QpInner {
         }
         // From here on, no CQE or event of the old QP can set this flag.
         self.failed.store(false, Relaxed);
-        locked.table_entry = Some(rnic.qps.add(new.rq_id, gsi.listener.clone())?);
+        locked.table_entry = Some(rnic.qps.add(
+            &rnic.fw.mdev.log,
+            new.rq_id,
+            gsi.listener.clone(),
+        )?);
         Ok(())
     }
 

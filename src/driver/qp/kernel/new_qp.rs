@@ -12,11 +12,12 @@ use kernel::prelude::*;
 use super::post::{PostMode, RqType, SqType, WqState};
 use crate::{
     driver::{
-        cq::{Cq, KernelCq},
+        cq::KernelCq,
         device::Device,
         dma_region::DmaRegion,
+        fw::Firmware,
         platform::{enomem, Kernel},
-        qp::attr::RnicQp,
+        qp::{attr::RnicQp, create::cqs},
         queue::{queue_id, Queue},
         rnic::Rnic,
     },
@@ -33,6 +34,8 @@ pub(super) struct NewQp {
     pub(super) rq: NewWq,
     pub(super) rq_type: RqType,
     pub(super) rq_id: QueueId,
+    /// The most SGEs in an RDMA read, which only an RC QP has.
+    pub(super) max_sge_rd: u32,
 }
 
 /// The SQ or the RQ of a [`NewQp`].
@@ -88,8 +91,8 @@ impl WqMemory {
 
 /// The send CQ and the receive CQ.
 pub(super) fn kernel_cqs<'a>(init: &QpInitAttr<'a, Device>) -> Result<[&'a KernelCq; 2]> {
-    let kernel_cq = |cq: Option<&'a Cq>| cq.ok_or(EINVAL)?.kernel_cq();
-    Ok([kernel_cq(init.send_cq)?, kernel_cq(init.recv_cq)?])
+    let [send_cq, recv_cq] = cqs(init)?;
+    Ok([send_cq.kernel_cq()?, recv_cq.kernel_cq()?])
 }
 
 /// Fails if either size is `None`. Otherwise updates `cap` to what the two queues hold.
@@ -99,8 +102,14 @@ pub(super) fn grant_sizes(
     rq: Option<WqSize>,
 ) -> Result<(WqSize, WqSize)> {
     let (Some(sq), Some(rq)) = (sq, rq) else {
-        let reason = c"the QP has more SGEs or requests than a work queue holds";
-        return Err(refuse(EINVAL, reason));
+        let (side, max_wr, max_sge) = match sq {
+            None => ("an SQ", cap.max_send_wr, cap.max_send_sge),
+            Some(_) => ("an RQ", cap.max_recv_wr, cap.max_recv_sge),
+        };
+        return Err(refuse!(
+            EINVAL,
+            "{side} cannot hold {max_wr} WRs of {max_sge} SGEs"
+        ));
     };
     (cap.max_send_wr, cap.max_send_sge) = (sq.max_wr, sq.max_sge);
     (cap.max_recv_wr, cap.max_recv_sge) = (rq.max_wr, rq.max_sge);
@@ -109,12 +118,9 @@ pub(super) fn grant_sizes(
 
 /// Checks the id that the firmware has given to a work queue. Polls ignore a CQE for id 0, as
 /// upstream's do, because the device never uses that id.
-pub(super) fn wq_id(id: u32) -> Result<QueueId> {
+pub(super) fn wq_id(fw: &Firmware, id: u32) -> Result<QueueId> {
     if id == 0 {
-        return Err(refuse(
-            EPROTO,
-            c"the firmware has given a work queue the id 0",
-        ));
+        return Err(fw.bad_reply(fmt!("a new work queue has the id 0")));
     }
-    queue_id(id)
+    queue_id(fw, id)
 }

@@ -11,21 +11,22 @@
 mod mode;
 mod overflow;
 mod rc;
+mod refusal;
 mod ud;
 
 use gdma::{hw::QueueKey, post::WorkQueue};
 use kernel::prelude::*;
 
 use crate::{
-    driver::{
-        cq::KernelCq,
-        device::Device,
-        platform::{post_errno, Kernel},
-    },
+    driver::{cq::KernelCq, device::Device, platform::Kernel},
     kernel_ext::lock::{new_irqsave_lock, IrqSaveLock},
-    rdma::{send_wr::SendWrList, wr::RecvWrList},
+    rdma::{
+        send_wr::SendWrList,
+        wr::{RecvWr, RecvWrList, Sge},
+    },
 };
-pub(super) use {mode::PostMode, overflow::OverflowBuffer, rc::RcSq, ud::UdSq};
+use refusal::WrRefusal;
+pub(super) use {mode::PostMode, overflow::OverflowBuffer, rc::RcSq, refusal::WrLimits, ud::UdSq};
 
 /// The SQ and the RQ of a kernel QP.
 #[pin_data]
@@ -36,6 +37,7 @@ pub(crate) struct WorkQueues {
     rq: IrqSaveLock<(WqState, RqType)>,
     send_cq: KernelCq,
     recv_cq: KernelCq,
+    pub(super) limits: WrLimits,
 }
 
 /// The state that the SQ and the RQ both have under their lock.
@@ -64,19 +66,21 @@ impl WorkQueues {
         sq_type: SqType,
         (rq, recv_cq): (WqState, KernelCq),
         rq_type: RqType,
+        limits: WrLimits,
     ) -> impl PinInit<Self> {
         pin_init!(Self {
             sq <- new_irqsave_lock!((sq, sq_type), c"WorkQueues::sq"),
             rq <- new_irqsave_lock!((rq, rq_type), c"WorkQueues::rq"),
             send_cq,
             recv_cq,
+            limits,
         })
     }
 
     /// Writes a WQE for each WR, and then rings the doorbell once.
     #[inline]
     pub(crate) fn post_send(&self, wrs: &mut SendWrList<'_, Device>) -> Result {
-        self.sq.with(|(sq, sq_type)| {
+        let result = self.sq.with(|(sq, sq_type)| {
             if sq.mode != PostMode::Running {
                 return wrs.with_copy(|wrs| self.post_send_while_not_running(sq, sq_type, wrs));
             }
@@ -88,7 +92,8 @@ impl WorkQueues {
                 }
                 SqType::Rc(rc) => wrs.with_copy(|wrs| rc.post_send(&mut sq.wq, wrs)),
             }
-        })
+        });
+        result.map_err(|refusal| self.limits.refuse_send(refusal, wrs.first()))
     }
 
     #[cold]
@@ -98,7 +103,7 @@ impl WorkQueues {
         sq: &mut WqState,
         sq_type: &mut SqType,
         wrs: &mut SendWrList<'_, Device>,
-    ) -> Result {
+    ) -> Result<(), WrRefusal> {
         if let (PostMode::Paused, SqType::Ud(ud)) = (sq.mode, sq_type) {
             let result = ud.write_wqes(&mut sq.wq, wrs);
             sq.wq.publish();
@@ -106,38 +111,33 @@ impl WorkQueues {
         }
         // Only `wr_id` is read here, because `ib_drain_sq` posts an RDMA write even on a UD QP.
         sq.post_for_flush(&self.send_cq, |wq| {
-            wrs.post_each(|wr| wq.post_for_flush(wr.wr_id()).map_err(post_errno))
+            wrs.post_each(|wr| Ok(wq.post_for_flush(wr.wr_id())?))
         })
     }
 
     /// Writes a WQE for each WR, and then rings the doorbell once.
     #[inline]
     pub(crate) fn post_recv(&self, wrs: &mut RecvWrList<'_>) -> Result {
-        self.rq.with(|(rq, rq_type)| {
+        let result = self.rq.with(|(rq, rq_type)| {
             let wq = &mut rq.wq;
             let result;
             match (rq.mode, &*rq_type) {
                 (PostMode::Running, RqType::Ud) => {
-                    result = wrs.post_each(|wr| {
-                        wq.post_recv(wr.wr_id(), wr.sg_list()?).map_err(post_errno)
-                    });
+                    result = wrs.post_each(|wr| Ok(wq.post_recv(wr.wr_id(), sg_list(&wr)?)?));
                     wq.ring_doorbell();
                 }
                 (PostMode::Running, RqType::Rc) => {
-                    result = wrs.post_each(|wr| {
-                        wq.post_recv_rc(wr.wr_id(), wr.sg_list()?)
-                            .map_err(post_errno)
-                    });
+                    result = wrs.post_each(|wr| Ok(wq.post_recv_rc(wr.wr_id(), sg_list(&wr)?)?));
                     wq.ring_doorbell_rc_recv();
                 }
                 (mode @ (PostMode::Running | PostMode::Paused), RqType::Gsi(overflow)) => {
                     result = wrs.post_each(|wr| {
-                        let (wr_id, sg_list) = (wr.wr_id(), wr.sg_list()?);
+                        let (wr_id, sg_list) = (wr.wr_id(), sg_list(&wr)?);
                         match overflow {
                             Some(buffer) => wq.post_recv_with_overflow(wr_id, sg_list, buffer.sge),
                             None => wq.post_recv(wr_id, sg_list),
                         }
-                        .map_err(post_errno)
+                        .map_err(WrRefusal::from)
                     });
                     wq.publish();
                     if mode == PostMode::Running {
@@ -146,13 +146,19 @@ impl WorkQueues {
                 }
                 _ => {
                     result = rq.post_for_flush(&self.recv_cq, |wq| {
-                        wrs.post_each(|wr| wq.post_for_flush(wr.wr_id()).map_err(post_errno))
+                        wrs.post_each(|wr| Ok(wq.post_for_flush(wr.wr_id())?))
                     });
                 }
             }
             result
-        })
+        });
+        result.map_err(|refusal| self.limits.refuse_recv(refusal, wrs.bad_wr_sg_list()))
     }
+}
+
+#[inline(always)]
+fn sg_list<'a>(wr: &RecvWr<'a>) -> Result<&'a [Sge], WrRefusal> {
+    wr.sg_list().ok_or(WrRefusal::MalformedSgList)
 }
 
 impl WqState {
@@ -161,10 +167,10 @@ impl WqState {
     fn post_for_flush(
         &mut self,
         cq: &KernelCq,
-        post: impl FnOnce(&mut WorkQueue<Kernel>) -> Result,
-    ) -> Result {
+        post: impl FnOnce(&mut WorkQueue<Kernel>) -> Result<(), WrRefusal>,
+    ) -> Result<(), WrRefusal> {
         if self.mode == PostMode::Refusing {
-            return Err(EINVAL);
+            return Err(WrRefusal::NotReady);
         }
         let result = post(&mut self.wq);
         self.wq.publish();

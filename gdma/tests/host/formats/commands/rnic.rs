@@ -112,3 +112,20 @@ fn counters() {
         .handles(40, &[1])
         .is(QueryDeviceCounters(handle(1)));
 }
+
+#[test]
+fn features_print_with_their_names() {
+    let printed = format!("{:?}", Features(0x4071));
+    assert_eq!(
+        printed,
+        "0x4071 CLIENT_ERROR_CQE DEV_COUNTERS MULTI_PORTS POW2_RC_SQ"
+    );
+}
+
+#[test]
+fn kernel_rc_needs_bits_9_and_14() {
+    let missing = |offered| Features(offered).missing_for_kernel_rc().map(|it| it.0);
+    assert_eq!(missing(0x70), Some(0x4200));
+    assert_eq!(missing(0x270), Some(0x4000));
+    assert_eq!(missing(0x4200), None);
+}

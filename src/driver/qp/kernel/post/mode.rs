@@ -92,7 +92,7 @@ impl WorkQueues {
                 state.key = new.key;
                 Ok(old_completer)
             })
-            .map_err(|_: QueueCompleter<Kernel>| EPROTO)?;
+            .map_err(|_: QueueCompleter<Kernel>| self.send_cq.refuse_duplicate_id())?;
         Ok(())
     }
 

@@ -10,13 +10,10 @@ use gdma::{
     },
     post::{RcRequester, WorkQueue},
 };
-use kernel::prelude::*;
 
+use super::refusal::{wqe_flags, WrRefusal};
 use crate::{
-    driver::{
-        device::Device,
-        platform::{post_errno, wqe_flags, Kernel},
-    },
+    driver::{device::Device, platform::Kernel},
     rdma::{
         qp::QpInitAttr,
         qp_attr::QpAttr,
@@ -60,30 +57,32 @@ impl RcSq {
         &mut self,
         sq: &mut WorkQueue<Kernel>,
         wrs: &mut SendWrList<'_, Device>,
-    ) -> Result {
+    ) -> Result<(), WrRefusal> {
         let requester = &mut self.requester;
         let result = wrs.post_each(|wr| {
-            let rc_wr = wr.rc_wr()?.ok_or(EOPNOTSUPP)?;
+            let rc_wr = wr
+                .rc_wr()
+                .map_err(|_| WrRefusal::Registration)?
+                .ok_or(WrRefusal::RcOpcode)?;
             let wr_id = wr.wr_id();
             let flags = wqe_flags(wr.send_flags())?.union(self.qp_flags);
             let mm_op = match rc_wr {
                 RcWr::Transfer(transfer) => {
-                    return requester
-                        .post_send(sq, wr_id, sq_op(transfer), flags, wr.sg_list()?)
-                        .map_err(post_errno);
+                    let sg_list = wr.sg_list().ok_or(WrRefusal::MalformedSgList)?;
+                    return Ok(requester.post_send(sq, wr_id, sq_op(transfer), flags, sg_list)?);
                 }
                 RcWr::RegMr(reg_wr) => MmOp::RegMr {
                     key: reg_wr.key,
                     page_list: reg_wr
                         .mr
-                        .page_list()?
-                        .finish(&reg_wr, self.local_dma_lkey)?,
+                        .page_list()
+                        .and_then(|list| list.finish(&reg_wr, self.local_dma_lkey))
+                        .ok_or(WrRefusal::Registration)?,
                     page_list_is_oob: self.page_list_is_oob,
                 },
                 RcWr::LocalInv { invalidate_rkey } => MmOp::LocalInv(invalidate_rkey),
             };
-            let posted = requester.post_mm_op(sq, wr_id, mm_op, flags);
-            posted.map_err(post_errno)
+            Ok(requester.post_mm_op(sq, wr_id, mm_op, flags)?)
         });
         requester.ring_doorbells(sq);
         result

@@ -6,13 +6,10 @@ use gdma::{
     hw::wqe::WqeFlags,
     post::{UdSendWr, UdSender, WorkQueue},
 };
-use kernel::prelude::*;
 
+use super::refusal::{wqe_flags, WrRefusal};
 use crate::{
-    driver::{
-        device::Device,
-        platform::{post_errno, wqe_flags, Kernel},
-    },
+    driver::{device::Device, platform::Kernel},
     mana::Port,
     rdma::{qp::QpInitAttr, send_wr::SendWrList},
 };
@@ -53,26 +50,25 @@ impl UdSq {
         &mut self,
         sq: &mut WorkQueue<Kernel>,
         wrs: &mut SendWrList<'_, Device>,
-    ) -> Result {
+    ) -> Result<(), WrRefusal> {
         self.refresh_mtu();
         wrs.post_each(
             // `write_wqes` has two callers, so the compiler would not inline this closure itself.
             #[inline(always)]
             |wr| {
-                let ud_wr = wr.ud_wr().ok_or(EINVAL)?;
+                let ud_wr = wr.ud_wr().ok_or(WrRefusal::NotUdSend)?;
                 // A port has only the default P_Key, which must not stand in for another.
                 if ud_wr.pkey_index != 0 {
-                    return Err(EINVAL);
+                    return Err(WrRefusal::PkeyIndex);
                 }
-                let sg_list = wr.sg_list()?;
+                let sg_list = wr.sg_list().ok_or(WrRefusal::MalformedSgList)?;
                 let send = UdSendWr {
                     send_flags: wqe_flags(wr.send_flags())?,
                     av_address: ud_wr.ah.av_address(),
                     remote_qpn: ud_wr.remote_qpn,
                     remote_qkey: ud_wr.remote_qkey,
                 };
-                let posted = self.sender.post_send(sq, wr.wr_id(), &send, sg_list);
-                posted.map_err(post_errno)
+                Ok(self.sender.post_send(sq, wr.wr_id(), &send, sg_list)?)
             },
         )
     }
