@@ -128,6 +128,12 @@ DIFFERENCES: dict[str, list[Callable[[Difference], bool]]] = {
         ),
         Rule(ANY, r"sysfs infiniband/manae_0/ports/\d/rate", ABSENT, "100 Gb/sec .*"),
     ],
+    "Counters of the driver": [
+        Rule(ANY, r"(rdma statistic .* |sysfs .*/hw_counters/)driver_\w+( mode)?", ABSENT, ANY),
+        Rule(
+            ANY, r"sysfs infiniband/manae_0/ports/\d/hw_counters(/lifespan)?( mode)?", ABSENT, ANY
+        ),
+    ],
     "QP queries": [Rule("resources", "GSI QP", "not listed", "listed")],
     "Name on the bus": [Rule("load", "driver's name", "mana_ib", r"mana_ib\.mana_ib")],
 }

@@ -28,6 +28,20 @@ def test_the_demo_passes(bench, drivers):
     assert server.warnings() + client.warnings() == []
 
 
+@pytest.mark.bench(driver="rust")
+def test_the_demo_logs_nothing_but_the_probe(bench):
+    for guest in bench.guests:
+        guest.unload_driver()
+        guest.run("dmesg --clear")
+        guest.load_driver("rust")
+        workloads.devinfo(guest)
+    workloads.rping(*bench.guests)
+    workloads.pingpong(*bench.guests)
+    for guest in bench.guests:
+        lines = [line for line in guest.dmesg().splitlines() if "mana" in line]
+        assert ["Rust mana_ib on" in line for line in lines] == [True, True], lines
+
+
 @pytest.mark.parametrize("size", [26, 4096, 65535])
 def test_rping_moves_each_size(bench, size):
     assert workloads.rping(*bench.guests, count=3, size=size).count("ping data") == 3

@@ -48,7 +48,8 @@ def test_port_counters_count_traffic(bench):
     before = counters()
     workloads.pingpong(server, client, count=10, size=1000)
     after = counters()
-    assert len(after.keys() - {"ifname", "ifindex", "port"}) == 34
+    of_firmware = {name for name in after if not name.startswith("driver_")}
+    assert len(of_firmware - {"ifname", "ifindex", "port"}) == 34
     for name, rise in {"tx_bytes": 10_000, "rx_bytes": 10_000, "rx_send_requests": 10}.items():
         assert after[name] - before[name] == rise
 
