@@ -52,18 +52,7 @@ impl mana::Driver for ManaIb {
     type Data = Registration<Device>;
 
     fn probe(mdev: Arc<GdmaDev>, function: Function) -> Result<Self::Data> {
-        Self::register(&mdev, function).inspect_err(|error| {
-            dev_err!(
-                mdev.device(),
-                "mana_ib: the probe of the {function:?} function failed: {error:?}\n"
-            );
-        })
-    }
-}
-
-impl ManaIb {
-    fn register(mdev: &Arc<GdmaDev>, function: Function) -> Result<Registration<Device>> {
-        let (device, info) = Device::new(mdev, function)?;
+        let (device, info) = Device::new(&mdev, function)?;
         let (ports, vectors) = (info.phys_port_cnt, info.num_comp_vectors);
         let registration = Registration::new(mdev.device(), info, device)?;
         mdev.log.set_ib_device(registration.device());

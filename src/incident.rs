@@ -38,6 +38,7 @@ pub(crate) enum Incident {
     GsiRestart,
     /// A CQE has become irrelevant, as when its QP was destroyed before the poll.
     StaleCqe,
+    /// Under load, the device has replaced completion events with one that names no CQ.
     ThrottleEvent,
     UnknownEvent,
 }

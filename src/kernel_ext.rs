@@ -4,6 +4,7 @@
 
 #![expect(unsafe_code, reason = "these wrap the kernel's C API")]
 
+pub(crate) mod debugfs;
 pub(crate) mod lock;
 pub(crate) mod log;
 pub(crate) mod mm;

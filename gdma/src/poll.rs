@@ -70,8 +70,10 @@ pub struct CompletionQueue<P: Platform> {
     /// The consumer has armed the CQ, and its completion handler has not been called since.
     armed: bool,
     dropped: u64,
-    /// CQEs with a lower index may be for a work queue that has been detached since.
-    detached_at: u64,
+    /// CQEs with a lower index may be for a QP that has been destroyed since.
+    stale_before: u64,
+    /// The number of QPs that are being destroyed, and may still get CQEs.
+    destroying: u32,
     log: P::CqLog,
 }
 
@@ -83,7 +85,8 @@ impl<P: Platform> CompletionQueue<P> {
             tables: QueueTables::with_exact_capacity(0)?,
             armed: false,
             dropped: 0,
-            detached_at: 0,
+            stale_before: 0,
+            destroying: 0,
             log,
         })
     }

@@ -311,6 +311,21 @@ void rs_log_debug(const char *format, ...)
 	va_end(arguments);
 }
 
+/* Returns the directory. As usual with debugfs, a failure needs no handling. */
+struct dentry *rs_debugfs_create_blob(const char *dir_name, const char *name,
+				      struct debugfs_blob_wrapper *blob)
+{
+	struct dentry *dir = debugfs_create_dir(dir_name, NULL);
+
+	debugfs_create_blob(name, 0444, dir, blob);
+	return dir;
+}
+
+void rs_debugfs_remove(struct dentry *dir)
+{
+	debugfs_remove(dir);
+}
+
 struct workqueue_struct *rs_alloc_reclaim_workqueue(void)
 {
 	return alloc_workqueue(KBUILD_MODNAME, WQ_UNBOUND | WQ_MEM_RECLAIM, 0);

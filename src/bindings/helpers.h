@@ -8,6 +8,7 @@
 #ifndef MANA_IB_HELPERS_H
 #define MANA_IB_HELPERS_H
 
+#include <linux/debugfs.h>
 #include <linux/dmapool.h>
 #include <linux/rtnetlink.h>
 #include <linux/sched/mm.h>
@@ -90,6 +91,9 @@ void rs_mana_request_service(struct gdma_context *gc, u8 eqe_type);
 void rs_timer_reduce_ms(struct timer_list *timer, unsigned int delay);
 void rs_ratelimit_init(struct ratelimit_state *state);
 __printf(1, 2) void rs_log_debug(const char *format, ...);
+struct dentry *rs_debugfs_create_blob(const char *dir_name, const char *name,
+				      struct debugfs_blob_wrapper *blob);
+void rs_debugfs_remove(struct dentry *dir);
 
 struct workqueue_struct *rs_alloc_reclaim_workqueue(void);
 void rs_init_delayed_work(struct delayed_work *work, work_func_t run, struct lock_class_key *key);

@@ -2,7 +2,7 @@
 
 //! The log lines for the CQEs of kernel CQs that are not plain successes.
 //!
-//! A poll writes them, so they format only integers and strings, which cannot panic.
+//! This runs inside `poll_cq`, which must not panic, so it formats only integers and strings.
 
 use gdma::{
     hw::{status::vendor_err_name, Side},
@@ -21,7 +21,7 @@ pub(super) fn report_cqe(log: &IncidentLog, qp_num: Option<u32>, report: CqeRepo
         Side::Recv => "RQ",
     };
     let line = |incident, what: fmt::Arguments<'_>| {
-        let after = |qp: fmt::Arguments<'_>| {
+        let log_with_prefix = |qp: fmt::Arguments<'_>| {
             log.report(
                 incident,
                 fmt!(
@@ -31,8 +31,8 @@ pub(super) fn report_cqe(log: &IncidentLog, qp_num: Option<u32>, report: CqeRepo
             );
         };
         match qp_num {
-            Some(qp_num) => after(fmt!("QP {qp_num}, ")),
-            None => after(fmt!("")),
+            Some(qp_num) => log_with_prefix(fmt!("QP {qp_num}, ")),
+            None => log_with_prefix(fmt!("")),
         }
     };
     match report.problem {

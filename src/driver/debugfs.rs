@@ -5,28 +5,21 @@
 //! It has the limits as the firmware states them. `query_device` shows only some, and adjusts them.
 
 use gdma::hw::cmd::rnic::AdapterCaps;
-use kernel::{
-    debugfs::{Dir, File, Writer},
-    device::Device,
-    fmt,
-    prelude::*,
-    str::CString,
-};
+use kernel::{device::Device, fmt, prelude::*, str::CString};
 
 use super::kernel_rc::KernelRc;
+use crate::kernel_ext::debugfs::TextFile;
 
-pub(super) type CapsFile = Pin<KBox<File<CapsText>>>;
-
-pub(super) fn caps_file(pci: &Device, caps: &AdapterCaps) -> Result<CapsFile> {
-    let dir = Dir::new(&CString::try_from_fmt(fmt!("mana_ib-{}", pci.name()))?);
-    let text = CapsText(caps.clone());
-    KBox::pin_init(dir.read_only_file(c"adapter_caps", text), GFP_KERNEL)
+pub(super) fn caps_file(pci: &Device, caps: &AdapterCaps) -> Result<TextFile> {
+    let dir = CString::try_from_fmt(fmt!("mana_ib-{}", pci.name()))?;
+    let text = CString::try_from_fmt(fmt!("{}", CapsText(caps)))?;
+    TextFile::new(&dir, c"adapter_caps", text)
 }
 
-pub(super) struct CapsText(AdapterCaps);
+struct CapsText<'a>(&'a AdapterCaps);
 
-impl Writer for CapsText {
-    fn write(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl fmt::Display for CapsText<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         macro_rules! write_fields {
             ($($field:ident,)*) => {
                 $(writeln!(f, "{}: {}", stringify!($field), self.0.$field)?;)*

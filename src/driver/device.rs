@@ -69,7 +69,7 @@ impl Device {
     }
 
     pub(super) fn require_kernel_rc(&self) -> Result {
-        match KernelRc::new(self.features()) {
+        match KernelRc::new(self.rnic()?.features) {
             KernelRc::On => Ok(()),
             off => Err(refuse!(EOPNOTSUPP, "kernel RC is {off}")),
         }

@@ -51,7 +51,7 @@ const KERNEL_RC_MAX_CQE: u32 = 16384;
 /// After a verb has failed: logs each of its values that is over a limit of the device.
 ///
 /// Each item has the name and the value, and then the name and the value of the limit.
-pub(super) fn log_excess(values: &[(&str, u32, &str, u32)]) {
+pub(super) fn log_exceeded_limits(values: &[(&str, u32, &str, u32)]) {
     for (name, value, limit_name, limit) in values {
         if value > limit {
             debug(fmt!(

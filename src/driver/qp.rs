@@ -14,7 +14,7 @@ use ::kernel::prelude::*;
 use gdma::hw::wqe::MAX_UD_SEND_SGE;
 
 use self::{kernel::KernelQp, raw::RawQp, user::UserQp};
-use super::{device::Device, limits::log_excess};
+use super::{device::Device, limits::log_exceeded_limits};
 use crate::{
     kernel_ext::refuse,
     rdma::{
@@ -97,7 +97,7 @@ impl rdma::qp::Qp<Device> for Qp {
     ) -> Result<(Self, u32)> {
         init.cap = granted_cap(&device.attr, &init)?;
         let cap = init.cap;
-        Self::create(device, init, udata).inspect_err(|_| log_excess_cap(&device.attr, &cap))
+        Self::create(device, init, udata).inspect_err(|_| log_exceeded_cap(&device.attr, &cap))
     }
 
     fn modify_qp(&self, change: &QpAttrChange) -> Result {
@@ -152,7 +152,7 @@ fn granted_cap(limits: &DeviceAttr, init: &QpInitAttr<'_, Device>) -> Result<QpC
         // The firmware never sees the `cap` of a raw packet QP, so it is checked here.
         QpType::RawPacket => {
             if cap.max_send_wr > limits.max_qp_wr || cap.max_send_sge > limits.max_send_sge {
-                log_excess_cap(limits, &cap);
+                log_exceeded_cap(limits, &cap);
                 return Err(EINVAL);
             }
             // Packets arrive on the WQs of an RSS QP, which has no SQ.
@@ -170,8 +170,8 @@ fn granted_cap(limits: &DeviceAttr, init: &QpInitAttr<'_, Device>) -> Result<QpC
     Ok(cap)
 }
 
-fn log_excess_cap(limits: &DeviceAttr, cap: &QpCap) {
-    log_excess(&[
+fn log_exceeded_cap(limits: &DeviceAttr, cap: &QpCap) {
+    log_exceeded_limits(&[
         (
             "max_send_wr",
             cap.max_send_wr,

@@ -13,19 +13,19 @@ use kernel::{prelude::*, sync::Arc};
 
 use super::{
     addresses::Addresses,
-    debugfs::{caps_file, CapsFile},
+    debugfs::caps_file,
     eq::{CompletionEqs, Eq},
     fw::{Firmware, FwObject},
     qp_table::QpTable,
 };
 use crate::{
-    kernel_ext::refuse,
+    kernel_ext::{debugfs::TextFile, refuse},
     mana::{DmaPool, Port, Vector},
 };
 
 /// The state that the verbs objects of the RNIC share.
 pub(super) struct Rnic {
-    _caps_file: CapsFile,
+    _caps_file: TextFile,
     pub(super) av_pool: Arc<DmaPool<AddressVector>>,
     pub(super) addresses: Pin<KBox<Addresses>>,
     pub(super) adapter: Handle,

@@ -6,8 +6,8 @@ use kernel::{fmt, prelude::*, types::Opaque};
 
 use crate::bindings;
 
-/// Logs `message` if dynamic debug is on for the module. The `kernel` crate's `pr_debug!` depends
-/// on the build instead.
+/// Logs `message` if dynamic debug is on for the module. The `kernel` crate's `pr_debug!` is
+/// switched at compile time, not by dynamic debug.
 #[cold]
 pub(crate) fn debug(message: fmt::Arguments<'_>) {
     // SAFETY: `%pA` takes a pointer to a `fmt::Arguments`.

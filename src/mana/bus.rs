@@ -102,7 +102,12 @@ impl<T: Driver> auxiliary::Driver for Adapter<T> {
         device: &'bound auxiliary::Device<Core<'_>>,
         function: &'bound Function,
     ) -> impl PinInit<Self::Data<'bound>, Error> + 'bound {
-        Self::bind(device, *function)
+        Self::bind(device, *function).inspect_err(|error| {
+            dev_err!(
+                device.as_ref(),
+                "mana_ib: the probe of the {function:?} function failed: {error:?}\n"
+            );
+        })
     }
 }
 

@@ -165,7 +165,7 @@ impl GdmaDev {
         let mut reply = C::Reply::new_zeroed();
         let bytes = reply.as_mut_bytes();
         let header = self.send_bytes(C::INFO, [command.as_bytes(), tail], bytes, UNWRITTEN)?;
-        let is_truncated = !is_written(&header, bytes, C::MIN_REPLY);
+        let is_truncated = !is_written(&header, bytes, C::MIN_REPLY_SIZE);
         if is_truncated {
             let name = C::INFO.name;
             self.log.report(
@@ -173,7 +173,7 @@ impl GdmaDev {
                 fmt!("{name} got a reply that is cut short"),
             );
         }
-        if !is_written(&header, bytes, C::MIN_REPLY_FOR_HANDLE) {
+        if !is_written(&header, bytes, C::MIN_REPLY_SIZE_FOR_HANDLE) {
             return Err(CommandError::Unanswered(EPROTO));
         }
         Ok(CreateReply {

@@ -220,6 +220,10 @@ impl<D: DriverData> Supervisor<D> {
         if !mdev.counts_as_stopped() {
             mdev.assume_stopped();
         }
+        dev_warn!(
+            mdev.log.device(),
+            "mana_ib: the device is being reset, so all its QPs fail\n"
+        );
         listener.device_stopped();
         fsleep(DELAY_AFTER_FLUSH);
         self.start_teardown();

@@ -16,7 +16,10 @@ use super::{
     umem::UserRange,
     Provider,
 };
-use crate::{bindings, kernel_ext::refuse};
+use crate::{
+    bindings,
+    kernel_ext::{log::debug, refuse},
+};
 
 /// A memory region or a memory window.
 pub(crate) trait Mr<P: Provider>: Sized + Send + Sync {
@@ -246,8 +249,19 @@ pub(super) unsafe extern "C" fn map_mr_sg<P: Provider>(
     from_result(|| unsafe {
         MrObject::<P>::data(mr).begin_map_mr_sg((*mr).page_size.into())?;
         let mapped = bindings::ib_sg_to_pages(mr, sg, sg_nents, sg_offset, Some(set_page::<P>));
+        if mapped != sg_nents {
+            log_short_mapping(mapped, sg_nents);
+        }
         to_result(mapped).map(|()| mapped)
     })
+}
+
+#[cold]
+#[inline(never)]
+fn log_short_mapping(mapped: c_int, sg_nents: c_int) {
+    debug(fmt!(
+        "map_mr_sg gives {mapped} for {sg_nents} entries: a gap, or more pages than max_num_sg"
+    ));
 }
 
 /// # Safety

@@ -50,7 +50,14 @@ impl<P: Provider> Registration<P> {
     pub(crate) fn new(parent: &Device, info: DeviceInfo, provider: P) -> Result<Self> {
         // The core uses the name as a format string, with one integer argument.
         let prefix = info.name.to_bytes().strip_suffix(b"%d").ok_or(EINVAL)?;
-        if prefix.contains(&b'%') || info.phys_port_cnt == 0 || info.num_comp_vectors == 0 {
+        if prefix.contains(&b'%') {
+            return Err(EINVAL);
+        }
+        if info.phys_port_cnt == 0 || info.num_comp_vectors == 0 {
+            dev_err!(
+                parent,
+                "mana_ib: the device has no port, or no completion vector\n"
+            );
             return Err(EINVAL);
         }
 

@@ -12,7 +12,7 @@ use super::{
     udata::Udata,
     Provider,
 };
-use crate::bindings;
+use crate::{bindings, kernel_ext::log::debug};
 
 /// The state of a process that has opened the device.
 pub(crate) trait Ucontext<P: Provider>: Sized + Send + Sync {
@@ -90,8 +90,8 @@ pub(super) unsafe extern "C" fn mmap<P: Provider>(
         unsafe { begin_mmap::<P>((*ucontext).device) }?;
         // SAFETY: By the invariant of `IoPage`, the process may write the page while the context
         // lives. The core checks the size of the VMA, and unmaps it when the device is removed.
-        to_result(unsafe { bindings::rs_rdma_user_mmap_write_combined(ucontext, vma, pfn) })?;
-        Ok(())
+        to_result(unsafe { bindings::rs_rdma_user_mmap_write_combined(ucontext, vma, pfn) })
+            .inspect_err(|_| debug(fmt!("the mapping must be shared, and one page long")))
     })
 }
 

@@ -144,7 +144,7 @@ TRACE_EVENT_FN(mana_ib_post_send,
 	TP_PROTO(const struct ib_qp *qp, const struct ib_send_wr *wr, int num_sge, u64 length),
 	TP_ARGS(qp, wr, num_sge, length),
 	TP_STRUCT__entry(
-		__string(device, dev_name(&qp->device->dev))
+		__string(device, qp->device->name)
 		__field(u32, qp_num)
 		__field(const void *, wr_id)
 		__field(u32, opcode)
@@ -173,7 +173,7 @@ TRACE_EVENT_FN(mana_ib_post_recv,
 	TP_PROTO(const struct ib_qp *qp, const struct ib_recv_wr *wr, u64 length),
 	TP_ARGS(qp, wr, length),
 	TP_STRUCT__entry(
-		__string(device, dev_name(&qp->device->dev))
+		__string(device, qp->device->name)
 		__field(u32, qp_num)
 		__field(const void *, wr_id)
 		__field(int, num_sge)
@@ -197,7 +197,7 @@ TRACE_EVENT_FN(mana_ib_completion,
 	TP_PROTO(const struct ib_wc *wc),
 	TP_ARGS(wc),
 	TP_STRUCT__entry(
-		__string(device, dev_name(&wc->qp->device->dev))
+		__string(device, wc->qp->device->name)
 		__field(u32, qp_num)
 		__field(const void *, wr_id)
 		__field(u32, opcode)

@@ -44,9 +44,9 @@ pub trait Create: Command {
     /// The command that destroys the object.
     type Destroy: Destroy;
     /// A truncated reply still identifies the object if its body has this many bytes.
-    const MIN_REPLY_FOR_HANDLE: usize;
+    const MIN_REPLY_SIZE_FOR_HANDLE: usize;
     /// A truncated reply has all fields that the driver needs if its body has this many bytes.
-    const MIN_REPLY: usize;
+    const MIN_REPLY_SIZE: usize;
 
     /// The command that destroys the object that `reply` names.
     fn destroy(&self, reply: &Self::Reply) -> Self::Destroy;
@@ -54,12 +54,12 @@ pub trait Create: Command {
 
 /// Implements [`Create`].
 macro_rules! creates {
-    ($request:ty, min_reply_for_handle: $min_reply_for_handle:expr, min_reply: $min_reply:expr,
+    ($request:ty, min_reply_size_for_handle: $for_handle:expr, min_reply_size: $size:expr,
         |$command:pat_param, $reply:pat_param| -> $destroy:ty $body:block) => {
         impl $crate::hw::cmd::Create for $request {
             type Destroy = $destroy;
-            const MIN_REPLY_FOR_HANDLE: usize = $min_reply_for_handle;
-            const MIN_REPLY: usize = $min_reply;
+            const MIN_REPLY_SIZE_FOR_HANDLE: usize = $for_handle;
+            const MIN_REPLY_SIZE: usize = $size;
 
             fn destroy(&self, $reply: &Self::Reply) -> $destroy {
                 let $command = self;
@@ -117,8 +117,8 @@ pub mod rnic;
 pub enum CommandTarget {
     /// The DMA engine, which all functions of the device share.
     Gdma,
-    /// The function that the driver is bound to: the RNIC or the Ethernet NIC.
-    BoundFunction,
+    /// The function whose device sends the command: the RNIC or the Ethernet NIC.
+    OwnFunction,
 }
 
 /// The constant properties of a command.
@@ -185,7 +185,7 @@ pub struct RequestHeader {
 }
 
 impl RequestHeader {
-    /// The header for bodies of the given sizes. `dev_id` is that of the bound function.
+    /// The header for bodies of the given sizes. `dev_id` is that of the sending function.
     pub fn new(info: &CommandInfo, dev_id: u32, body: usize, reply_body: usize) -> Option<Self> {
         Some(Self {
             req: MessageHeader::new(info.opcode, info.version, size_of::<Self>(), body)?,
@@ -197,7 +197,7 @@ impl RequestHeader {
             )?,
             dev_id: match info.target {
                 CommandTarget::Gdma => GDMA_DEVICE_NONE,
-                CommandTarget::BoundFunction => dev_id,
+                CommandTarget::OwnFunction => dev_id,
             },
             activity_id: 0,
         })

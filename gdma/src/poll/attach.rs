@@ -113,7 +113,7 @@ impl<P: Platform> CompletionQueue<P> {
     /// Removes work queue `key`. Drop the result outside the CQ's lock.
     pub fn detach(&mut self, key: QueueKey) -> Option<QueueCompleter<P>> {
         let queue = self.tables.completers.remove(key)?;
-        self.detached_at = self.ring.producer_index();
+        self.stale_before = self.ring.producer_index();
         if let Some(alias) = queue.other_side_key() {
             self.tables.aliases.remove(alias);
         }

@@ -64,7 +64,8 @@ fn flush_wrs<P: Platform>(queue: &mut QueueCompleter<P>, wcs: &mut impl WcSink<P
         queue.ignore_cqes_before = IGNORE_ALL_CQES;
     }
     if let Some(acks) = queue.kind.acks() {
-        // On RC, the WR that failed can come after WRs with an unknown result. It keeps its error.
+        // On RC, unacknowledged WRs may precede the one that failed. They are flushed, and the
+        // failed WR reports its own error.
         while let Some(wqe) = wcs.has_room().then(|| pending.next()).flatten() {
             let wc = match acks.status_of_oldest(&wqe) {
                 WrStatus::Failed(vendor_err) => WorkCompletion::error(wqe.wr_id, side, vendor_err),

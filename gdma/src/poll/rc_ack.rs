@@ -130,9 +130,9 @@ impl<P: Platform> RcAckState<P> {
 
     #[inline]
     fn record_mm_op(&mut self, fsn: u32, pending: Cursor<'_, P>) -> CqeResult {
-        let Some((position, last_fence)) = find_fsn(fsn, pending) else {
-            // The ACK of a later WR on the SQ may have retired this one.
-            return CqeResult::Stale;
+        let (position, last_fence) = match find_fsn(fsn, pending) {
+            Ok(found) => found,
+            Err(result) => return result,
         };
         self.mark_succeeded(last_fence);
         let is_new = self.mmq_succeeded_before <= position;
@@ -162,11 +162,13 @@ impl<P: Platform> RcAckState<P> {
                 .find_psn(cqe.psn_or_fsn, with_positions(pending))
                 .filter(|(_, wqe)| wqe.opcode() == WcOpcode::RdmaRead)
                 .map(|(position, _)| position),
-            RcQueue::MMQ => find_fsn(cqe.psn_or_fsn, pending).map(|(position, last_fence)| {
-                self.mark_succeeded(last_fence);
-                self.mmq_succeeded_before = self.mmq_succeeded_before.max(position);
-                position
-            }),
+            RcQueue::MMQ => find_fsn(cqe.psn_or_fsn, pending)
+                .ok()
+                .map(|(position, last_fence)| {
+                    self.mark_succeeded(last_fence);
+                    self.mmq_succeeded_before = self.mmq_succeeded_before.max(position);
+                    position
+                }),
             _ => None,
         };
         let failed_wr = position.map(|position| (position, vendor_err));
@@ -280,18 +282,25 @@ fn with_positions<P: Platform>(
 ///
 /// The MMQ runs in order, and a fenced WR starts only when all earlier WRs have succeeded. So a CQE
 /// for `fsn` shows that all WRs before `last_fence` have succeeded.
+///
+/// An `fsn` before that of every pending WR is stale: the ACK of a later WR has retired its WR.
 #[inline]
-fn find_fsn<P: Platform>(fsn: u32, pending: Cursor<'_, P>) -> Option<(u32, u32)> {
-    let mut last_fence = 0;
-    with_positions(pending).find_map(|(position, wqe)| {
+fn find_fsn<P: Platform>(fsn: u32, pending: Cursor<'_, P>) -> Result<(u32, u32), CqeResult> {
+    let (mut last_fence, mut miss) = (0, CqeResult::Stale);
+    for (position, wqe) in with_positions(pending) {
         let WrSeq::Fsn(wqe_fsn) = wqe.seq() else {
-            return None;
+            continue;
         };
         if wqe.is_fenced() {
             last_fence = position;
         }
-        (wqe_fsn == fsn).then_some((position, last_fence))
-    })
+        if wqe_fsn == fsn {
+            return Ok((position, last_fence));
+        } else if psn_precedes(wqe_fsn, fsn) {
+            miss = CqeResult::Unmatched;
+        }
+    }
+    Err(miss)
 }
 
 #[inline]

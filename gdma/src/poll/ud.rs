@@ -34,7 +34,7 @@ impl<P: Platform> QueueCompleter<P> {
             return false;
         }
         match self.key.side() {
-            // `self.kind` need not be checked: `is_at` never matches a WR of an RC requester.
+            // An RC SQ can get here too. That is harmless: no offset matches an RC WR.
             Side::Send => {
                 let UdSendCqe { header, wqe_offset } = UdSendCqe::read(cqe);
                 header.cqe_type() == CQE_TYPE_UD_SEND
@@ -98,7 +98,8 @@ impl<P: Platform> QueueCompleter<P> {
     fn retire_ud_sends(&mut self, wqe_offset: u32) -> Option<ShadowWqe<P::WrId>> {
         let mut pending = self.shadow.pending();
         loop {
-            let wqe = pending.peek_without_loading_wr_id()?;
+            // Only the last of these sends needs its `wr_id` read.
+            let wqe = pending.peek_without_wr_id()?;
             pending.advance();
             if wqe.is_at(wqe_offset) {
                 let wqe = wqe.map_wr_id(P::load_wr_id);
@@ -118,7 +119,7 @@ impl<P: Platform> QueueCompleter<P> {
     ) -> CqeResult {
         let ex = match cqe.header.cqe_type() {
             CQE_TYPE_ERROR => {
-                // The MAD layer would not replace a failed receive. So on a GSI QP it stays
+                // The MAD layer posts no new receive for one that fails. So on a GSI QP it stays
                 // pending, and the driver posts it again when it restarts the QP.
                 let will_repost = matches!(self.kind, QueueKind::Gsi);
                 return self.handle_error_cqe(cqe.header, !will_repost, wcs);

@@ -159,12 +159,12 @@ impl<'a, P: Platform> Cursor<'a, P> {
     /// The entry that `next` would return. The cursor does not move.
     #[inline]
     pub(crate) fn peek(&self) -> Option<ShadowWqe<P::WrId>> {
-        Some(self.peek_without_loading_wr_id()?.map_wr_id(P::load_wr_id))
+        Some(self.peek_without_wr_id()?.map_wr_id(P::load_wr_id))
     }
 
     /// As [`Self::peek`], but does not read `wr_id`. Read that before the entry is retired.
     #[inline]
-    pub(crate) fn peek_without_loading_wr_id(&self) -> Option<ShadowWqe<&'a P::WrIdCell>> {
+    pub(crate) fn peek_without_wr_id(&self) -> Option<ShadowWqe<&'a P::WrIdCell>> {
         if self.next == self.end {
             return None;
         }

@@ -177,6 +177,18 @@ impl KernelCq {
         self.inner.cq.with(|cq| cq.has_unread_cqe())
     }
 
+    /// Runs `destroy`, which detaches a QP from `cqs` and destroys it in the firmware. CQEs that
+    /// arrive for that QP meanwhile are not logged.
+    pub(crate) fn while_destroying(cqs: [&Self; 2], destroy: impl FnOnce()) {
+        for cq in cqs {
+            cq.inner.cq.with(CompletionQueue::begin_destroy);
+        }
+        destroy();
+        for cq in cqs {
+            cq.inner.cq.with(CompletionQueue::end_destroy);
+        }
+    }
+
     /// Starts completing the WRs of work queue `key`. Fails if the CQ already has that key.
     pub(crate) fn attach(
         &self,

@@ -12,7 +12,7 @@ use gdma::hw::cmd::{
 use kernel::{prelude::*, sync::Arc};
 
 use crate::{
-    driver::{av::path, device::Device, fw::FwObject, limits::log_excess, rnic::Rnic},
+    driver::{av::path, device::Device, fw::FwObject, limits::log_exceeded_limits, rnic::Rnic},
     kernel_ext::log::debug,
     mana::{CommandError, Port},
     rdma::{
@@ -66,7 +66,7 @@ impl RnicQp {
 
     /// Sends `change` to the firmware, which checks the transition, and then records it.
     ///
-    /// A move to RESET is only recorded if the QP [has already stopped](Self::is_already_stopped).
+    /// If the QP [has already stopped](Self::is_already_stopped), a move to RESET sends no command.
     pub(super) fn modify(&mut self, change: &QpAttrChange) -> Result<(), CommandError> {
         let port_num = change.port_num.unwrap_or(self.attr.port_num);
         let port = self.rnic.port(port_num).map_err(CommandError::NotSent)?;
@@ -91,7 +91,7 @@ impl RnicQp {
         if self.fw_state == Some(QpState::Err) || self.is_already_stopped() {
             return Ok(());
         }
-        // The device may have failed the QP by itself, and refuse a move from ERR to ERR.
+        // If the device has already put the QP in ERR, the firmware may refuse ERR. Then try RESET.
         self.move_to_either(QpState::Err, QpState::Reset)
     }
 
@@ -130,8 +130,8 @@ impl RnicQp {
         }
     }
 
-    /// Whether no command is needed to stop the QP, because the whole device has stopped, or the
-    /// firmware's QP is in RESET although the consumer did not ask for that.
+    /// True if the whole device has stopped, or if the firmware's QP is in RESET while the consumer
+    /// still sees another state.
     fn is_already_stopped(&self) -> bool {
         self.rnic.fw.mdev.counts_as_stopped()
             || self.fw_state == Some(QpState::Reset) && self.attr.qp_state != QpState::Reset
@@ -171,7 +171,7 @@ impl RnicQp {
             ));
             let [outbound, inbound] = [change.max_rd_atomic, change.max_dest_rd_atomic]
                 .map(|count| count.map_or(0, u32::from));
-            log_excess(&[
+            log_exceeded_limits(&[
                 (
                     "max_rd_atomic",
                     outbound,

@@ -27,7 +27,10 @@ use kernel::{
 
 use super::attr::RnicQp;
 use crate::{
-    driver::{cq::CqAttachment, qp_table::QpTableEntry},
+    driver::{
+        cq::{CqAttachment, KernelCq},
+        qp_table::QpTableEntry,
+    },
     kernel_ext::{refuse, work::OwnedWork},
     rdma::qp_attr::{QpAttr, QpAttrChange, QpState, QpType},
 };
@@ -172,7 +175,9 @@ struct DestroyOnDrop(Arc<QpInner>);
 impl Drop for DestroyOnDrop {
     fn drop(&mut self) {
         let locked = &mut *self.0.locked.lock();
-        (locked.gsi, locked.table_entry, locked.attachments) = (None, None, None);
-        locked.qp.stop_and_destroy();
+        KernelCq::while_destroying(self.0.queues.cqs(), || {
+            (locked.gsi, locked.table_entry, locked.attachments) = (None, None, None);
+            locked.qp.stop_and_destroy();
+        });
     }
 }

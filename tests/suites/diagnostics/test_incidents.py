@@ -2,11 +2,15 @@
 """What goes wrong in the device gets a line by default, within a rate limit, and a count."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.firmware import hold_reply, wait_for_held_reply
 from tests.support.kernel_client import RcQp, RcSend, Recv, Send, Sge, VerbError
 from tests.support.mana import ETHERNET, FAILED, RNIC, SEND_ERROR, CqeType, error_cqe
+from tests.support.uverbs import Context
+from tests.support.verbs import PollContext
 
 from .common import BENCH, counts, risen
 
@@ -106,6 +110,21 @@ def test_the_cqe_of_a_destroyed_qp_is_only_counted(guest, log, client, cq):
     assert (log.lines(), risen(guest, before)) == ([], {"stale_cqes": 1})
 
 
+def test_a_cqe_that_arrives_during_a_destroy_is_only_counted(guest, model, log, device, client, cq):
+    qp, before = client.qp(cq), counts(guest)
+    shown = device.qp(qp)
+    hold_reply(model, "modify_qp")
+    with ThreadPoolExecutor(1) as pool:
+        destroyed = pool.submit(qp.destroy)
+        wait_for_held_reply(model)
+        words = [CqeType.UD_SEND, *[0] * 14, shown["recv"]["id"]]
+        model.request("write_cqe", cq=shown["recv_cq"], words=words)
+        model.request("release_replies")
+        destroyed.result()
+    assert cq.poll() == []
+    assert (log.lines(), risen(guest, before)) == ([], {"stale_cqes": 1})
+
+
 def test_an_overrun_cq_is_reported_once(guest, log, device, client, cq):
     qp, before = client.qp(cq), counts(guest)
     device.request("overrun_cq", qp, side="send")
@@ -150,11 +169,39 @@ def test_sysfs_shows_the_counts_while_the_firmware_refuses_its_own(guest, model)
     assert int(guest.run(f"cat {folder}/driver_failed_commands").stdout) == before + 1
 
 
-def test_the_ethernet_device_has_its_own_counts(guest):
-    assert counts(guest, ETHERNET).keys() == counts(guest).keys()
+def test_the_ethernet_device_has_its_own_counts(guest, model, context):
+    ethernet = Context(context.process, ETHERNET)
+    before, failed = counts(guest), counts(guest, ETHERNET)["failed_commands"]
+    model.request("command_fault", command="create_pd", status=FAILED)
+    with pytest.raises(OSError):
+        ethernet.pd()
+    assert (risen(guest, before), counts(guest, ETHERNET)["failed_commands"]) == ({}, failed + 1)
 
 
-def test_a_failed_probe(bench, guest, model, log, client):
+def test_draining_an_rc_qp_and_unloading_log_nothing(guest, log, client):
+    cq = client.cq(poll_ctx=PollContext.WORKQUEUE)
+    qp = RcQp(cq).connect()
+    qp.post(Recv(100, 4))
+    qp.post(RcSend(1, 2))
+    client.completions(4)
+    qp.drain()
+    guest.unload_driver()
+    assert log.lines() == []
+    client.clear()
+    guest.load_driver("rust", "kernel_rc=1")
+
+
+def test_the_debugfs_file_can_be_closed_after_an_unload(guest, client):
+    reader = guest.start("exec 3<$(ls /sys/kernel/debug/mana_ib-*/adapter_caps); echo open; cat")
+    reader.wait_for("open")
+    guest.unload_driver()
+    reader.close_input()
+    reader.wait()
+    client.clear()
+    guest.load_driver("rust", "kernel_rc=1")
+
+
+def test_a_failed_probe(guest, model, log, client):
     guest.unload_driver()
     model.request("command_fault", command="create_adapter", status=0x2B)
     guest.load_driver("rust", "kernel_rc=1", wait=False)

@@ -41,5 +41,6 @@ def test_a_reset_does_not_wait_for_io_in_flight(bench, model, stop_rdma):
     log = host.dmesg().removeprefix(earlier)
     assert not re.search(r"nvme.* timeout", log), log
     host.wait_for_port()
+    assert "mana_ib: the device is being reset, so all its QPs fail" in host.dmesg()
     # NVMe deletes its controller if that holds the device just when it goes, and else reconnects.
     eventually(lambda: fio.status is not None or disk.reconnections())

@@ -36,8 +36,8 @@ pub struct CreateEq {
     eq_pci_msix_index: u32,
     cq_and_wq_fields: [u32; 4],
 }
-command!(CreateEq = GDMA_CREATE_QUEUE to BoundFunction -> u32);
-creates!(CreateEq, min_reply_for_handle: 4, min_reply: 4, |_, id| -> DestroyEq {
+command!(CreateEq = GDMA_CREATE_QUEUE to OwnFunction -> u32);
+creates!(CreateEq, min_reply_size_for_handle: 4, min_reply_size: 4, |_, id| -> DestroyEq {
     DestroyEq::new(*id)
 });
 
@@ -65,7 +65,7 @@ impl CreateEq {
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct GenerateTestEqe(pub u32);
-command!(GenerateTestEqe = GDMA_GENERATE_TEST_EQE to BoundFunction -> ());
+command!(GenerateTestEqe = GDMA_GENERATE_TEST_EQE to OwnFunction -> ());
 
 /// Destroys an EQ (`struct gdma_disable_queue_req`).
 #[derive(IntoBytes, Immutable)]
@@ -75,7 +75,7 @@ pub struct DestroyEq {
     queue_index: u32,
     alloc_res_id_on_creation: u32,
 }
-command!(DestroyEq = GDMA_DISABLE_QUEUE to BoundFunction -> ());
+command!(DestroyEq = GDMA_DISABLE_QUEUE to OwnFunction -> ());
 destroys!(DestroyEq, Eq, |it| Handle(it.queue_index.into()));
 
 impl DestroyEq {

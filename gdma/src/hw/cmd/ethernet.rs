@@ -53,7 +53,7 @@ pub struct MaxResources {
 pub struct QueryGfStat {
     req_stats: u64,
 }
-command!(QueryGfStat = MANA_QUERY_GF_STAT to BoundFunction -> [u64; 28], reply_version: 2);
+command!(QueryGfStat = MANA_QUERY_GF_STAT to OwnFunction -> [u64; 28], reply_version: 2);
 
 /// The DMA region of a queue, and its size in bytes.
 #[derive(Clone, Copy)]
@@ -77,9 +77,10 @@ pub struct CreateWqObj {
     cq_parent_qid: u32,
     chaining_and_moderation: [u8; 8],
 }
-command!(CreateWqObj = MANA_CREATE_WQ_OBJ to BoundFunction -> WqObjCreated,
+command!(CreateWqObj = MANA_CREATE_WQ_OBJ to OwnFunction -> WqObjCreated,
     version: 3, reply_version: 2);
-creates!(CreateWqObj, min_reply_for_handle: 16, min_reply: 16, |command, reply| -> DestroyWqObj {
+creates!(CreateWqObj, min_reply_size_for_handle: 16, min_reply_size: 16,
+    |command, reply| -> DestroyWqObj {
     DestroyWqObj { wq_type: command.wq_type, reserved: 0, wq_obj: reply.handle }
 });
 
@@ -122,7 +123,7 @@ pub struct DestroyWqObj {
     reserved: u32,
     wq_obj: Handle,
 }
-command!(DestroyWqObj = MANA_DESTROY_WQ_OBJ to BoundFunction -> ());
+command!(DestroyWqObj = MANA_DESTROY_WQ_OBJ to OwnFunction -> ());
 destroys!(DestroyWqObj, WqObject, |it| it.wq_obj);
 
 /// Enables reception on a vport, and sets its RSS table (`struct mana_cfg_rx_steer_req_v2`).
@@ -144,7 +145,7 @@ pub struct ConfigVportRx {
     reserved2: [u8; 7],
     indir_tab: [Handle; INDIRECTION_ENTRIES],
 }
-command!(ConfigVportRx = MANA_CONFIG_VPORT_RX to BoundFunction -> [u32; 2], version: 2);
+command!(ConfigVportRx = MANA_CONFIG_VPORT_RX to OwnFunction -> [u32; 2], version: 2);
 
 impl ConfigVportRx {
     const INDIR_TAB_OFFSET: u16 = (size_of::<RequestHeader>() + offset_of!(Self, indir_tab)) as u16;

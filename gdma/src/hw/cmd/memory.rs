@@ -32,7 +32,8 @@ pub struct AllocateDoorbell {
     allocated_resources: u32,
 }
 command!(AllocateDoorbell = GDMA_ALLOCATE_RESOURCE_RANGE to Gdma -> u32);
-creates!(AllocateDoorbell, min_reply_for_handle: 4, min_reply: 4, |_, index| -> FreeDoorbell {
+creates!(AllocateDoorbell, min_reply_size_for_handle: 4, min_reply_size: 4,
+    |_, index| -> FreeDoorbell {
     FreeDoorbell::new(*index)
 });
 
@@ -82,7 +83,8 @@ pub struct CreateDmaRegion {
     pub page_addr_list_len: u32,
 }
 command!(CreateDmaRegion = GDMA_CREATE_DMA_REGION to Gdma -> Handle);
-creates!(CreateDmaRegion, min_reply_for_handle: 8, min_reply: 8, |_, handle| -> DestroyDmaRegion {
+creates!(CreateDmaRegion, min_reply_size_for_handle: 8, min_reply_size: 8,
+    |_, handle| -> DestroyDmaRegion {
     DestroyDmaRegion(*handle)
 });
 
@@ -121,7 +123,7 @@ pub struct CreatePd {
     reserved: u32,
 }
 command!(CreatePd = GDMA_CREATE_PD to Gdma -> PdCreated);
-creates!(CreatePd, min_reply_for_handle: 8, min_reply: 12, |_, reply| -> DestroyPd {
+creates!(CreatePd, min_reply_size_for_handle: 8, min_reply_size: 12, |_, reply| -> DestroyPd {
     DestroyPd(reply.handle)
 });
 
@@ -209,7 +211,7 @@ pub struct CreateMr {
     params: [u64; 4],
 }
 command!(CreateMr = GDMA_CREATE_MR to Gdma -> MrCreated, version: 2);
-creates!(CreateMr, min_reply_for_handle: 8, min_reply: 16, |_, reply| -> DestroyMr {
+creates!(CreateMr, min_reply_size_for_handle: 8, min_reply_size: 16, |_, reply| -> DestroyMr {
     DestroyMr(reply.handle)
 });
 
@@ -283,7 +285,7 @@ pub struct AllocDm {
     pub flags: u32,
 }
 command!(AllocDm = GDMA_ALLOC_DM to Gdma -> Handle);
-creates!(AllocDm, min_reply_for_handle: 8, min_reply: 8, |_, handle| -> DestroyDm {
+creates!(AllocDm, min_reply_size_for_handle: 8, min_reply_size: 8, |_, handle| -> DestroyDm {
     DestroyDm(*handle)
 });
 

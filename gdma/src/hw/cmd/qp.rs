@@ -57,8 +57,9 @@ pub struct CreateRcQp {
     limits: QpDoorbellAndCap,
     wqe_size_in_bu: u32,
 }
-command!(CreateRcQp = MANA_IB_CREATE_RC_QP to BoundFunction -> RcQpCreated);
-creates!(CreateRcQp, min_reply_for_handle: 8, min_reply: 28, |command, reply| -> DestroyRnicQp {
+command!(CreateRcQp = MANA_IB_CREATE_RC_QP to OwnFunction -> RcQpCreated);
+creates!(CreateRcQp, min_reply_size_for_handle: 8, min_reply_size: 28,
+    |command, reply| -> DestroyRnicQp {
     DestroyRnicQp(command.handles.adapter, reply.handle)
 });
 
@@ -123,8 +124,9 @@ pub struct CreateUcQp {
     limits: QpDoorbellAndCap,
     reserved: u32,
 }
-command!(CreateUcQp = MANA_IB_CREATE_UC_QP to BoundFunction -> UcQpCreated);
-creates!(CreateUcQp, min_reply_for_handle: 8, min_reply: 20, |command, reply| -> DestroyRnicQp {
+command!(CreateUcQp = MANA_IB_CREATE_UC_QP to OwnFunction -> UcQpCreated);
+creates!(CreateUcQp, min_reply_size_for_handle: 8, min_reply_size: 20,
+    |command, reply| -> DestroyRnicQp {
     DestroyRnicQp(command.handles.adapter, reply.handle)
 });
 
@@ -157,7 +159,7 @@ pub struct UcQpCreated {
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct DestroyRnicQp(pub Handle, pub Handle);
-command!(DestroyRnicQp = MANA_IB_DESTROY_RNIC_QP to BoundFunction -> ());
+command!(DestroyRnicQp = MANA_IB_DESTROY_RNIC_QP to OwnFunction -> ());
 destroys!(DestroyRnicQp, Qp, |it| it.1);
 
 /// Creates a UD or GSI QP (`struct mana_rnic_create_udqp_req`).
@@ -171,8 +173,9 @@ pub struct CreateUdQp {
     pub qp_type: u32,
     pub limits: QpDoorbellAndCap,
 }
-command!(CreateUdQp = MANA_IB_CREATE_UD_QP to BoundFunction -> UdQpCreated);
-creates!(CreateUdQp, min_reply_for_handle: 8, min_reply: 16, |command, reply| -> DestroyUdQp {
+command!(CreateUdQp = MANA_IB_CREATE_UD_QP to OwnFunction -> UdQpCreated);
+creates!(CreateUdQp, min_reply_size_for_handle: 8, min_reply_size: 16,
+    |command, reply| -> DestroyUdQp {
     DestroyUdQp(command.handles.adapter, reply.handle)
 });
 
@@ -184,8 +187,9 @@ pub struct CreatePortGsiQp {
     mac: [u8; 6],
     flags: u16,
 }
-command!(CreatePortGsiQp = MANA_IB_CREATE_UD_QP to BoundFunction -> UdQpCreated, version: 2);
-creates!(CreatePortGsiQp, min_reply_for_handle: 8, min_reply: 16, |command, reply| -> DestroyUdQp {
+command!(CreatePortGsiQp = MANA_IB_CREATE_UD_QP to OwnFunction -> UdQpCreated, version: 2);
+creates!(CreatePortGsiQp, min_reply_size_for_handle: 8, min_reply_size: 16,
+    |command, reply| -> DestroyUdQp {
     command.qp.destroy(reply)
 });
 
@@ -214,7 +218,7 @@ pub struct UdQpCreated {
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct DestroyUdQp(pub Handle, pub Handle);
-command!(DestroyUdQp = MANA_IB_DESTROY_UD_QP to BoundFunction -> ());
+command!(DestroyUdQp = MANA_IB_DESTROY_UD_QP to OwnFunction -> ());
 destroys!(DestroyUdQp, Qp, |it| it.1);
 
 /// The path of a connected QP (`struct mana_ib_ah_attr`).
@@ -282,4 +286,4 @@ pub struct SetQpState {
     pub max_rd_atomic: u8,
     pub reserved2: [u8; 6],
 }
-command!(SetQpState = MANA_IB_SET_QP_STATE to BoundFunction -> (), version: 3);
+command!(SetQpState = MANA_IB_SET_QP_STATE to OwnFunction -> (), version: 3);

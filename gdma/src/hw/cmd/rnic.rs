@@ -24,11 +24,11 @@ const MANA_IB_QUERY_DEVICE_COUNTERS: u32 = 0x30023;
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct QueryAdapterCaps;
-command!(QueryAdapterCaps = MANA_IB_GET_ADAPTER_CAP to BoundFunction -> AdapterCaps,
+command!(QueryAdapterCaps = MANA_IB_GET_ADAPTER_CAP to OwnFunction -> AdapterCaps,
     reply_version: 4);
 
 /// `struct mana_ib_query_adapter_caps_resp`. Sizes are in bytes.
-#[derive(Clone, FromBytes, IntoBytes)]
+#[derive(FromBytes, IntoBytes)]
 #[repr(C)]
 pub struct AdapterCaps {
     pub max_sq_id: u32,
@@ -117,8 +117,9 @@ pub struct CreateAdapter {
     reserved: u32,
     feature_flags: u64,
 }
-command!(CreateAdapter = MANA_IB_CREATE_ADAPTER to BoundFunction -> Handle, version: 2);
-creates!(CreateAdapter, min_reply_for_handle: 8, min_reply: 8, |_, handle| -> DestroyAdapter {
+command!(CreateAdapter = MANA_IB_CREATE_ADAPTER to OwnFunction -> Handle, version: 2);
+creates!(CreateAdapter, min_reply_size_for_handle: 8, min_reply_size: 8,
+    |_, handle| -> DestroyAdapter {
     DestroyAdapter(*handle)
 });
 
@@ -143,7 +144,7 @@ impl CreateAdapter {
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct DestroyAdapter(pub Handle);
-command!(DestroyAdapter = MANA_IB_DESTROY_ADAPTER to BoundFunction -> ());
+command!(DestroyAdapter = MANA_IB_DESTROY_ADAPTER to OwnFunction -> ());
 destroys!(DestroyAdapter, Adapter, |it| it.0);
 
 /// `enum mana_ib_addr_op`.
@@ -162,7 +163,7 @@ pub struct ConfigIpAddr {
     sgid_type: u32,
     ip_addr: [u8; 16],
 }
-command!(ConfigIpAddr = MANA_IB_CONFIG_IP_ADDR to BoundFunction -> ());
+command!(ConfigIpAddr = MANA_IB_CONFIG_IP_ADDR to OwnFunction -> ());
 
 impl ConfigIpAddr {
     pub fn new(adapter: Handle, op: AddrOp, ip_version: IpVersion, gid: [u8; 16]) -> Self {
@@ -184,7 +185,7 @@ pub struct ConfigMacAddr {
     mac_addr: [u8; 6],
     reserved: [u8; 6],
 }
-command!(ConfigMacAddr = MANA_IB_CONFIG_MAC_ADDR to BoundFunction -> ());
+command!(ConfigMacAddr = MANA_IB_CONFIG_MAC_ADDR to OwnFunction -> ());
 
 impl ConfigMacAddr {
     pub fn new(adapter: Handle, op: AddrOp, mac: [u8; 6]) -> Self {
@@ -208,8 +209,8 @@ pub struct CreateCq {
     /// The doorbell page that may arm the CQ.
     pub doorbell_page: u32,
 }
-command!(CreateCq = MANA_IB_CREATE_CQ to BoundFunction -> CqCreated);
-creates!(CreateCq, min_reply_for_handle: 8, min_reply: 12, |command, reply| -> DestroyCq {
+command!(CreateCq = MANA_IB_CREATE_CQ to OwnFunction -> CqCreated);
+creates!(CreateCq, min_reply_size_for_handle: 8, min_reply_size: 12, |command, reply| -> DestroyCq {
     DestroyCq(command.adapter, reply.handle)
 });
 
@@ -226,14 +227,14 @@ pub struct CqCreated {
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct DestroyCq(pub Handle, pub Handle);
-command!(DestroyCq = MANA_IB_DESTROY_CQ to BoundFunction -> ());
+command!(DestroyCq = MANA_IB_DESTROY_CQ to OwnFunction -> ());
 destroys!(DestroyCq, Cq, |it| it.1);
 
 /// Reads the adapter's transport counters (`struct mana_rnic_query_vf_cntrs_req`).
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct QueryVfCounters(pub Handle);
-command!(QueryVfCounters = MANA_IB_QUERY_VF_COUNTERS to BoundFunction -> [u64; 34],
+command!(QueryVfCounters = MANA_IB_QUERY_VF_COUNTERS to OwnFunction -> [u64; 34],
     reply_version: 2);
 
 /// Reads the congestion counters of the whole device (`struct mana_rnic_query_device_cntrs_req`).
@@ -241,4 +242,4 @@ command!(QueryVfCounters = MANA_IB_QUERY_VF_COUNTERS to BoundFunction -> [u64; 3
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub struct QueryDeviceCounters(pub Handle);
-command!(QueryDeviceCounters = MANA_IB_QUERY_DEVICE_COUNTERS to BoundFunction -> [u32; 8]);
+command!(QueryDeviceCounters = MANA_IB_QUERY_DEVICE_COUNTERS to OwnFunction -> [u32; 8]);

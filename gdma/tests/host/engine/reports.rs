@@ -119,6 +119,42 @@ fn only_the_cqes_from_before_a_destroy_are_stale() {
 }
 
 #[test]
+fn a_cqe_is_stale_while_any_qp_is_being_destroyed() {
+    let mut rig = Rig::with_qps(&[]);
+    let late_cqe = |rig: &mut Rig| rig.device().write(Cqe::sent(A, 0));
+    rig.cq.begin_destroy();
+    rig.cq.begin_destroy();
+    rig.cq.end_destroy();
+    late_cqe(&mut rig);
+    assert_eq!(reports(&mut rig), [(None, Stale)]);
+
+    late_cqe(&mut rig);
+    rig.cq.end_destroy();
+    late_cqe(&mut rig);
+    rig.device().write(Cqe::sent(0, 0));
+    let problems = [Stale, UnknownQueue, Stale];
+    assert_eq!(reports(&mut rig), problems.map(|it| (None, it)));
+}
+
+#[test]
+fn a_flush_code_in_a_send_cqe_is_not_reported() {
+    let mut rig = Rig::with_qps(&[A]);
+    rig.send(A, 1);
+    rig.device()
+        .write(Cqe::of(SQ, [0x1c7 << 8 | 1, 0, 0, 0, 0]));
+    assert_eq!(reports(&mut rig), []);
+}
+
+#[test]
+fn an_mmq_cqe_is_stale_before_the_pending_wrs_and_unmatched_after_them() {
+    let mut qp = Connection::with(0, &[Wr::of(WcOpcode::RegMr)]);
+    for (fsn, problem) in [(0, Stale), (2, NoMatchingWr)] {
+        qp.forge(Cqe::mm_op_done(fsn));
+        assert_eq!(rc_problems(&mut qp), [problem]);
+    }
+}
+
+#[test]
 fn an_rc_error_is_reported_once_although_it_takes_several_polls() {
     let mut qp = Connection::with(0, &[SEND, SEND, SEND]);
     qp.forge(Cqe::error_at(REQUESTER_SQ, 0x162, 2));

@@ -71,8 +71,9 @@ impl Golden {
         };
         let handle = command.destroy(&numbered_reply::<C>()).handle();
         let last = (0..size_of::<C::Reply>()).rfind(|&byte| handle_with_change_at(byte) != handle);
-        assert_eq!(last, Some(C::MIN_REPLY_FOR_HANDLE - 1));
-        assert!((C::MIN_REPLY_FOR_HANDLE..=size_of::<C::Reply>()).contains(&C::MIN_REPLY));
+        assert_eq!(last, Some(C::MIN_REPLY_SIZE_FOR_HANDLE - 1));
+        let sizes = C::MIN_REPLY_SIZE_FOR_HANDLE..=size_of::<C::Reply>();
+        assert!(sizes.contains(&C::MIN_REPLY_SIZE));
         self.is(command);
     }
 }

@@ -62,7 +62,7 @@ impl RcSq {
         let result = wrs.post_each(|wr| {
             let rc_wr = wr
                 .rc_wr()
-                .map_err(|_| WrRefusal::Registration)?
+                .map_err(|_| WrRefusal::InvalidRegMr)?
                 .ok_or(WrRefusal::RcOpcode)?;
             let wr_id = wr.wr_id();
             let flags = wqe_flags(wr.send_flags())?.union(self.qp_flags);
@@ -77,7 +77,7 @@ impl RcSq {
                         .mr
                         .page_list()
                         .and_then(|list| list.finish(&reg_wr, self.local_dma_lkey))
-                        .ok_or(WrRefusal::Registration)?,
+                        .ok_or(WrRefusal::InvalidRegMr)?,
                     page_list_is_oob: self.page_list_is_oob,
                 },
                 RcWr::LocalInv { invalidate_rkey } => MmOp::LocalInv(invalidate_rkey),

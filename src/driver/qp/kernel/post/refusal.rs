@@ -32,7 +32,7 @@ pub(super) enum WrRefusal {
     NotUdSend,
     PkeyIndex,
     RcOpcode,
-    Registration,
+    InvalidRegMr,
 }
 
 impl From<PostError> for WrRefusal {
@@ -59,7 +59,7 @@ pub(super) fn wqe_flags(send_flags: SendFlags) -> Result<WqeFlags, WrRefusal> {
     ))
 }
 
-/// What the lines say about the QP.
+/// The QP's number and limits, which the lines quote.
 pub(crate) struct WrLimits {
     pub(crate) qp_num: u32,
     pub(crate) cap: QpCap,
@@ -113,7 +113,7 @@ impl WrLimits {
                 log(EINVAL, fmt!("P_Key index {index} is not 0, the only one"))
             }
             WrRefusal::RcOpcode => log(EOPNOTSUPP, fmt!("opcode {opcode} is not supported")),
-            WrRefusal::Registration => log(
+            WrRefusal::InvalidRegMr => log(
                 EINVAL,
                 fmt!("the MR is unmapped, zero-based or not from alloc_mr"),
             ),
