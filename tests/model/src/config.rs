@@ -8,12 +8,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::{json, Map, Value};
 
 use crate::feature;
+use crate::objects::MAX_QUEUE_ID;
+use crate::queue::cq::CQE_SIZE;
 use crate::queue::wq::WqType;
 use crate::quirks::Quirk;
 use crate::rdma::qp::QpQueue;
 
-const MAX_PORTS: u8 = 16;
+const MAX_PORTS: u32 = 16;
 const MAX_QP_WR_LIMIT: u32 = 1 << 20;
+const MIN_CQ_IDS: u32 = 4096;
+
+/// The key under which `mana-ib selftest` records what the model has no key for.
+const IGNORED_KEY: &str = "observed";
 
 /// Which PSN the CQE for an armed PSN reports.
 #[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
@@ -45,7 +51,8 @@ pub enum FlushPsn {
     Zero,
 }
 
-/// Whether the rings of a kernel QP keep their positions across RESET or restart at 0.
+/// Whether the rings of a kernel QP, or of any QP with fixed-size WQEs, keep their positions across
+/// RESET or restart at 0.
 #[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ResetPositions {
@@ -61,6 +68,16 @@ pub struct Config {
     pub ports: u8,
     pub feature_flags: u64,
     pub max_qp_wr: u32,
+    pub max_cq_entries: u32,
+    pub max_qp_count: u32,
+    pub max_cq_count: u32,
+    pub max_mr_count: u32,
+    pub max_pd_count: u32,
+    pub mw_count: u32,
+    pub max_inbound_read_limit: u32,
+    pub max_outbound_read_limit: u32,
+    pub max_send_sge_count: u32,
+    pub max_recv_sge_count: u32,
     pub vport_queues: u32,
     pub command_timeout_ms: u32,
     pub strict_cq_doorbells: bool,
@@ -86,6 +103,16 @@ impl Default for Config {
             ports: 1,
             feature_flags: feature::CLIENT_ERROR_CQE | feature::DEV_COUNTERS | feature::MULTI_PORTS,
             max_qp_wr: 2048,
+            max_cq_entries: 1 << 20,
+            max_qp_count: 2048,
+            max_cq_count: 2048,
+            max_mr_count: 65536,
+            max_pd_count: 4096,
+            mw_count: 65536,
+            max_inbound_read_limit: 16,
+            max_outbound_read_limit: 16,
+            max_send_sge_count: 30,
+            max_recv_sge_count: 15,
             vport_queues: 32,
             command_timeout_ms: 60_000,
             strict_cq_doorbells: false,
@@ -123,18 +150,34 @@ impl Config {
         self.max_qp_wr * wq_type.max_wqe_size()
     }
 
+    /// The number of CQ ids, by which mana.ko sizes its CQ table. The RNIC shares them with Ethernet.
+    pub fn max_num_cqs(&self) -> u32 {
+        self.max_cq_count
+            .saturating_mul(2)
+            .clamp(MIN_CQ_IDS, MAX_QUEUE_ID)
+    }
+
     /// Returns a copy with `changes` applied, if the result is valid.
     pub fn with(&self, changes: Map<String, Value>) -> Result<Self, String> {
-        let mut merged = json!(self);
-        for (key, value) in changes {
-            merged[key] = value;
+        let mut config = self.clone();
+        // One key at a time, because serde's errors do not name the key.
+        for (key, value) in changes.into_iter().filter(|(key, _)| key != IGNORED_KEY) {
+            let mut merged = json!(config);
+            merged[&key] = value;
+            config = serde_json::from_value(merged).map_err(|error| format!("{key}: {error}"))?;
         }
-        let config: Self = serde_json::from_value(merged).map_err(|error| error.to_string())?;
-        if !(1..=MAX_PORTS).contains(&config.ports) {
-            return Err(format!("ports must be 1 to {MAX_PORTS}"));
-        }
-        if !(1..=MAX_QP_WR_LIMIT).contains(&config.max_qp_wr) {
-            return Err(format!("max_qp_wr must be 1 to {MAX_QP_WR_LIMIT}"));
+        for (key, value, max) in [
+            ("ports", config.ports.into(), MAX_PORTS),
+            ("max_qp_wr", config.max_qp_wr, MAX_QP_WR_LIMIT),
+            (
+                "max_cq_entries",
+                config.max_cq_entries,
+                u32::MAX / CQE_SIZE as u32,
+            ),
+        ] {
+            if !(1..=max).contains(&value) {
+                return Err(format!("{key} must be 1 to {max}"));
+            }
         }
         let queues = &config.read_error_cqes;
         if queues.is_empty()

@@ -47,7 +47,8 @@ use fabric::Fabric;
 use shared::SharedFabric;
 
 const USAGE: &str =
-    "usage: mana-model --control SOCK --nic SOCK [--nic SOCK ...] [--trace FILE] [--config JSON]";
+    "usage: mana-model --control SOCK --nic SOCK [--nic SOCK ...] [--trace FILE] [--config JSON]
+       mana-model --check-config JSON";
 
 fn main() -> ExitCode {
     // Exit if any thread panics: otherwise the guests would hang.
@@ -70,6 +71,13 @@ fn run() -> Result<(), Box<dyn Error>> {
     let mut args = pico_args::Arguments::from_env();
     if args.contains(["-h", "--help"]) {
         println!("{USAGE}");
+        return Ok(());
+    }
+    if let Some(text) = args.opt_value_from_str::<_, String>("--check-config")? {
+        if let Err(why) = Config::parse(&text) {
+            eprintln!("{why}");
+            process::exit(1);
+        }
         return Ok(());
     }
     let control_path: PathBuf = args.value_from_str("--control")?;

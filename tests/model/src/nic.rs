@@ -57,6 +57,8 @@ pub struct Nic {
     pub link_up: bool,
     /// The NIC is disconnected from the switch, though the guest sees its link as up.
     pub cut_from_switch: bool,
+    /// As a responder, the NIC changes one byte of each RC and UC message.
+    pub corrupts_payloads: bool,
 }
 
 impl Nic {
@@ -82,6 +84,7 @@ impl Nic {
             rdma_stopped: false,
             link_up: true,
             cut_from_switch: false,
+            corrupts_payloads: false,
         }
     }
 

@@ -17,8 +17,6 @@ use crate::queue::wq::{WorkQueue, WqOwner, WqType};
 use crate::rdma::qp::Qp;
 use crate::rdma::Adapter;
 
-/// mana.ko sizes its CQ table by this value, so every CQ id is below it.
-pub const MAX_CQS: u32 = 4096;
 /// The doorbell pages below this one belong to the kernel.
 pub const FIRST_USER_DOORBELL: u32 = 4;
 /// The ids that a work queue can have are 24 bits wide.
@@ -121,8 +119,8 @@ impl Objects {
             .find(|&id| !is_used(self, id))
     }
 
-    pub fn new_cq_id(&mut self) -> Option<u32> {
-        self.new_id(IdKind::Cq, 1..MAX_CQS, |objects, id| {
+    pub fn new_cq_id(&mut self, max_num_cqs: u32) -> Option<u32> {
+        self.new_id(IdKind::Cq, 1..max_num_cqs, |objects, id| {
             objects.cqs.contains_key(&id)
         })
     }
@@ -177,7 +175,7 @@ impl Objects {
             .mr_table
             .mrs
             .values()
-            .filter(|mr| matches!(mr.backing, Backing::Window))
+            .filter(|mr| matches!(mr.backing, Backing::Window { .. }))
             .count();
         BTreeMap::from([
             ("adapter", self.adapter.iter().count()),

@@ -22,6 +22,9 @@ pub const OPS: &[Op] = &[
     ("halt", halt),
     ("link", link),
     ("cut", cut),
+    ("corrupt_payloads", |nic, args| {
+        args.end().map(|()| nic.corrupts_payloads = true)
+    }),
     ("rdma_suspend", |nic, args| {
         post_hwc_event(
             nic,
@@ -80,6 +83,7 @@ fn clear_faults(nic: &mut Nic, args: Arguments) -> OpResult<()> {
     nic.objects.forced_ids.clear();
     nic.timers.cancel_storms();
     nic.cut_from_switch = false;
+    nic.corrupts_payloads = false;
     for cq in nic.objects.cqs.values_mut() {
         cq.throttled_events = 0;
     }

@@ -5,14 +5,13 @@
 use std::net::Ipv6Addr;
 
 use super::eq::find_eq;
-use super::limits::{MAX_MRS, MAX_PDS, MAX_QPS, MAX_RD_ATOMIC, MAX_RECV_SGES, MAX_SEND_SGES};
 use super::message::{handle, id, plain, reserved, Field, Message};
 use super::{lookup, opcode, require, violation, Command, CommandResult, COMMAND_DEFAULTS};
 use crate::bits::reversed;
 use crate::feature;
 use crate::handles::HandleKind;
 use crate::nic::Nic;
-use crate::objects::{GdmaDevice, MAX_CQS, MAX_QUEUE_ID};
+use crate::objects::{GdmaDevice, MAX_QUEUE_ID};
 use crate::queue::wq::{WqOwner, WqType};
 use crate::rdma::Adapter;
 
@@ -169,40 +168,29 @@ fn apply_addr_op<T: PartialEq>(list: &mut Vec<T>, address: T, request: &Message)
 }
 
 fn query_adapter_caps(nic: &mut Nic, _: &Message, reply: &mut Message) -> CommandResult {
+    let config = &nic.config;
     let limits = [
         ("max_sq_id", MAX_QUEUE_ID),
         ("max_rq_id", MAX_QUEUE_ID),
-        ("max_cq_id", MAX_CQS - 1),
-        ("max_qp_count", MAX_QPS),
-        ("max_cq_count", MAX_CQS / 2),
-        ("max_mr_count", MAX_MRS),
-        ("max_pd_count", MAX_PDS),
-        ("max_inbound_read_limit", MAX_RD_ATOMIC),
-        ("max_outbound_read_limit", MAX_RD_ATOMIC),
-        ("mw_count", MAX_MRS),
-        (
-            "max_requester_sq_size",
-            nic.config.max_ring_size(WqType::Send),
-        ),
-        (
-            "max_responder_sq_size",
-            nic.config.max_ring_size(WqType::Send),
-        ),
-        (
-            "max_requester_rq_size",
-            nic.config.max_ring_size(WqType::Recv),
-        ),
-        (
-            "max_responder_rq_size",
-            nic.config.max_ring_size(WqType::Recv),
-        ),
-        ("max_send_sge_count", MAX_SEND_SGES),
-        ("max_recv_sge_count", MAX_RECV_SGES),
+        ("max_cq_id", config.max_num_cqs() - 1),
+        ("max_qp_count", config.max_qp_count),
+        ("max_cq_count", config.max_cq_count),
+        ("max_mr_count", config.max_mr_count),
+        ("max_pd_count", config.max_pd_count),
+        ("max_inbound_read_limit", config.max_inbound_read_limit),
+        ("max_outbound_read_limit", config.max_outbound_read_limit),
+        ("mw_count", config.mw_count),
+        ("max_requester_sq_size", config.max_ring_size(WqType::Send)),
+        ("max_responder_sq_size", config.max_ring_size(WqType::Send)),
+        ("max_requester_rq_size", config.max_ring_size(WqType::Recv)),
+        ("max_responder_rq_size", config.max_ring_size(WqType::Recv)),
+        ("max_send_sge_count", config.max_send_sge_count),
+        ("max_recv_sge_count", config.max_recv_sge_count),
     ];
     for (name, limit) in limits {
         reply.set(name, limit);
     }
-    reply.set("feature_flags", nic.config.feature_flags);
+    reply.set("feature_flags", config.feature_flags);
     Ok(())
 }
 

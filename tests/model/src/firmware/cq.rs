@@ -13,9 +13,6 @@ use crate::objects::GdmaDevice;
 use crate::queue::cq::{CompletionQueue, CqOwner, CQE_SIZE};
 use crate::rdma::qp::QpState;
 
-/// A guess. The firmware reports no limit for a CQ: drivers report `max_qp_wr` as `max_cqe`.
-const MAX_CQ_ENTRIES: u32 = 1 << 20;
-
 pub const COMMANDS: &[Command] = &[
     Command {
         // `struct mana_rnic_create_cq_req`, `struct mana_rnic_create_cq_resp`.
@@ -47,9 +44,13 @@ fn create_cq(nic: &mut Nic, request: &Message, reply: &mut Message) -> CommandRe
         find_eq(nic, request, GdmaDevice::Rdma)?,
         find_doorbell(nic, request, GdmaDevice::Rdma)?,
     );
-    let size = nic.ring_size(request, "region", 0, MAX_CQ_ENTRIES * CQE_SIZE as u32)?;
+    let max_size = nic.config.max_cq_entries * CQE_SIZE as u32;
+    let size = nic.ring_size(request, "region", 0, max_size)?;
 
-    let id = nic.objects.new_cq_id().ok_or(CommandError::Refused)?;
+    let id = nic
+        .objects
+        .new_cq_id(nic.config.max_num_cqs())
+        .ok_or(CommandError::Refused)?;
     let region = nic.take_region(request, "region")?;
     let handle = nic.new_handle(HandleKind::Cq);
     nic.objects.cqs.insert(

@@ -2,14 +2,14 @@
 
 //! The commands for the PCI function as a whole: versions, limits and device registration.
 
-use super::limits::{MAX_EQS, MAX_MRS};
+use super::eq::MAX_EQS;
 use super::message::{id, plain, reserved, Message};
 use super::{opcode, require, Command, CommandResult, COMMAND_DEFAULTS};
 use crate::doorbell::DB_PAGE_COUNT;
 use crate::mr::Mr;
 use crate::msix::MSIX_VECTORS;
 use crate::nic::Nic;
-use crate::objects::{GdmaDevice, MAX_CQS};
+use crate::objects::GdmaDevice;
 
 /// The devices that a driver registers.
 pub const CLIENT_DEVICES: &[GdmaDevice] = &[GdmaDevice::Eth, GdmaDevice::Rdma];
@@ -68,13 +68,13 @@ pub const COMMANDS: &[Command] = &[
             reserved(8),
             plain("max_msix", 4),
         ],
-        run: |_, _, reply| {
+        run: |nic, _, reply| {
             reply.set("max_sq", MAX_WQS);
             reply.set("max_rq", MAX_WQS);
-            reply.set("max_cq", MAX_CQS);
+            reply.set("max_cq", nic.config.max_num_cqs());
             reply.set("max_eq", MAX_EQS);
             reply.set("max_doorbells", DB_PAGE_COUNT);
-            reply.set("max_keys", MAX_MRS);
+            reply.set("max_keys", nic.config.max_mr_count);
             reply.set("max_msix", MSIX_VECTORS as u32);
             Ok(())
         },

@@ -3,7 +3,6 @@
 //! The commands for EQs.
 
 use super::device::{target_device, CLIENT_DEVICES};
-use super::limits::MAX_EQS;
 use super::message::{handle, id, plain, reserved, Message};
 use super::{
     lookup, opcode, require, Command, CommandError, CommandResult, COMMAND_DEFAULTS, GDMA_EQ,
@@ -13,6 +12,7 @@ use crate::nic::Nic;
 use crate::objects::GdmaDevice;
 use crate::queue::eq::{Eqe, EventQueue};
 
+pub const MAX_EQS: u32 = 256;
 const MAX_EQ_SIZE: u32 = 1 << 20;
 
 pub const COMMANDS: &[Command] = &[

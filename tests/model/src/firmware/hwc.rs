@@ -11,7 +11,7 @@ use crate::dma_region::{DmaRegion, MANA_PAGE_SIZE};
 use crate::eth::Vport;
 use crate::mr::{access, Mr};
 use crate::nic::Nic;
-use crate::objects::{GdmaDevice, MAX_CQS};
+use crate::objects::GdmaDevice;
 use crate::queue::cq::{CompletionQueue, CqOwner, Cqe};
 use crate::queue::eq::{Eqe, EventQueue};
 use crate::queue::wq::{WorkQueue, WqOwner, WqType};
@@ -78,7 +78,7 @@ impl Nic {
             (hwc_eqe::INIT_DATA_QUEUE_DEPTH, QUEUE_DEPTH),
             (hwc_eqe::INIT_DATA_MAX_REQUEST, MAX_MESSAGE_SIZE),
             (hwc_eqe::INIT_DATA_MAX_RESPONSE, MAX_MESSAGE_SIZE),
-            (hwc_eqe::INIT_DATA_MAX_NUM_CQS, MAX_CQS),
+            (hwc_eqe::INIT_DATA_MAX_NUM_CQS, self.config.max_num_cqs()),
             (hwc_eqe::INIT_DATA_PDID, DEVICE.pdid()),
             (hwc_eqe::INIT_DATA_GPA_MKEY, DEVICE.gpa_mkey()),
         ];

@@ -12,7 +12,6 @@ mod eq;
 pub mod fault;
 pub mod hwc;
 pub mod hwc_eqe;
-mod limits;
 pub mod message;
 mod modify_qp;
 pub mod mr;

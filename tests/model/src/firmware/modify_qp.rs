@@ -3,7 +3,6 @@
 //! The command that changes a QP's state and attributes.
 
 use super::adapter::{find_adapter, parse_gid, ADAPTER, RNIC_DEFAULTS};
-use super::limits::MAX_RD_ATOMIC;
 use super::message::{id, plain, reserved, Message};
 use super::qp::{find_qp, QP};
 use super::{opcode, refuse_unless, require, violation, Command, CommandError, CommandResult};
@@ -134,11 +133,19 @@ fn modify_qp(nic: &mut Nic, request: &Message, _: &mut Message) -> CommandResult
         refuse_unless((IB_MTU_256..=IB_MTU_4096).contains(&mtu))?;
         attr.path_mtu = 256 << (mtu - IB_MTU_256);
     }
-    for (bit, name) in [
-        (IB_QP_MAX_QP_RD_ATOMIC, "max_rd_atomic"),
-        (IB_QP_MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic"),
+    for (bit, name, limit) in [
+        (
+            IB_QP_MAX_QP_RD_ATOMIC,
+            "max_rd_atomic",
+            nic.config.max_outbound_read_limit,
+        ),
+        (
+            IB_QP_MAX_DEST_RD_ATOMIC,
+            "max_dest_rd_atomic",
+            nic.config.max_inbound_read_limit,
+        ),
     ] {
-        refuse_unless(field_if_masked(bit, name).is_none_or(|reads| reads <= MAX_RD_ATOMIC))?;
+        refuse_unless(field_if_masked(bit, name).is_none_or(|reads| reads <= limit))?;
     }
     for (bit, name, valid_bits, attribute) in [
         (

@@ -3,7 +3,6 @@
 //! The commands for memory regions and memory windows.
 
 use super::dma_region::REGION;
-use super::limits::MAX_MRS;
 use super::message::{handle, id, plain, reserved, Field, Message};
 use super::pd::PD;
 use super::{lookup, opcode, refuse_unless, require, Command, CommandResult, COMMAND_DEFAULTS};
@@ -98,7 +97,8 @@ pub const COMMANDS: &[Command] = &[
         request: &[PD, MR_TYPE, reserved(36)],
         run: |nic, request, reply| {
             let pd = pd_for_mr(nic, request)?.id;
-            add_mr(nic, reply, Mr::empty(pd, Backing::Window));
+            let is_type_2 = request.u32("type") == GDMA_MR_TYPE_MW2;
+            add_mr(nic, reply, Mr::empty(pd, Backing::Window { is_type_2 }));
             Ok(())
         },
         ..CREATE_MR
@@ -122,7 +122,7 @@ pub const COMMANDS: &[Command] = &[
 /// Looks up the PD for a new MR, and checks the limit on the number of MRs.
 fn pd_for_mr<'a>(nic: &'a Nic, request: &Message) -> CommandResult<&'a Pd> {
     let pd = lookup(request, "pd", |handle| nic.objects.pds.get(&handle))?;
-    refuse_unless(nic.objects.mr_handles.len() < MAX_MRS as usize)?;
+    refuse_unless(nic.objects.mr_handles.len() < nic.config.max_mr_count as usize)?;
     Ok(pd)
 }
 

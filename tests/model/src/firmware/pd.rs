@@ -4,7 +4,6 @@
 
 use std::collections::BTreeSet;
 
-use super::limits::MAX_PDS;
 use super::message::{handle, id, plain, reserved, Field, Message};
 use super::{lookup, opcode, refuse_unless, require, Command, CommandResult, COMMAND_DEFAULTS};
 use crate::handles::HandleKind;
@@ -48,7 +47,7 @@ fn create_pd(nic: &mut Nic, request: &Message, reply: &mut Message) -> CommandRe
             == 0,
         "a flag is unknown",
     )?;
-    refuse_unless(nic.objects.pds.len() < MAX_PDS as usize)?;
+    refuse_unless(nic.objects.pds.len() < nic.config.max_pd_count as usize)?;
 
     // Other PDs get an id that needs more than 16 bits, to expose a driver that omits the flag.
     let mut id = if flags & GDMA_PD_FLAG_SHORT_PDN != 0 {

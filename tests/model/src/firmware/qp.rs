@@ -6,7 +6,6 @@ use std::collections::BTreeSet;
 
 use super::adapter::{find_adapter, ADAPTER, RNIC_DEFAULTS};
 use super::doorbell_page::find_doorbell;
-use super::limits::{MAX_QPS, MAX_RECV_SGES, MAX_SEND_SGES};
 use super::message::{handle, id, plain, reserved, Field, Message};
 use super::pd::PD;
 use super::{
@@ -412,10 +411,10 @@ fn create_qp(nic: &mut Nic, request: &Message, reply: &mut Message, spec: QpSpec
         refuse_unless(request.u32(name) <= nic.config.max_ring_size(wq_type) / WQE_BU_SIZE)?;
     }
     refuse_unless(
-        request.u32("max_send_sge") <= MAX_SEND_SGES
-            && request.u32("max_recv_sge") <= MAX_RECV_SGES,
+        request.u32("max_send_sge") <= nic.config.max_send_sge_count
+            && request.u32("max_recv_sge") <= nic.config.max_recv_sge_count,
     )?;
-    refuse_unless(nic.objects.qps.len() < MAX_QPS as usize)?;
+    refuse_unless(nic.objects.qps.len() < nic.config.max_qp_count as usize)?;
 
     let sq_id = nic.objects.new_wq_id(WqType::Send);
     let qpn = if qp_type == QpType::Gsi && gsi_port.is_none() {

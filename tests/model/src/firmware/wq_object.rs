@@ -112,7 +112,10 @@ fn create_wq_object(nic: &mut Nic, request: &Message, reply: &mut Message) -> Co
         .filter(|object| (object.port, object.wq_type) == (port, wq_type));
     refuse_unless(existing.count() < nic.config.vport_queues as usize)?;
 
-    let cq_id = nic.objects.new_cq_id().ok_or(CommandError::Refused)?;
+    let cq_id = nic
+        .objects
+        .new_cq_id(nic.config.max_num_cqs())
+        .ok_or(CommandError::Refused)?;
     let (wq_region, cq_region) = (
         nic.take_region(request, "wq_region")?,
         nic.take_region(request, "cq_region")?,

@@ -170,8 +170,14 @@ impl MrTable {
         Ok(())
     }
 
-    /// Invalidates an MR. It is no error if the MR is not registered.
+    /// Invalidates a fast MR or a type 2 window. It is no error if the MR is not registered, or the
+    /// window is not bound.
     pub fn invalidate(&mut self, pd: u32, key: u32) -> Result<(), u32> {
+        let is_own_window =
+            |mr: &Mr| mr.pd == pd && matches!(mr.backing, Backing::Window { is_type_2: true });
+        if self.mrs.get(&(key & !RKEY_BIT)).is_some_and(is_own_window) {
+            return Ok(());
+        }
         let (mr, fast) = self.find_fast(pd, key)?;
         if fast.tag != key & KEY_TAG_MASK {
             return Err(vendor_error::KEY_TAG_MISMATCH);

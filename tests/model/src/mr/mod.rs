@@ -48,7 +48,9 @@ pub enum Backing {
         offset: u64,
     },
     /// None: this is a memory window, and no driver can bind one.
-    Window,
+    Window {
+        is_type_2: bool,
+    },
     /// None: this is a fast MR that is not registered.
     Unregistered,
 }
@@ -170,7 +172,7 @@ impl MrTable {
                     let bytes = self.device_memory.get(dm).ok_or(AccessError::Key)?;
                     part.copy_from_slice(&bytes[(offset + offset_in_mr) as usize..][..part.len()]);
                 }
-                Backing::Window | Backing::Unregistered => return Err(AccessError::Key),
+                Backing::Window { .. } | Backing::Unregistered => return Err(AccessError::Key),
             }
         }
         Ok(data)
@@ -208,7 +210,7 @@ impl MrTable {
                     let bytes = self.device_memory.get_mut(dm).ok_or(AccessError::Key)?;
                     bytes[(offset + offset_in_mr) as usize..][..part.len()].copy_from_slice(part);
                 }
-                Backing::Window | Backing::Unregistered => return Err(AccessError::Key),
+                Backing::Window { .. } | Backing::Unregistered => return Err(AccessError::Key),
             }
         }
         Ok(())

@@ -219,6 +219,7 @@ impl Nic {
         qp.send.stalled_cqes.clear();
         qp.mmq.stalled_cqes.clear();
         qp.recv.stalled_cqes.clear();
+        let has_fixed_wqes = qp.rc_options.fixed_wqe_size.is_some();
         for wq in self
             .objects
             .wqs
@@ -226,8 +227,8 @@ impl Nic {
             .filter(|wq| wq.owner == WqOwner::Qp(qpn))
         {
             match self.config.reset_positions {
-                // For a user QP, rdma-core always restarts at 0.
-                _ if wq.doorbell.page >= FIRST_USER_DOORBELL => wq.skip_to(0),
+                // rdma-core, whose WQEs vary in size, always restarts at 0.
+                _ if wq.doorbell.page >= FIRST_USER_DOORBELL && !has_fixed_wqes => wq.skip_to(0),
                 ResetPositions::Rewind => wq.skip_to(0),
                 ResetPositions::Keep => wq.skip_to(wq.producer),
                 ResetPositions::Either => wq.reset(),

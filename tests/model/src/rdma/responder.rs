@@ -2,6 +2,8 @@
 
 //! The responder, which places a request's data and completes receives.
 
+use std::borrow::Cow;
+
 use super::cqe::{cqe_type, rdma_cqe};
 use super::qp::{Qp, QpQueue};
 use super::qp_type::QpType;
@@ -23,6 +25,13 @@ enum ResponderError {
     Receive(u32),
     /// The request may not access the memory that it names.
     Access,
+}
+
+/// Adds 1 to the last byte. A flipped bit would flip back if the data were written and then read.
+fn corrupt(payload: &mut [u8]) {
+    if let Some(last) = payload.last_mut() {
+        *last = last.wrapping_add(1);
+    }
 }
 
 impl Qp {
@@ -129,12 +138,16 @@ impl Nic {
         qpn: u32,
         request: &RdmaRequest,
     ) -> Result<Vec<u8>, ResponderError> {
-        let (payload, has_imm) = (&request.payload, request.imm_data.is_some());
+        let mut payload = Cow::from(&request.payload);
+        if self.corrupts_payloads && request.qp_type != QpType::Ud {
+            corrupt(payload.to_mut());
+        }
+        let (payload, has_imm) = (&*payload, request.imm_data.is_some());
         let psn = (rdma_cqe::PSN, request.psn.value());
         let imm_data = (rdma_cqe::IMM_DATA, request.imm_data.unwrap_or(0));
         match request.operation {
             Operation::UdSend { src_qpn, .. } => {
-                let data = [&request.path.grh(payload.len()), payload.as_slice()].concat();
+                let data = [&request.path.grh(payload.len()), payload].concat();
                 let cqe_type = if has_imm {
                     cqe_type::UD_IMM
                 } else {
@@ -206,10 +219,15 @@ impl Nic {
 
     fn read_remote(&mut self, qpn: u32, remote: Sge) -> Result<Vec<u8>, ResponderError> {
         let pd = self.check_qp_access(qpn, IB_ACCESS_REMOTE_READ)?;
-        self.objects
+        let mut data = self
+            .objects
             .mr_table
             .gather(&self.memory, pd, &[remote], access::REMOTE_READ)
-            .map_err(|_| ResponderError::Access)
+            .map_err(|_| ResponderError::Access)?;
+        if self.corrupts_payloads {
+            corrupt(&mut data);
+        }
+        Ok(data)
     }
 
     /// Consumes the oldest receive, writes `data` to its buffers, and writes its CQE.

@@ -252,6 +252,20 @@ fn the_defaults_are_those_reported_for_the_real_device() {
 }
 
 #[test]
+fn a_configured_limit_is_reported_and_enforced() {
+    let [mut rnic] = rnics();
+    let pds = rnic.guest.op("objects", json!({}))["pd"].as_u64().unwrap();
+    rnic.guest.op(
+        "configure",
+        json!({"max_pd_count": pds + 1, "observed": {"any": "thing"}}),
+    );
+    let caps = rnic.guest.command("query_adapter_caps", &[]);
+    assert_eq!(caps.u64("max_pd_count"), pds + 1);
+    let statuses = [(); 2].map(|()| rnic.guest.command_status("create_pd", &[]));
+    assert_eq!(statuses, [0, STATUS_REFUSED]);
+}
+
+#[test]
 fn max_qp_wr_limits_the_ring_of_a_qp_but_not_a_cq() {
     let [mut rnic] = rnics();
     rnic.guest.op("configure", json!({"max_qp_wr": 16}));

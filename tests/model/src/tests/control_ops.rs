@@ -242,6 +242,12 @@ fn an_invalid_op_is_refused() {
             "hold cannot be combined",
         ),
         ("configure", json!({"ports": 0}), "ports must be"),
+        ("configure", json!({"acks": 1}), "acks: invalid type"),
+        (
+            "configure",
+            json!({"max_cq_entries": 1 << 26}),
+            "max_cq_entries must be",
+        ),
         (
             "command_fault",
             json!({"command": "create_qp"}),

@@ -10,8 +10,8 @@ use super::support::hw::{
     DESCRIPTOR_LENGTH, DESCRIPTOR_MAY_INVALIDATE, DESCRIPTOR_OPTIONS, ERR_KEY_ILLEGAL,
     ERR_KEY_NOT_FAST, ERR_KEY_NOT_FOUND, ERR_KEY_PD, ERR_KEY_TAG, ERR_NAK_ACCESS,
     ERR_TOO_FEW_PAGES, ERR_TOO_MANY_PAGES, FEATURE_EXTENDED_WQES, FEATURE_REG_MR_AS_OOB,
-    HEADER_OOB_IN_SGL, MR_TYPE_FAST, PAGE_VALID, PD_ALLOW_FAST_MR, PD_ALLOW_GPA_MR, WQE_READ,
-    WQE_SEND_INV, WQE_WRITE,
+    HEADER_OOB_IN_SGL, MR_TYPE_FAST, MR_TYPE_MW1, MR_TYPE_MW2, PAGE_VALID, PD_ALLOW_FAST_MR,
+    PD_ALLOW_GPA_MR, WQE_READ, WQE_SEND_INV, WQE_WRITE,
 };
 use super::support::kernel_rc::{connect, error_word, Endpoint, DESCRIPTOR, FAST_MR_IOVA};
 use super::support::rnic::psn;
@@ -53,6 +53,22 @@ fn an_old_tag_a_wrong_range_and_an_invalidated_key_give_no_access() {
         }
         write(&mut a, key - tags_ago, FAST_MR_IOVA + offset);
         assert_eq!(a.cqes(), [("send", error_word(ERR_NAK_ACCESS), psn(0))]);
+    }
+}
+
+#[test]
+fn only_a_type_2_window_can_be_invalidated() {
+    for (mw_type, outcome) in [
+        (MR_TYPE_MW1, error_word(ERR_KEY_NOT_FAST)),
+        (MR_TYPE_MW2, CQE_MMQ_DONE),
+    ] {
+        let [mut a, _b] = connect(json!({}));
+        let window = a
+            .rnic
+            .guest
+            .command("create_mr", &[("pd", a.rnic.pd), ("type", mw_type)]);
+        a.invalidate(window.u32("rkey"));
+        assert_eq!(a.cqes(), [("mmq", outcome, 1)]);
     }
 }
 

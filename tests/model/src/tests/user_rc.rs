@@ -129,6 +129,17 @@ fn a_send_waits_for_a_receive() {
 }
 
 #[test]
+fn payloads_are_corrupted_until_the_faults_are_cleared() {
+    let [mut a, mut b] = connect(&[]);
+    for (op, expected) in [("corrupt_payloads", b"abd"), ("clear_faults", b"abc")] {
+        b.rnic.guest.op(op, json!({}));
+        let buffer = b.post_recv(3);
+        a.send(b"abc");
+        assert_eq!(b.rnic.read_buffer(buffer), expected);
+    }
+}
+
+#[test]
 fn psn_arming_is_one_shot_and_never_repeats_a_psn() {
     let [mut a, mut b] = connect(&[]);
     let (local, remote) = (a.rnic.buffer(b"x"), b.create_remote_mr(MR_READ_WRITE));
