@@ -16,10 +16,17 @@ ifdef KERNEL_RELEASE
 export MANA_IB_KERNEL_RELEASE := $(KERNEL_RELEASE)
 endif
 
-HAS_PYTHON := python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
-PACKAGED := Kbuild debian docs/install.md gdma/src installer src
+# The model's configuration, such as the file of `mana-ib selftest`. Other programs have a MODEL in
+# the environment, so that one does not count.
+ifeq ($(origin MODEL),command line)
+export MANA_IB_MODEL := $(value MODEL)
+unexport MODEL
+endif
 
-.PHONY: module install uninstall deb deb-binary doctor report
+HAS_PYTHON := python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
+PACKAGED := Kbuild debian docs/install.md docs/selftest.md gdma/src installer selftest/src src
+
+.PHONY: module install uninstall deb deb-binary doctor report selftest
 .PHONY: guest-module demo kernels test soak bench mutants lint format rust-analyzer
 .PHONY: clean distclean help python
 
@@ -47,24 +54,27 @@ deb: ## Build the DKMS package, in build/
 deb-binary: ## Build a package with the module for one kernel, in build/ [KDIR=headers] [SIGN_KEY=file SIGN_CERT=file]
 	@installer/mana-ib deb-binary
 
-doctor: ## Check what the driver needs, and say which one is loaded [KDIR=headers]
+doctor: ## Check what the driver needs, and that it is running [KDIR=headers]
 	@installer/mana-ib doctor
 
 report: ## Print versions, checks and logs for a bug report
 	@installer/mana-ib report
+
+selftest: ## Test the NIC through loopback, and describe it in mana-device.json
+	@installer/mana-ib selftest
 
 # For a developer: see docs/testing.md.
 
 guest-module: python ## Build mana_ib.ko for the bench's kernel, and print its path
 	@scripts/build
 
-demo: python ## Run RDMA programs between two guests [SERVER=rust|c] [CLIENT=rust|c] [KERNEL_RELEASE=7.3.4]
+demo: python ## Run RDMA programs between two guests [SERVER=rust|c] [CLIENT=rust|c] [MODEL=file] [KERNEL_RELEASE=7.3.4]
 	@scripts/demo --server $(SERVER) --client $(CLIENT)
 
 kernels: python ## Run the demo on each kernel that Debian offers, and update docs/install.md
 	@scripts/kernels
 
-test: python ## Run the tests [SUITE=name] [DRIVER=rust|c] [ARCH=arm64] [KERNEL_RELEASE=7.3.4] [ARGS='pytest options']
+test: python ## Run the tests [SUITE=name] [DRIVER=rust|c] [MODEL=file] [ARCH=arm64] [KERNEL_RELEASE=7.3.4] [ARGS='pytest options']
 	@scripts/test $(TESTS) --driver=$(DRIVER) $(ARGS)
 
 soak: python ## Mix traffic with faults [MINUTES=30] [SEED=number] [KERNEL=debug|stock]

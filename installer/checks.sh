@@ -237,7 +237,7 @@ doctor() {
 	if [ -e "$(packaged_module)" ] || ! has_driver_source; then
 		checks=(check_binary_package)
 	fi
-	for check in "${checks[@]}" check_driver; do
+	for check in "${checks[@]}" check_driver check_nics; do
 		$check 2>&1 || status=1
 	done
 	return $status

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
-# The binary package: the module for one kernel, and the mana-ib command.
+# The binary package: the module for one kernel, the mana-ib command and its selftest.
 #
 # The packages of several kernels can be installed together. So each has its own copy of the
 # command, and update-alternatives picks one. The templates are in debian/binary/.
@@ -30,6 +30,19 @@ kernel_debian_arch() {
 	fi
 }
 
+# Prints rustc's options for a program that runs on the kernel's architecture.
+cross_options() {
+	if [ "$(kernel_debian_arch)" != "$(debian_arch)" ]; then
+		echo "--target=$(kernel_binutils_prefix | cut -d- -f1)-unknown-linux-gnu -Clinker=$(kernel_cc)"
+	fi
+}
+
+# The selftest needs the C library that it was linked against, or a newer one.
+libc_dependency() {
+	"$(kernel_binutils_prefix)objdump" --private-headers "$1" | grep -oE 'GLIBC_[0-9.]+' |
+		sort --version-sort | sed -n '$s/GLIBC_\(.*\)/libc6 (>= \1)/p'
+}
+
 # Copies the template $1 of debian/binary/ to $2.
 fill_template() {
 	sed "s/#PACKAGE#/$(binary_package)/g; s/#RELEASE#/$(release)/g" "$TOP/debian/binary/$1" >"$2"
@@ -37,20 +50,24 @@ fill_template() {
 
 # Puts the package's files under $1.
 stage_binary_package() {
-	local own docs
+	local own docs selftest
 	own=$1/usr/share/$(binary_package)
 	docs=$1/usr/share/doc/$(binary_package)
-	mkdir -p "$own/installer" "$docs" "$(dirname "$1$(packaged_module)")"
+	selftest=$1$(packaged_selftest "$(binary_package)")
+	mkdir -p "$own/installer" "$docs" "$(dirname "$1$(packaged_module)")" "$(dirname "$selftest")"
 
 	finish_module "$1$(packaged_module)"
 	! can_sign || cp "$(signing_certificate)" "$own/certificate.der"
 	cp "$INSTALLER"/* "$own/installer"
+	# shellcheck disable=SC2046 # each word is an option
+	compile_selftest "$selftest" $(cross_options)
 	cp "$TOP/debian/copyright" "$docs"
 	gzip -9n <"$TOP/debian/changelog" >"$docs/changelog.gz"
 	gzip -9n <"$TOP/docs/install.md" >"$docs/install.md.gz"
+	gzip -9n <"$TOP/docs/selftest.md" >"$docs/selftest.md.gz"
 	gzip -9n <"$TOP/debian/mana-ib.1" >"$own/mana-ib.1.gz"
 	find "$1" -type f -exec chmod 644 {} +
-	chmod 755 "$own/installer/mana-ib"
+	chmod 755 "$own/installer/mana-ib" "$selftest"
 }
 
 # Writes $1/DEBIAN, with $2 as a folder for temporary files.
@@ -64,7 +81,8 @@ write_control_files() {
 	(cd "$1" && find usr -type f -print0 | sort -z | xargs -0 md5sum >DEBIAN/md5sums)
 	fill_template control "$2/control"
 	dpkg-gencontrol "-c$2/control" "-l$TOP/debian/changelog" "-f$2/files" "-P$1" \
-		"-DArchitecture=$(kernel_debian_arch)" "-Vkernel:Depends=$(kernel_dependency)"
+		"-DArchitecture=$(kernel_debian_arch)" "-Vkernel:Depends=$(kernel_dependency)" \
+		"-Vlibc:Depends=$(libc_dependency "$1$(packaged_selftest "$(binary_package)")")"
 }
 
 build_binary_package() (

@@ -23,7 +23,22 @@ versions() {
 	git -C "$TOP" describe --always --dirty 2>/dev/null
 	dpkg-query --show 2>/dev/null |
 		grep -E '^(mana-ib|dkms|linux-(headers|image|source)|rustc|rdma-core|ibverbs|librdmacm|dpdk)'
-	grep -s . /sys/module/mana_ib/{version,srcversion,taint,parameters/*} || true
+	grep -s . /sys/module/mana_ib/{version,srcversion,taint} || true
+}
+
+parameters() {
+	echo "options for modprobe: $(module_options | paste -sd' ')"
+	# With nullglob, grep would read its input if the module shows no parameters.
+	grep -s . /dev/null /sys/module/mana_ib/parameters/* || true
+}
+
+features_and_limits() {
+	local nic
+	for nic in $(mana_nics); do
+		echo "${nic##*/}:"
+		cat "$(adapter_caps_file "$nic")" 2>/dev/null ||
+			echo "not known: this needs root, debugfs, and the Rust driver on an RDMA function"
+	done
 }
 
 # udev renames RDMA devices, so MANA's are found by their PCI driver.
@@ -84,6 +99,8 @@ report() {
 	section Versions versions
 	section Doctor doctor
 	section modinfo modinfo mana_ib
+	section "Module parameters" parameters
+	section "Features and limits" features_and_limits
 	section "Network devices" ip -brief address
 	section "RDMA links" with_timeout rdma link show
 	section ibv_devinfo with_timeout ibv_devinfo -v

@@ -82,6 +82,15 @@ def test_its_module_is_autoloaded_where_signatures_are_enforced(enforcing):
     assert f"ok: the Rust driver {VERSION} is loaded" in doctor
 
 
+def test_its_selftest_passes_without_a_compiler(enforcing):
+    wait_for_gid(enforcing)
+    enforcing.run("udevadm settle")
+    output = enforcing.run("cd /tmp && mana-ib selftest && cat mana-device.json").stdout
+    assert "testing: rocep1s0 port 1" in output
+    assert "ok: rdma_cm" in output
+    assert '"problems": {}' in output
+
+
 def test_the_commands_that_verify_show_what_the_docs_say_after_udev_has_renamed(enforcing):
     wait_for_gid(enforcing)
     enforcing.run("udevadm settle")

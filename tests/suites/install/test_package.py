@@ -40,6 +40,16 @@ def test_after_removal_a_guest_autoloads_the_c_driver(with_package):
         assert not system.path(SYSTEM_CACHE).exists()
 
 
+def test_the_selftest_is_compiled_once_and_says_that_there_is_no_nic(with_package):
+    with copy_of(with_package.root) as system:
+        first, second = (system.run("mana-ib selftest", check=False) for _ in range(2))
+        assert first.stdout == f"mana_ib: compiling the selftest\n{second.stdout}"
+        assert second.stdout.startswith("problem: there is no MANA device for RDMA\n")
+        assert first.status == second.status == 1
+        refused = system.run("mana-ib selftest", uid=USER, check=False)
+        assert "cure: run this again with sudo" in refused.stdout
+
+
 def test_a_new_kernel_gets_the_module_and_its_own_metadata_is_used(with_package):
     with copy_of(with_package.root) as system:
         headers = kernels.add(system, NEXT)
