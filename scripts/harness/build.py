@@ -106,6 +106,21 @@ def agent(*, arm64: bool = False) -> Path:
     return cache.step(name, AGENT.read_bytes(), make, doing="building the guest agent") / "agent"
 
 
+def selftest() -> Path:
+    """Builds the program behind `mana-ib selftest` as the installer does. Guests can run it."""
+    sources = sorted((CHECKOUT / "selftest/src").rglob("*.rs"))
+    installer = CHECKOUT / "installer/selftest.sh"
+
+    def make(path: Path) -> None:
+        cache_variable = f"MANA_IB_METADATA={path}"
+        argv: Argv = ["env", cache_variable, installer.with_name("mana-ib"), "selftest-program"]
+        _compile(argv, installer.parent, "the selftest")
+
+    inputs = [source.read_bytes() for source in (*sources, installer)]
+    (program,) = cache.step("selftest", inputs, make, doing="building the selftest").glob("self*")
+    return program
+
+
 @functools.cache
 def model() -> Path:
     """Builds the device model with the host's cargo."""

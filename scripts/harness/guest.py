@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from . import build, console, filesystem
+from . import build, console, filesystem, model_file
 from .console import Console
 from .host import BenchError
 from .job import DEFAULT_TIMEOUT, Agent, Job, Result
@@ -113,6 +113,7 @@ class Guest:
         if "strict_cq_doorbells" not in (self._setup.model_config or {}):
             # The C driver and the old provider do not keep these rules.
             strict = driver == "rust" and self._setup.userland != "old"
+            strict = strict and model_file.config().get("strict_cq_doorbells", True)
             self._model.request("configure", self.index, strict_cq_doorbells=strict)
         if driver == "rust":
             module = shlex.quote(str(build.driver_once(self._setup.kernel, kunit, self._shared)))

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from . import build
+from . import build, model_file
 from .host import BenchError
 from .process import JsonLines, Process
 
@@ -29,7 +29,7 @@ class Model:
         argv: list[str | Path] = [build.model(), "--control", control]
         for path in self.sockets:
             argv += ["--nic", path]
-        if config:
+        if config := {**model_file.config(), **(config or {})}:
             argv += ["--config", json.dumps(config)]
         if trace:
             argv += ["--trace", trace]
