@@ -61,6 +61,9 @@ stage_binary_package() {
 	cp "$INSTALLER"/* "$own/installer"
 	# shellcheck disable=SC2046 # each word is an option
 	compile_selftest "$selftest" $(cross_options)
+	"$(kernel_binutils_prefix)strip" --remove-section=.comment "$selftest"
+	mkdir -p "$1/usr/share/lintian/overrides"
+	fill_template lintian-overrides "$1/usr/share/lintian/overrides/$(binary_package)"
 	cp "$TOP/debian/copyright" "$docs"
 	gzip -9n <"$TOP/debian/changelog" >"$docs/changelog.gz"
 	gzip -9n <"$TOP/docs/install.md" >"$docs/install.md.gz"

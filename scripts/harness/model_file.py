@@ -33,7 +33,8 @@ def config() -> Mapping[str, Any]:
 def read(path: Path) -> Mapping[str, Any]:
     """Returns the keys of a file that the model accepts."""
     try:
-        keys = json.loads(path.read_bytes())
+        # As a string, a NaN gets a message that names its key.
+        keys = json.loads(path.read_bytes(), parse_constant=str)
     except OSError as error:
         raise BenchError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
