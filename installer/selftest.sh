@@ -16,7 +16,8 @@ compile_selftest() {
 	progress "compiling the selftest"
 	(cd "$TOP" && "$rustc" --edition=2021 --crate-name=mana_selftest -Copt-level=1 -Cpanic=abort \
 		-Cstrip=symbols "${@:2}" -o "$1" selftest/src/main.rs) ||
-		problem "$rustc cannot compile the selftest" "set RUSTC to a rustc of 1.85 or later"
+		problem "$rustc cannot compile the selftest" \
+			"set RUSTC to a rustc of 1.85 or later, with the standard library for the kernel's architecture"
 }
 
 # Prints the program's path.

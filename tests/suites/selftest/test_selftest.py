@@ -34,6 +34,13 @@ def test_it_passes_beside_another_user_and_leaves_nothing_behind(guest, model):
     assert set(re.findall(r"ok: (.*)", run.output)) >= CHECKS_OF_DATA
     assert f"ok: rdma_cm: 10 of 10 pings to {guest.address} came back" in run.output
     assert run.observed["problems"] == {}
+    config = model.request("configure")
+    # These two depend on what the driver shows and offers.
+    exact = {
+        key: value for key, value in run.keys.items() if key not in ("feature_flags", "flush_cqes")
+    }
+    assert exact.items() <= config.items()
+    assert {"acks", "nak_cqes", "max_cq_entries"} <= exact.keys()
     assert ("C driver" in run.observed["driver"]) == (guest.driver == "c")
     guest.wait_until("! rdma resource show cm_id | grep -q .")
     assert model.objects() == objects

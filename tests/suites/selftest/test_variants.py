@@ -31,6 +31,7 @@ LIMITS = {
     "max_recv_sge_count": 6,
 }
 # The values of each key in three variants. Together they have every value that names a behaviour.
+# The last is closest to the defaults, which test_selftest.py covers.
 ANSWERS = {
     "acks": ("message", "packet", "coalesced"),
     "nak_cqes": ("keep_armed", "disarm", "none"),
@@ -63,12 +64,7 @@ def described(guest, config, unknown=frozenset()):
 
 @pytest.mark.parametrize(
     ("index", "boot_from_file"),
-    [
-        (0, True),
-        (1, False),
-        (2, False),
-        *(pytest.param(i, True, marks=pytest.mark.long) for i in (1, 2)),
-    ],
+    [(0, True), (1, False), *(pytest.param(i, True, marks=pytest.mark.long) for i in (1, 2))],
 )
 def test_the_file_shows_the_variant_and_a_model_from_it_gives_the_same_file(
     guest, reconfigure, tmp_path, index, boot_from_file
