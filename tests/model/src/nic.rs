@@ -13,6 +13,7 @@ use crate::msix::MsixVectors;
 use crate::objects::Objects;
 use crate::pci::ConfigSpace;
 use crate::quirks::QuirkCounts;
+use crate::rdma::ring_fault::RingFault;
 use crate::task::Task;
 use crate::timer::Timers;
 use crate::trace::Trace;
@@ -59,6 +60,7 @@ pub struct Nic {
     pub cut_from_switch: bool,
     /// As a responder, the NIC changes one byte of each RC and UC message.
     pub corrupts_payloads: bool,
+    pub ring_fault: Option<RingFault>,
 }
 
 impl Nic {
@@ -85,6 +87,7 @@ impl Nic {
             link_up: true,
             cut_from_switch: false,
             corrupts_payloads: false,
+            ring_fault: None,
         }
     }
 

@@ -25,6 +25,7 @@ pub const OPS: &[Op] = &[
     ("corrupt_payloads", |nic, args| {
         args.end().map(|()| nic.corrupts_payloads = true)
     }),
+    ("ring_fault", ring_fault),
     ("rdma_suspend", |nic, args| {
         post_hwc_event(
             nic,
@@ -84,6 +85,7 @@ fn clear_faults(nic: &mut Nic, args: Arguments) -> OpResult<()> {
     nic.timers.cancel_storms();
     nic.cut_from_switch = false;
     nic.corrupts_payloads = false;
+    nic.ring_fault = None;
     for cq in nic.objects.cqs.values_mut() {
         cq.throttled_events = 0;
     }
@@ -96,6 +98,13 @@ fn clear_faults(nic: &mut Nic, args: Arguments) -> OpResult<()> {
         }
     }
     resume_traffic(nic);
+    Ok(())
+}
+
+fn ring_fault(nic: &mut Nic, mut args: Arguments) -> OpResult<()> {
+    let kind = args.required("kind")?;
+    args.end()?;
+    nic.ring_fault = Some(kind);
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::message::{Message, REPLY_HEADER};
+use super::message::{Message, REPLY_HEADER, REQUEST_HEADER};
 use super::{commands, opcode, Command};
 use crate::nic::Nic;
 
@@ -23,6 +23,7 @@ enum CommandId {
 #[serde(default, deny_unknown_fields)]
 pub struct CommandFault {
     command: Option<CommandId>,
+    when: BTreeMap<String, u64>,
     nth: u64,
     count: u64,
     pub(super) status: Option<u32>,
@@ -42,6 +43,7 @@ impl Default for CommandFault {
     fn default() -> Self {
         Self {
             command: None,
+            when: BTreeMap::new(),
             nth: 1,
             count: 1,
             status: None,
@@ -66,6 +68,14 @@ impl CommandFault {
             .collect();
         if replies.is_empty() {
             return Err("there is no such command".into());
+        }
+        let is_in_a_request = |name: &str| {
+            commands()
+                .filter(|command| self.matches(command))
+                .any(|command| Message::zeroed(REQUEST_HEADER, command.request).has(name))
+        };
+        if let Some(name) = self.when.keys().find(|name| !is_in_a_request(name)) {
+            return Err(format!("the request has no field {name}"));
         }
         if self.nth == 0 {
             return Err("nth counts from 1".into());
@@ -94,8 +104,10 @@ impl CommandFault {
     }
 
     /// Counts `command` if it matches, and returns whether the fault applies to it.
-    fn count_and_check(&mut self, command: &Command) -> bool {
-        if !self.matches(command) {
+    fn count_and_check(&mut self, command: &Command, request: &Message) -> bool {
+        let has_value =
+            |(name, &value): (&String, &u64)| request.describe()["fields"][name] == value;
+        if !self.matches(command) || !self.when.iter().all(has_value) {
             return false;
         }
         self.seen += 1;
@@ -115,10 +127,14 @@ impl CommandFault {
 
 impl Nic {
     /// Lets every rule count `command`, and returns the newest rule that applies to it.
-    pub(super) fn take_fault(&mut self, command: &Command) -> Option<CommandFault> {
+    pub(super) fn take_fault(
+        &mut self,
+        command: &Command,
+        request: &Message,
+    ) -> Option<CommandFault> {
         let mut newest_hit = None;
         for fault in &mut self.command_faults {
-            if fault.count_and_check(command) {
+            if fault.count_and_check(command, request) {
                 newest_hit = Some(fault.clone());
                 self.teardown_checks_waived |= !command.name.starts_with("query_");
             }

@@ -199,7 +199,7 @@ impl Nic {
             reply.set(name, request.u64(name));
         }
 
-        let fault = self.take_fault(command).unwrap_or_default();
+        let fault = self.take_fault(command, &request).unwrap_or_default();
         let mut result = known.map_or(Ok(()), |command| command.check(&request));
         if result.is_ok() && fault.status.is_none() && !fault.ignore {
             result = (command.run)(self, &request, &mut reply);

@@ -27,6 +27,7 @@ pub mod request;
 mod requester;
 mod requester_state;
 mod responder;
+pub mod ring_fault;
 pub mod seq_num;
 pub mod vendor_error;
 mod wqe_format;

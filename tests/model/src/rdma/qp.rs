@@ -8,6 +8,7 @@ use super::path::Path;
 use super::qp_type::QpType;
 use super::queue_state::QueueState;
 use super::requester_state::Requester;
+use super::ring_fault::RingFault;
 use super::seq_num::SeqNum;
 use super::{MANA_GSI_QPN, SUBTYPE_MMQ, SUBTYPE_REQUESTER_RQ};
 use crate::config::ResetPositions;
@@ -227,6 +228,7 @@ impl Nic {
             .filter(|wq| wq.owner == WqOwner::Qp(qpn))
         {
             match self.config.reset_positions {
+                _ if self.ring_fault == Some(RingFault::KeptPositions) => wq.skip_to(wq.producer),
                 // rdma-core, whose WQEs vary in size, always restarts at 0.
                 _ if wq.doorbell.page >= FIRST_USER_DOORBELL && !has_fixed_wqes => wq.skip_to(0),
                 ResetPositions::Rewind => wq.skip_to(0),

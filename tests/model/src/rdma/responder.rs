@@ -8,6 +8,7 @@ use super::cqe::{cqe_type, rdma_cqe};
 use super::qp::{Qp, QpQueue};
 use super::qp_type::QpType;
 use super::request::{NakCode, Operation, RdmaRequest, RdmaResponse};
+use super::ring_fault::RingFault;
 use super::{vendor_error, MANA_GSI_QPN};
 use crate::bits::BitField;
 use crate::mr::{access, RKEY_BIT};
@@ -250,6 +251,18 @@ impl Nic {
                 ResponderError::Receive(vendor_error::RX_BAD_WQE)
             })?;
         let wqe = wqe.expect("the caller has seen a receive");
+        let (mut offset, mut queue) = (wqe.position, QpQueue::Recv);
+        let ring_size = self.objects.wqs[&(WqType::Recv, qpn)].size;
+        match self.ring_fault {
+            Some(RingFault::NoStraddling) if offset % ring_size + wqe.size > ring_size => {
+                return Err(ResponderError::Receive(vendor_error::RX_BAD_WQE));
+            }
+            Some(RingFault::ReducedOffsets) => offset %= ring_size,
+            Some(RingFault::WrongQueue) if self.objects.qps[&qpn].qp_type == QpType::Rc => {
+                queue = QpQueue::Read
+            }
+            _ => {}
+        }
         let qp = self.qp(qpn);
         qp.recv
             .start_wqe()
@@ -266,9 +279,9 @@ impl Nic {
             .map_err(|error| ResponderError::Receive(vendor_error::for_receive_buffer(error)))?;
         let common = [
             (rdma_cqe::MSG_LEN, msg_len),
-            (rdma_cqe::RX_WQE_OFFSET, wqe.position),
+            (rdma_cqe::RX_WQE_OFFSET, offset),
         ];
-        self.post_qp_cqe(qpn, QpQueue::Recv, cqe_type, &[&common, fields].concat());
+        self.post_qp_cqe(qpn, queue, cqe_type, &[&common, fields].concat());
         Ok(())
     }
 

@@ -150,6 +150,14 @@ fn the_nth_command_fails_not_counting_query_stats() {
 }
 
 #[test]
+fn a_rule_can_select_requests_by_a_field() {
+    let [mut guest] = guests();
+    guest.op("command_fault", json!({"when": {"flags": 1}, "status": 9}));
+    let statuses = [0, 1].map(|flags| guest.command_status("create_pd", &[("flags", flags)]));
+    assert_eq!(statuses, [0, 9]);
+}
+
+#[test]
 fn a_reply_can_be_lost_late_short_or_false() {
     let run = |rule: Value| {
         let [mut guest] = guests();
