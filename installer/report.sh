@@ -49,23 +49,28 @@ mana_devices() {
 	done
 }
 
-# Prints an IPv4 address that has a GID.
+# Prints an IPv4 address that has a GID on an active port: of the device $1, or else of any.
 rdma_address() {
-	local device hex
+	local device port hex
 	for device in $(mana_devices); do
-		hex=$(grep -shE '^(0000:){5}ffff:' "$device"/ports/*/gids/* | head -n1 | tr -d :)
-		if [ -n "$hex" ]; then
-			printf '%d.%d.%d.%d\n' "0x${hex:24:2}" "0x${hex:26:2}" "0x${hex:28:2}" "0x${hex:30:2}"
-			return
-		fi
+		[[ -z $1 || $1 = "${device##*/}" ]] || continue
+		for port in "$device"/ports/*; do
+			grep -qs 'ACTIVE$' "$port/state" || continue
+			hex=$(grep -shE '^(0000:){5}ffff:' /dev/null "$port"/gids/* | head -n1 | tr -d :) || true
+			if [ -n "$hex" ]; then
+				printf '%d.%d.%d.%d\n' "0x${hex:24:2}" "0x${hex:26:2}" "0x${hex:28:2}" "0x${hex:30:2}"
+				return
+			fi
+		done
 	done
 	return 1
 }
 
+# Pings through the device $1, or through any if that is empty.
 loopback_rping() {
 	local address options server pings
-	if ! address=$(rdma_address); then
-		echo "not run: no MANA device has a GID for an IPv4 address"
+	if ! address=$(rdma_address "$1"); then
+		echo "not run: no active port of ${1:-a MANA device} has a GID for an IPv4 address"
 		return
 	fi
 	if ! command -v rping >/dev/null || ! command -v rdma >/dev/null; then
@@ -75,7 +80,7 @@ loopback_rping() {
 	options=(-a "$address" -p "$RPING_PORT" -C "$PINGS" -V)
 	with_timeout rping -s "${options[@]}" &
 	server=$!
-	until rdma resource show cm_id | grep "LISTEN.*:$RPING_PORT" >/dev/null; do
+	until with_timeout rdma resource show cm_id | grep "LISTEN.*:$RPING_PORT" >/dev/null; do
 		kill -0 $server 2>/dev/null || break
 		sleep 0.2
 	done
@@ -104,7 +109,7 @@ report() {
 	section "Network devices" ip -brief address
 	section "RDMA links" with_timeout rdma link show
 	section ibv_devinfo with_timeout ibv_devinfo -v
-	section "Loopback rping" loopback_rping
+	section "Loopback rping" loopback_rping ''
 	section Counters counters
 	section "Kernel log" dmesg
 }

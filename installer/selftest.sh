@@ -40,10 +40,10 @@ selftest_program() {
 	fi
 }
 
-# rdma_cm connects through the kernel's GSI QP, which no process can post to.
+# rdma_cm connects through the kernel's GSI QP, which no process can post to. $1 is the device.
 check_rdma_cm() {
 	local output
-	output=$(loopback_rping 2>&1) || true
+	output=$(loopback_rping "$1" 2>&1) || true
 	case $output in
 	"not run: "*) echo "skipped: rdma_cm: ${output#not run: }" ;;
 	*"$PINGS of $PINGS pings"*) ok "rdma_cm: ${output##*$'\n'}" ;;
@@ -55,12 +55,14 @@ check_rdma_cm() {
 }
 
 selftest() {
-	local argument program wants_help='' file_is_stdout=''
+	local argument program previous='' device='' wants_help='' file_is_stdout=''
 	for argument; do
+		[ "$previous" != --device ] || device=$argument
 		case $argument in
 		-h | --help) wants_help=1 ;;
 		-) file_is_stdout=1 ;;
 		esac
+		previous=$argument
 	done
 	[[ $EUID = 0 || $wants_help ]] ||
 		problem "only root can pin the selftest's memory and read debugfs" "run this again with sudo"
@@ -68,5 +70,5 @@ selftest() {
 	# A failure ends the script, since rping would add only its own time-outs.
 	"$program" "$@"
 	[ -z "$file_is_stdout" ] || exec >&2
-	[ -n "$wants_help" ] || check_rdma_cm
+	[ -n "$wants_help" ] || check_rdma_cm "$device"
 }
