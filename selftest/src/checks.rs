@@ -5,6 +5,7 @@
 use crate::error::{Error, Result};
 use crate::findings::Step;
 use crate::loopback::{Rnic, BUFFER_SIZE, MAX_MESSAGE, SHORT};
+use crate::reset::ResetPair;
 use crate::sys::PAGE_SIZE;
 use crate::transfer::{fill, transfer, verify};
 use crate::verbs::cq::CompChannel;
@@ -24,16 +25,11 @@ pub const CHECKS: &[Step<()>] = &[
         opcodes(rnic, Rc, &[WriteWithImm])
     }),
     ("RC READ", |rnic| opcodes(rnic, Rc, &[Read])),
-    ("RC in the kernel's WQE format", |rnic| {
-        opcodes(
-            rnic,
-            KernelRc,
-            &[Send, SendWithImm, Write, WriteWithImm, Read],
-        )
-    }),
+    ("RC in the kernel's WQE format", kernel_wqe_format),
     ("UC SEND and WRITE", |rnic| {
         opcodes(rnic, Uc, &[Send, SendWithImm, Write, WriteWithImm])
     }),
+    ("a SEND before its receive", send_before_receive),
     ("rings that wrap", wrapping_rings),
     ("a QP after RESET", qp_after_reset),
     ("completion events", completion_event),
@@ -56,19 +52,45 @@ fn opcodes(rnic: &Rnic, kind: QpKind, opcodes: &[Opcode]) -> Result {
     Ok(())
 }
 
-/// Each ring holds 64 of these requests or CQEs.
+fn kernel_wqe_format(rnic: &Rnic) -> Result {
+    rnic.require_kernel_rc()?;
+    opcodes(
+        rnic,
+        KernelRc,
+        &[Send, SendWithImm, Write, WriteWithImm, Read],
+    )
+    .inspect_err(|_| rnic.kernel_rc_has_failed.set(true))
+}
+
+/// The SEND gets RNR NAKs first.
+fn send_before_receive(rnic: &Rnic) -> Result {
+    let mut pair = rnic.pair(Rc)?;
+    let last_psn = pair.requester.post_armed_send(&rnic.short_send())?;
+    rnic.settle()?;
+    pair.responder.post_recv(&rnic.short_recv())?;
+    pair.requester.expect_ack(last_psn)?;
+    pair.expect_receive().map(drop)
+}
+
 fn wrapping_rings(rnic: &Rnic) -> Result {
     let mut pair = rnic.pair(Rc)?;
+    // These leave the send, receive and read rings at an odd number of basic units.
+    transfer(rnic, &mut pair, &rnic.remote, WriteWithImm, SHORT)?;
+    transfer(rnic, &mut pair, &rnic.remote, Read, 1)?;
+    // Each of these WQEs has two units, and so one straddles the end of each ring of 128.
     (0..70).try_for_each(|_| {
         transfer(rnic, &mut pair, &rnic.remote, Send, SHORT)?;
         transfer(rnic, &mut pair, &rnic.remote, Read, SHORT)
     })
 }
 
+/// The ring may restart or continue. `rdma_core_rings_restart` records which.
 fn qp_after_reset(rnic: &Rnic) -> Result {
-    let mut pair = rnic.pair(Rc)?;
-    pair.exchange(rnic)?;
-    transfer(rnic, &mut pair.reconnect()?, &rnic.remote, Send, SHORT)
+    let pair = ResetPair::new(rnic, Rc)?;
+    let data = fill(&rnic.local.memory, SHORT, 1)?;
+    fill(&rnic.remote.memory, SHORT, 2)?;
+    pair.send(rnic, true)?;
+    verify(&rnic.remote.memory, &data, SHORT)
 }
 
 fn completion_event(rnic: &Rnic) -> Result {
@@ -86,7 +108,7 @@ fn zero_based_mr(rnic: &Rnic) -> Result {
     let buffer = rnic
         .pd
         .buffer(BUFFER_SIZE, access::READ_WRITE | access::ZERO_BASED);
-    let buffer = buffer.map_err(Error::skip_if_unsupported)?;
+    let buffer = buffer.map_err(Error::skip_if_refused)?;
     let mut pair = rnic.pair(Rc)?;
     transfer(rnic, &mut pair, &buffer, Write, MAX_MESSAGE)?;
     transfer(rnic, &mut pair, &buffer, Read, MAX_MESSAGE)
@@ -98,7 +120,7 @@ fn device_memory(rnic: &Rnic) -> Result {
         Error::Refused(_) => Error::Skipped("the firmware has no free page of it".into()),
         other => other.skip_if_unsupported(),
     })?;
-    let mr = rnic.pd.reg_dm_mr(&dm)?;
+    let mr = rnic.pd.reg_dm_mr(&dm).map_err(Error::skip_if_refused)?;
     let mut pair = rnic.pair(Rc)?;
     let (local, remote) = (rnic.local.mr.local(0, PAGE_SIZE), mr.remote(0, PAGE_SIZE));
     let data = fill(&rnic.local.memory, PAGE_SIZE, 1)?;
@@ -111,11 +133,9 @@ fn device_memory(rnic: &Rnic) -> Result {
 
 /// No driver can bind a window, so they are only allocated.
 fn memory_windows(rnic: &Rnic) -> Result {
-    let first = rnic
-        .pd
-        .alloc_mw(MwType::Type1)
-        .map_err(Error::skip_if_unsupported)?;
-    if rnic.pd.alloc_mw(MwType::Type2)?.rkey == first.rkey {
+    let alloc = |mw_type| rnic.pd.alloc_mw(mw_type).map_err(Error::skip_if_refused);
+    let first = alloc(MwType::Type1)?;
+    if alloc(MwType::Type2)?.rkey == first.rkey {
         return Err(Error::Failed(format!(
             "two windows have the rkey {:#x}",
             first.rkey

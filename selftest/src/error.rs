@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
 /// The longest wait for the device, which needs microseconds. Emulated guests can be very slow.
-const TIMEOUT: Duration = Duration::from_secs(10);
+pub const TIMEOUT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_micros(200);
 
 // From `<asm-generic/errno.h>`.
@@ -21,7 +21,7 @@ pub enum Error {
     Unsupported(&'static str),
     /// The firmware refused this verb.
     Refused(&'static str),
-    /// The device never gave this.
+    /// A wait for the device has ended without a result.
     TimedOut(String),
     Failed(String),
 }
@@ -44,15 +44,22 @@ impl Error {
             other => other,
         }
     }
+
+    /// For an optional kind of object, which firmware may refuse without saying that it lacks it.
+    pub fn skip_if_refused(self) -> Self {
+        match self {
+            Self::Refused(_) => Self::Skipped(self.to_string()),
+            other => other.skip_if_unsupported(),
+        }
+    }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Skipped(why) | Self::Failed(why) => f.write_str(why),
+            Self::Skipped(why) | Self::TimedOut(why) | Self::Failed(why) => f.write_str(why),
             Self::Unsupported(verb) => write!(f, "{verb} is not supported"),
             Self::Refused(verb) => write!(f, "the firmware refused {verb}; see the kernel log"),
-            Self::TimedOut(what) => write!(f, "{what} did not come in {} s", TIMEOUT.as_secs()),
         }
     }
 }
@@ -74,7 +81,10 @@ pub fn wait_for<T>(what: &str, mut poll: impl FnMut() -> Result<Option<T>>) -> R
         let is_late = start.elapsed() > TIMEOUT;
         match poll()? {
             Some(value) => return Ok(value),
-            None if is_late => return Err(Error::TimedOut(what.into())),
+            None if is_late => {
+                let why = format!("{what} did not come in {} s", TIMEOUT.as_secs());
+                return Err(Error::TimedOut(why));
+            }
             None => thread::sleep(POLL_INTERVAL),
         }
     }

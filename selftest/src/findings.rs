@@ -4,17 +4,16 @@
 
 use std::fmt::Display;
 use std::io::Write;
+use std::time::{Duration, Instant};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, TIMEOUT};
 use crate::json::Json;
 use crate::loopback::Rnic;
 use crate::sysfs;
+use crate::verbs::qp::QpKind;
 
 /// The name of a check or a question, and the function that runs it.
 pub type Step<T> = (&'static str, fn(&Rnic) -> Result<T>);
-
-/// The run stops after this many waits have timed out, so that it ends within a minute.
-const MAX_TIMEOUTS: u32 = 2;
 
 /// What mana.ko has been told by the firmware, by its names in debugfs.
 const MANA_DEBUGFS_FILES: [&str; 6] = [
@@ -33,11 +32,15 @@ pub struct Findings<'a> {
     observed: Vec<(&'static str, Json)>,
     skipped: Vec<(&'static str, String)>,
     problems: Vec<(&'static str, String)>,
-    timeouts: u32,
+    start: Instant,
+    deadline: Duration,
+    has_timed_out: bool,
+    /// Why no further step runs.
+    stopped_by: Option<String>,
 }
 
 impl<'a> Findings<'a> {
-    pub fn new(rnic: &'a Rnic<'a>, log: Box<dyn Write>) -> Self {
+    pub fn new(rnic: &'a Rnic<'a>, log: Box<dyn Write>, deadline: Duration) -> Self {
         let driver = match sysfs::read("/sys/module/mana_ib/version") {
             Some(version) => format!("the Rust driver {version}"),
             None => "the kernel's C driver".into(),
@@ -55,10 +58,14 @@ impl<'a> Findings<'a> {
                 ("kernel", release.into()),
                 ("adapter_caps", Json::object(rnic.adapter_caps.clone())),
                 ("mana_debugfs", Json::object(mana_debugfs)),
+                ("max_sge", rnic.attr.max_sge.into()),
             ],
             skipped: Vec::new(),
             problems: Vec::new(),
-            timeouts: 0,
+            start: Instant::now(),
+            deadline,
+            has_timed_out: false,
+            stopped_by: None,
         };
         let (name, port) = (&rnic.device.name, rnic.path.port);
         let (port_num, address) = (port.port_num, port.gid.to_canonical());
@@ -74,11 +81,39 @@ impl<'a> Findings<'a> {
         let _ = writeln!(self.log, "{label:>7}: {text}");
     }
 
+    fn stop(&mut self, why: String) {
+        self.log("skipped", format_args!("all further steps: {why}"));
+        self.stopped_by = Some(why);
+    }
+
+    /// Stops the run if one more time-out would end after the deadline. A run without time-outs
+    /// is not cut short, however slow its VM is.
+    fn check_deadline(&mut self) {
+        let is_late = self.start.elapsed().saturating_add(TIMEOUT) > self.deadline;
+        if is_late && self.has_timed_out && self.stopped_by.is_none() {
+            let seconds = self.deadline.as_secs();
+            self.stop(format!(
+                "the run would exceed its --deadline of {seconds} s"
+            ));
+        }
+    }
+
+    /// After a time-out, stops the run if a plain RC exchange times out too.
+    fn check_that_the_device_answers(&mut self) {
+        self.has_timed_out = true;
+        self.check_deadline();
+        let rnic = self.rnic;
+        let exchange = || rnic.pair(QpKind::Rc)?.exchange(rnic);
+        if self.stopped_by.is_none() && matches!(exchange(), Err(Error::TimedOut(_))) {
+            self.stop("the device has stopped answering".into());
+        }
+    }
+
     /// Returns a step's result, or records why there is none.
     fn run<T>(&mut self, &(name, step): &Step<T>) -> Option<T> {
-        if self.timeouts >= MAX_TIMEOUTS {
-            self.skipped
-                .push((name, "the device had stopped answering".into()));
+        self.check_deadline();
+        if let Some(why) = &self.stopped_by {
+            self.skipped.push((name, why.clone()));
             return None;
         }
         let (result, destroys) = (step(self.rnic), self.rnic.context.check_destroys());
@@ -93,12 +128,8 @@ impl<'a> Findings<'a> {
         }
         self.log("problem", format_args!("{name}: {error}"));
         self.problems.push((name, error.to_string()));
-        self.timeouts += u32::from(matches!(error, Error::TimedOut(_)));
-        if self.timeouts >= MAX_TIMEOUTS {
-            self.log(
-                "skipped",
-                "all further steps, since the device has stopped answering",
-            );
+        if matches!(error, Error::TimedOut(_)) {
+            self.check_that_the_device_answers();
         }
         None
     }

@@ -24,7 +24,6 @@ const MAX_RECV_SGE: u32 = 15;
 pub const KEYS: &[Step<Json>] = &[
     ("ports", |rnic| Ok(rnic.device.vports().into())),
     ("vport_queues", vport_queues),
-    ("feature_flags", feature_flags),
     ("max_qp_wr", |rnic| Ok(rnic.attr.max_qp_wr.into())),
     ("max_cq_entries", max_cq_entries),
     ("max_qp_count", |rnic| Ok(rnic.attr.max_qp.into())),
@@ -52,6 +51,8 @@ pub const KEYS: &[Step<Json>] = &[
         };
         max_sge(rnic, "max_recv_sge_count", MAX_RECV_SGE, cap)
     }),
+    // Last, because it may need a request, which may time out.
+    ("feature_flags", feature_flags),
 ];
 
 /// Finds the largest of `values` for which the firmware accepts `create`. It tries the largest
@@ -86,11 +87,15 @@ fn max_cq_entries(rnic: &Rnic) -> Result<Json> {
 
 /// `ibv_query_device` gives only the smaller of the two limits on SGEs.
 fn max_sge(rnic: &Rnic, name: &str, most: u32, cap: fn(u32) -> QpCap) -> Result<Json> {
-    match rnic.adapter_cap(name).and_then(|value| value.parse().ok()) {
-        Some(reported) => Ok(Json::Number(reported)),
-        None => {
-            largest_accepted(1..=most, |sges| rnic.qp(QpKind::Rc, cap(sges), None)).map(Json::from)
-        }
+    if let Some(reported) = rnic.adapter_cap(name).and_then(|value| value.parse().ok()) {
+        return Ok(Json::Number(reported));
+    }
+    // One more than fits, to tell a limit of `most` from none.
+    match largest_accepted(1..=most + 1, |sges| rnic.qp(QpKind::Rc, cap(sges), None))? {
+        sges if sges > most => Err(Error::Skipped(format!(
+            "the firmware accepts {sges} SGEs, which no WQE holds, so trying shows no limit"
+        ))),
+        sges => Ok(sges.into()),
     }
 }
 

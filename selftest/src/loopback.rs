@@ -2,6 +2,7 @@
 
 //! What all steps share: the open RNIC, and pairs of QPs that are connected through one port.
 
+use std::cell::Cell;
 use std::thread;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use crate::verbs::cq::{cqe_type, CompChannel, Cq, Cqe, MIN_CQ_ENTRIES};
 use crate::verbs::memory::{access, Buffer, Pd};
 use crate::verbs::qp::{Qp, QpCap, QpKind};
 use crate::verbs::wqe::{SendWr, Sge};
-use crate::verbs::{Path, QpState, Retries};
+use crate::verbs::{Path, Retries};
 
 /// The longest message.
 pub const MAX_MESSAGE: usize = 64 << 10;
@@ -42,6 +43,8 @@ pub struct Rnic<'a> {
     pub attr: DeviceAttr,
     pub adapter_caps: Vec<(String, String)>,
     pub path: Path,
+    /// The check of the kernel's WQE format has failed, so questions must do without that format.
+    pub kernel_rc_has_failed: Cell<bool>,
     /// The requester's memory.
     pub local: Buffer<'a>,
     /// The responder's memory.
@@ -66,6 +69,7 @@ impl<'a> Rnic<'a> {
                 port: device.port,
                 mtu: context.active_mtu(device.port.port_num)?,
             },
+            kernel_rc_has_failed: Cell::new(false),
             local: pd.buffer(BUFFER_SIZE, access::LOCAL_WRITE)?,
             remote: pd.buffer(BUFFER_SIZE, access::READ_WRITE)?,
             pd,
@@ -91,6 +95,9 @@ impl<'a> Rnic<'a> {
                 "the firmware lacks feature bit 9"
             }
             Some(_) if !self.context.has_rc_extension => "the driver gives processes no MMQ",
+            Some(_) if self.kernel_rc_has_failed.get() => {
+                "the check of the kernel's WQE format has failed"
+            }
             Some(_) => return Ok(()),
         };
         Err(Error::Skipped(why.into()))
@@ -159,18 +166,9 @@ impl<'a> Pair<'a> {
         })
     }
 
-    /// Takes both QPs through RESET.
-    pub fn reconnect(mut self) -> Result<Self> {
-        self.requester.modify(QpState::Reset)?;
-        self.responder.modify(QpState::Reset)?;
-        Self::connect(self.requester, self.responder, Retries::USUAL)
-    }
-
     /// Waits for the responder's CQE of a SEND.
     pub fn expect_receive(&mut self) -> Result<Cqe> {
-        self.responder.expect_cqe("the CQE of a receive", |cqe| {
-            cqe.cqe_type() == cqe_type::SEND
-        })
+        self.responder.expect_receive(cqe_type::SEND)
     }
 
     /// Sends a short message, and reads the CQE at each end.
@@ -201,7 +199,7 @@ impl<'a> Pair<'a> {
             }
         }
         rnic.settle()?;
-        cqes.extend(self.requester.cq.poll_all()?);
+        cqes.extend(self.requester.poll_all()?);
         Ok(cqes)
     }
 }

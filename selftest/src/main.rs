@@ -22,7 +22,9 @@ mod findings;
 mod json;
 mod limits;
 mod loopback;
+mod output;
 mod questions;
+mod reset;
 #[allow(unsafe_code)]
 mod sys;
 mod sysfs;
@@ -30,26 +32,30 @@ mod transfer;
 mod verbs;
 
 use std::env;
-use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use error::{Error, Result};
+use error::Result;
 use findings::Findings;
 use loopback::Rnic;
+use output::Output;
 use sysfs::Device;
 use verbs::context::Context;
 
-const USAGE: &str = "usage: mana-ib selftest [--device NAME] [FILE]
+const USAGE: &str = "usage: mana-ib selftest [--device NAME] [--deadline SECONDS] [FILE]
 
 Takes each verb through loopback, and writes the device's limits and behaviour to FILE.
-The default is mana-device.json, and - is standard output.";
+The default is mana-device.json, and - is standard output.
+If waits for the device time out, the run ends within SECONDS, by default 60.";
 
 const USAGE_ERROR: u8 = 2;
+const DEFAULT_DEADLINE: Duration = Duration::from_secs(60);
 
 struct Options {
     device: Option<String>,
+    deadline: Duration,
     path: PathBuf,
 }
 
@@ -59,7 +65,7 @@ fn parse_arguments() -> std::result::Result<Options, ExitCode> {
         let _ = writeln!(io::stderr(), "{why}\n{USAGE}");
         ExitCode::from(USAGE_ERROR)
     };
-    let (mut device, mut path) = (None, None);
+    let (mut device, mut deadline, mut path) = (None, DEFAULT_DEADLINE, None);
     let mut arguments = env::args_os().skip(1);
     while let Some(argument) = arguments.next() {
         match &*argument.to_string_lossy() {
@@ -73,6 +79,13 @@ fn parse_arguments() -> std::result::Result<Options, ExitCode> {
                     .ok_or_else(|| refuse("--device needs a name"))?;
                 device = Some(name.to_string_lossy().into_owned());
             }
+            "--deadline" => {
+                deadline = arguments
+                    .next()
+                    .and_then(|seconds| seconds.to_str()?.parse().ok())
+                    .map(Duration::from_secs)
+                    .ok_or_else(|| refuse("--deadline needs a number of seconds"))?;
+            }
             option if option.starts_with('-') && option != "-" => {
                 return Err(refuse(&format!("there is no option {option}")));
             }
@@ -81,7 +94,11 @@ fn parse_arguments() -> std::result::Result<Options, ExitCode> {
         }
     }
     let path = path.unwrap_or_else(|| "mana-device.json".into());
-    Ok(Options { device, path })
+    Ok(Options {
+        device,
+        deadline,
+        path,
+    })
 }
 
 /// Returns whether the device has passed.
@@ -89,26 +106,19 @@ fn run(options: &Options) -> Result<bool> {
     let device = Device::find(options.device.as_deref())?;
     let context = Context::open(&device.uverbs_path)?;
     let rnic = Rnic::new(&device, &context)?;
+    let output = Output::new(&options.path)?;
 
-    let path = options.path.display();
-    let cannot_write = |error| Error::Failed(format!("cannot write {path}: {error}"));
-    let to_stdout = options.path.as_os_str() == "-";
-    let (mut file, log): (Box<dyn Write>, Box<dyn Write>) = if to_stdout {
-        (Box::new(io::stdout()), Box::new(io::stderr()))
-    } else {
-        let file = File::create(&options.path).map_err(cannot_write)?;
-        (Box::new(file), Box::new(io::stdout()))
-    };
-
-    let mut findings = Findings::new(&rnic, log);
-    findings.run_checks(checks::CHECKS);
+    let mut findings = Findings::new(&rnic, output.log(), options.deadline);
+    // The limits come first, because a device that runs no request still has them.
     findings.ask_keys(limits::KEYS);
+    findings.run_checks(checks::CHECKS);
+    findings.observe(&[questions::WQE_FORMAT]);
     findings.ask_keys(questions::KEYS);
     findings.observe(questions::OBSERVATIONS);
 
-    writeln!(file, "{}", findings.to_json()).map_err(cannot_write)?;
-    if !to_stdout {
-        findings.log("wrote", path);
+    output.write(&findings.to_json())?;
+    if let Output::File(path) = output {
+        findings.log("wrote", path.display());
     }
     Ok(findings.has_passed())
 }

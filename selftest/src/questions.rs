@@ -16,6 +16,13 @@ pub use errors::writes_error_cqes;
 use crate::error::Error;
 use crate::findings::Step;
 use crate::json::Json;
+use crate::verbs::qp::QpKind;
+
+/// The format of the RC QPs that the questions are asked of.
+pub const WQE_FORMAT: Step<Json> = ("wqe_format", |rnic| match rnic.rc_kind() {
+    QpKind::KernelRc => Ok("kernel".into()),
+    _ => Ok("rdma-core".into()),
+});
 
 /// The questions for which the model has a key.
 pub const KEYS: &[Step<Json>] = &[
@@ -42,6 +49,7 @@ pub const OBSERVATIONS: &[Step<Json>] = &[
     ("rnr_retries_exceeded", failures::rnr_retries_exceeded),
     ("retries_exceeded", failures::retries_exceeded),
     ("leaves_err_without_reset", errors::leaves_err_without_reset),
+    ("rdma_core_rings_restart", rings::rdma_core_rings_restart),
     ("local_inv_of_a_window", mmq::local_inv_of_a_window),
     ("local_inv_of_a_user_mr", mmq::local_inv_of_a_user_mr),
     ("send_with_inv_of_a_window", mmq::send_with_inv_of_a_window),

@@ -131,10 +131,7 @@ pub fn transfer(
 }
 
 fn verify_receive(pair: &mut Pair, receive_type: u32, len: usize) -> Result {
-    let expected = format!("a receive's CQE of type {receive_type}");
-    let cqe = pair
-        .responder
-        .expect_cqe(&expected, |cqe| cqe.cqe_type() == receive_type)?;
+    let cqe = pair.responder.expect_receive(receive_type)?;
     let (byte_len, imm_data) = (cqe.byte_len(), cqe.imm_data());
     if byte_len as usize != len {
         return Err(Error::Failed(format!(

@@ -17,6 +17,6 @@ pub mod wqe;
 pub use qp_attr::{Path, QpState, Retries, FIRST_PSN};
 
 /// The words of a 64-bit field.
-fn split(value: u64) -> [u32; 2] {
+pub fn split(value: u64) -> [u32; 2] {
     [value as u32, (value >> 32) as u32]
 }

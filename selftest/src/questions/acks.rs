@@ -48,7 +48,7 @@ pub fn nak_cqes(rnic: &Rnic) -> Result<Json> {
     pair.responder.post_recv(&rnic.short_recv())?;
     pair.expect_receive()?;
     rnic.settle()?;
-    let cqes = pair.requester.cq.poll_all()?;
+    let cqes = pair.requester.poll_all()?;
     match (cqes.iter().any(Cqe::is_nak), cqes.iter().any(Cqe::is_ack)) {
         (false, true) => Ok("none".into()),
         (true, true) => Ok("keep_armed".into()),
@@ -70,5 +70,5 @@ pub fn psn_arming_is_one_shot(rnic: &Rnic) -> Result<Json> {
     let mut pair = rnic.pair(rnic.rc_kind())?;
     pair.exchange(rnic)?;
     pair.send_unarmed(rnic)?;
-    Ok(pair.requester.cq.poll()?.is_none().into())
+    Ok(pair.requester.poll()?.is_none().into())
 }

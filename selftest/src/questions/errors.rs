@@ -2,12 +2,11 @@
 
 //! What the device does when a QP enters ERR.
 
-use super::no_such_variant;
+use super::{mmq, no_such_variant};
 use crate::error::{is_accepted, Error, Result};
 use crate::json::Json;
 use crate::loopback::{feature, Rnic, SHORT};
 use crate::verbs::cq::Cqe;
-use crate::verbs::memory::MwType;
 use crate::verbs::qp::{QpKind, Queue};
 use crate::verbs::wqe::{LocalInv, Opcode, SendWr};
 use crate::verbs::{QpState, FIRST_PSN};
@@ -50,11 +49,11 @@ struct Flush {
 /// Moves a QP to ERR while each of its queues has two or more requests pending.
 fn flush(rnic: &Rnic) -> Result<Vec<Flush>> {
     require_error_cqes(rnic)?;
-    let has_mmq = rnic.rc_kind() == QpKind::KernelRc;
-    let window = has_mmq
-        .then(|| rnic.pd.alloc_mw(MwType::Type2))
-        .transpose()
-        .map_err(Error::skip_if_unsupported)?;
+    // Without a window, the MMQ has no request pending.
+    let window = match mmq::window(rnic) {
+        Err(Error::Skipped(_)) => None,
+        other => Some(other?),
+    };
     let mut pair = rnic.pair(rnic.rc_kind())?;
     let qp = &mut pair.requester;
 
@@ -81,7 +80,7 @@ fn flush(rnic: &Rnic) -> Result<Vec<Flush>> {
     qp.modify(QpState::Err)?;
     rnic.settle()?;
 
-    let cqes = qp.cq.poll_all()?;
+    let cqes = qp.poll_all()?;
     let flush = |cqe: &Cqe| {
         let queue = qp.queue_of(cqe).filter(|_| cqe.is_flush());
         let queue =

@@ -2,7 +2,7 @@
 
 //! The CQEs and vendor codes with which the device reports each kind of failed request.
 
-use crate::error::{wait_for, Error, Result};
+use crate::error::Result;
 use crate::json::Json;
 use crate::loopback::{Pair, Rnic, SHORT};
 use crate::sys::PAGE_SIZE;
@@ -10,11 +10,15 @@ use crate::verbs::memory::access;
 use crate::verbs::wqe::{Opcode, SendWr, Sge};
 use crate::verbs::{QpState, Retries, FIRST_PSN};
 
+/// Unlike a CQE, an event passes through the kernel. It counts as absent after this many calls of
+/// `settle`, which take a second, or longer on a slow VM.
+const EVENT_SETTLES: u32 = 20;
+
 /// Posts a request that fails, with its PSN armed, and describes the CQEs at both ends.
 fn fail(rnic: &Rnic, pair: &mut Pair, wr: &SendWr) -> Result<Vec<(&'static str, Json)>> {
     pair.requester.arm_psn(FIRST_PSN);
     pair.requester.post_send(wr)?;
-    let (requester, responder) = (pair.wait_for_failure(rnic)?, pair.responder.cq.poll_all()?);
+    let (requester, responder) = (pair.wait_for_failure(rnic)?, pair.responder.poll_all()?);
     Ok(vec![
         ("requester", pair.requester.describe_all(&requester)),
         ("responder", pair.responder.describe_all(&responder)),
@@ -51,14 +55,13 @@ pub fn write_without_access(rnic: &Rnic) -> Result<Json> {
     let mr = &rnic.local.mr;
     let wr = SendWr::rdma(Opcode::Write, mr.local(0, SHORT), mr.remote(SHORT, SHORT));
     let mut answer = fail(rnic, &mut pair, &wr)?;
-    // Unlike a CQE, an event passes through the kernel, which may take longer than `settle`.
-    let event = wait_for("a fatal event", || {
-        Ok(pair.responder.has_had_fatal_event()?.then_some(()))
-    });
-    let has_event = match event {
-        Err(Error::TimedOut(_)) => false,
-        other => other.map(|()| true)?,
-    };
+    for _ in 0..EVENT_SETTLES {
+        if pair.responder.has_had_fatal_event()? {
+            break;
+        }
+        rnic.settle()?;
+    }
+    let has_event = pair.responder.has_had_fatal_event()?;
     answer.push(("responder_fatal_event", has_event.into()));
     Ok(Json::object(answer))
 }

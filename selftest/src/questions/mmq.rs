@@ -15,13 +15,16 @@ use crate::verbs::qp::{Qp, QpKind};
 use crate::verbs::wqe::{LocalInv, Opcode, SendWr};
 use crate::verbs::FIRST_PSN;
 
-fn window_and_pair<'a>(rnic: &Rnic<'a>) -> Result<(Mw<'a>, Pair<'a>)> {
+/// Skips the step unless there is both an MMQ and a window for its requests to name.
+pub fn window<'a>(rnic: &Rnic<'a>) -> Result<Mw<'a>> {
     rnic.require_kernel_rc()?;
-    let window = rnic
-        .pd
+    rnic.pd
         .alloc_mw(MwType::Type2)
-        .map_err(Error::skip_if_unsupported)?;
-    Ok((window, rnic.pair(QpKind::KernelRc)?))
+        .map_err(Error::skip_if_refused)
+}
+
+fn window_and_pair<'a>(rnic: &Rnic<'a>) -> Result<(Mw<'a>, Pair<'a>)> {
+    Ok((window(rnic)?, rnic.pair(QpKind::KernelRc)?))
 }
 
 fn signaled(key: u32) -> LocalInv {
@@ -65,7 +68,7 @@ pub fn fence_waits_for_sends(rnic: &Rnic) -> Result<Json> {
         ..signaled(window.rkey)
     })?;
     rnic.settle()?;
-    if pair.requester.cq.poll()?.is_some() {
+    if !pair.requester.poll_all()?.iter().all(Cqe::is_nak) {
         return Ok(false.into());
     }
     pair.responder.post_recv(&rnic.short_recv())?;
@@ -79,7 +82,7 @@ pub fn fence_waits_for_sends(rnic: &Rnic) -> Result<Json> {
 fn outcome(rnic: &Rnic, qp: &mut Qp) -> Result<Json> {
     let mut cqes = Vec::from_iter(qp.next_cqe_or_fatal_event("the CQE of an invalidation")?);
     rnic.settle()?;
-    cqes.extend(qp.cq.poll_all()?);
+    cqes.extend(qp.poll_all()?);
     Ok(qp.describe_all(&cqes))
 }
 
@@ -108,7 +111,7 @@ pub fn send_with_inv_of_a_window(rnic: &Rnic) -> Result<Json> {
     };
     pair.requester.post_send(&wr)?;
     let requester = outcome(rnic, &mut pair.requester)?;
-    let responder = pair.responder.cq.poll_all()?;
+    let responder = pair.responder.poll_all()?;
     Ok(Json::object([
         ("requester", requester),
         ("responder", pair.responder.describe_all(&responder)),

@@ -5,33 +5,14 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, Read};
 use std::path::Path;
 
-use super::split;
 use crate::error::{Error, Result};
-use crate::sys::{self, DoorbellPage, Memory, PAGE_SIZE};
+use crate::sys::{Command, DoorbellPage, Uverbs};
 
-/// A command of `enum ib_uverbs_write_cmds`, and the name of its verb.
-#[derive(Clone, Copy)]
-pub struct Command(pub u32, pub &'static str);
-
-/// The ids of an ioctl's object and method, and the name of its verb.
-#[derive(Clone, Copy)]
-pub struct Method(pub u32, pub u32, pub &'static str);
-
-/// An attribute of a method: its length, and a value or a handle. Ids count from 0.
-pub type Attr = (u32, u64);
-
-const GET_CONTEXT: Command = Command(0, "ibv_open_device");
 const QUERY_DEVICE: Command = Command(1, "ibv_query_device");
 const QUERY_PORT: Command = Command(2, "ibv_query_port");
-
-const RDMA_DRIVER_MANA: u32 = 20;
-const UVERBS_ATTR_F_MANDATORY: u32 = 1;
-const IOCTL_HEADER_SIZE: usize = 24;
-const IOCTL_ATTR_SIZE: usize = 16;
-const IOCTL_ATTR_DATA_OFFSET: usize = 8;
 
 const IB_EVENT_QP_FATAL: u32 = 1;
 
@@ -43,6 +24,8 @@ const POW2_RC_SQ_SUPPORT: u32 = 1 << 2;
 pub struct DeviceAttr {
     pub max_qp: u32,
     pub max_qp_wr: u32,
+    /// The smaller of the limits for sends and for receives.
+    pub max_sge: u32,
     pub max_cq: u32,
     pub max_mr: u32,
     pub max_pd: u32,
@@ -57,32 +40,12 @@ pub struct Context {
     pub has_rc_extension: bool,
     /// A send ring of fixed-size WQEs needs no rollback trailer.
     pub has_pow2_rc_sq: bool,
-    file: File,
+    pub(super) uverbs: Uverbs,
     async_events: File,
     /// The user handles of the QPs that have had a fatal event.
     fatal_qps: RefCell<BTreeSet<u32>>,
     last_user_handle: Cell<u32>,
     destroy_error: Cell<Option<Error>>,
-}
-
-/// Sends a command whose response has `N` words, including those of the driver.
-fn send<const N: usize>(mut file: &File, command: Command, request: &[u32]) -> Result<[u32; N]> {
-    let Command(number, verb) = command;
-    let response = Memory::new(PAGE_SIZE)?;
-    let mut words = Vec::new();
-    if N > 0 {
-        words.extend(split(response.address()));
-    }
-    words.extend(request);
-    let header = [number, (2 + words.len() as u32) | (N as u32) << 16];
-    let bytes: Vec<u8> = header
-        .iter()
-        .chain(&words)
-        .flat_map(|word| word.to_le_bytes())
-        .collect();
-    file.write_all(&bytes)
-        .map_err(|error| Error::of_verb(verb, &error))?;
-    response.read_array(0)
 }
 
 /// Reads an event of `N` bytes, if there is one.
@@ -99,15 +62,14 @@ impl Context {
     pub fn open(path: &Path) -> Result<Self> {
         let failed =
             |what, error| Error::Failed(format!("cannot {what} {}: {error}", path.display()));
-        let file = File::options().read(true).write(true).open(path);
-        let file = file.map_err(|error| failed("open", error))?;
-        let [async_fd, _num_comp_vectors, comp_mask, _] = send(&file, GET_CONTEXT, &[])?;
+        let uverbs = Uverbs::open(path).map_err(|error| failed("open", error))?;
+        let (async_events, comp_mask) = uverbs.get_context()?;
         Ok(Self {
-            doorbells: DoorbellPage::map(&file).map_err(|error| failed("map", error))?,
+            doorbells: DoorbellPage::map(&uverbs).map_err(|error| failed("map", error))?,
             has_rc_extension: comp_mask & RC_EXT_SUPPORT != 0,
             has_pow2_rc_sq: comp_mask & POW2_RC_SQ_SUPPORT != 0,
-            file,
-            async_events: sys::event_file(async_fd)?,
+            uverbs,
+            async_events,
             fatal_qps: RefCell::default(),
             last_user_handle: Cell::new(0),
             destroy_error: Cell::new(None),
@@ -116,30 +78,7 @@ impl Context {
 
     /// Sends a command. `request` starts after the address of the response.
     pub fn command<const N: usize>(&self, command: Command, request: &[u32]) -> Result<[u32; N]> {
-        send(&self.file, command, request)
-    }
-
-    /// Calls a method, and returns its first attribute, which is a handle.
-    pub fn method(&self, Method(object, method, verb): Method, attrs: &[Attr]) -> Result<u32> {
-        let size = (IOCTL_HEADER_SIZE + IOCTL_ATTR_SIZE * attrs.len()) as u32;
-        let count = attrs.len() as u32;
-        let mut words = vec![
-            size | object << 16,
-            method | count << 16,
-            0,
-            0,
-            RDMA_DRIVER_MANA,
-            0,
-        ];
-        for (id, &(len, data)) in (0..).zip(attrs) {
-            words.extend([id | len << 16, UVERBS_ATTR_F_MANDATORY]);
-            words.extend(split(data));
-        }
-        let request = Memory::new(PAGE_SIZE)?;
-        request.write(0, &words)?;
-        sys::uverbs_ioctl(&self.file, &request).map_err(|error| Error::of_verb(verb, &error))?;
-        let [handle] = request.read_array(IOCTL_HEADER_SIZE + IOCTL_ATTR_DATA_OFFSET)?;
-        Ok(handle)
+        self.uverbs.command(command, request)
     }
 
     pub fn query_device(&self) -> Result<DeviceAttr> {
@@ -147,6 +86,7 @@ impl Context {
         Ok(DeviceAttr {
             max_qp: response[13],
             max_qp_wr: response[14],
+            max_sge: response[16],
             max_cq: response[18],
             max_mr: response[20],
             max_pd: response[21],

@@ -5,13 +5,12 @@
 use std::fs::File;
 use std::os::fd::AsRawFd;
 
-use super::context::{read_event, Command, Context, Object};
+use super::context::{read_event, Context, Object};
 use super::split;
 use super::wqe::SEQ_MASK;
 use crate::error::{wait_for, Error, Result};
-use crate::sys::{self, dma_barrier, Doorbell, Memory};
+use crate::sys::{dma_barrier, Command, Doorbell, Memory};
 
-const CREATE_COMP_CHANNEL: Command = Command(17, "ibv_create_comp_channel");
 const CREATE_CQ: Command = Command(18, "ibv_create_cq");
 const DESTROY_CQ: Command = Command(20, "ibv_destroy_cq");
 
@@ -100,8 +99,7 @@ pub struct CompChannel(File);
 
 impl CompChannel {
     pub fn new(context: &Context) -> Result<Self> {
-        let [fd] = context.command(CREATE_COMP_CHANNEL, &[])?;
-        sys::event_file(fd).map(Self)
+        context.uverbs.create_comp_channel().map(Self)
     }
 
     /// Waits for the next event, and returns whether it is for `cq`.
@@ -151,7 +149,7 @@ impl<'a> Cq<'a> {
         })
     }
 
-    pub fn poll(&mut self) -> Result<Option<Cqe>> {
+    pub(super) fn poll(&mut self) -> Result<Option<Cqe>> {
         let offset = (self.polled % self.entries) as usize * CQE_SIZE;
         let finished_passes = self.polled / self.entries;
         let [info] = self.ring.read_array(offset + CQE_SIZE - 4)?;
@@ -168,14 +166,6 @@ impl<'a> Cq<'a> {
                 info >> 29
             ))),
         }
-    }
-
-    /// Reads all the CQEs that have been written.
-    pub fn poll_all(&mut self) -> Result<Vec<Cqe>> {
-        let entries = self.entries as usize;
-        std::iter::from_fn(|| self.poll().transpose())
-            .take(entries)
-            .collect()
     }
 
     /// Asks for an event when the CQ's first CQE is written, or at once if it has been.

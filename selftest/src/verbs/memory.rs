@@ -2,11 +2,11 @@
 
 //! Protection domains, memory regions, memory windows and device memory.
 
-use super::context::{Command, Context, Method, Object};
+use super::context::{Context, Object};
 use super::split;
 use super::wqe::Sge;
 use crate::error::Result;
-use crate::sys::{Memory, PAGE_SIZE};
+use crate::sys::{Command, Memory, Method};
 
 const ALLOC_PD: Command = Command(3, "ibv_alloc_pd");
 const DEALLOC_PD: Command = Command(4, "ibv_dealloc_pd");
@@ -14,9 +14,6 @@ const REG_MR: Command = Command(9, "ibv_reg_mr");
 const DEREG_MR: Command = Command(13, "ibv_dereg_mr");
 const ALLOC_MW: Command = Command(14, "ibv_alloc_mw");
 const DEALLOC_MW: Command = Command(16, "ibv_dealloc_mw");
-const REG_DM_MR: Method = Method(7, 0, "ibv_reg_dm_mr");
-const ALLOC_DM: Method = Method(14, 0, "ibv_alloc_dm");
-const FREE_DM: Method = Method(14, 1, "ibv_free_dm");
 
 /// `enum ib_access_flags`.
 pub mod access {
@@ -105,20 +102,13 @@ impl<'a> Pd<'a> {
 
     /// Registers all of `dm` for reading and writing.
     pub fn reg_dm_mr(&self, dm: &Dm) -> Result<Mr<'a>> {
-        let keys = Memory::new(PAGE_SIZE)?;
-        let (new_handle, offset) = ((0, 0), (8, 0));
-        let attrs = [
-            new_handle,
-            offset,
-            (8, dm.len),
-            (0, self.0.handle.into()),
-            (4, (access::READ_WRITE | access::ZERO_BASED).into()),
-            (0, dm.object.handle.into()),
-            (4, keys.address()),
-            (4, keys.address() + 4),
-        ];
-        let handle = self.0.context.method(REG_DM_MR, &attrs)?;
-        Ok(self.mr(handle, keys.read_array(0)?, 0))
+        let (handle, keys) = self.0.context.uverbs.method(Method::RegDmMr {
+            pd: self.0.handle,
+            dm: dm.object.handle,
+            len: dm.len,
+            access_flags: access::READ_WRITE | access::ZERO_BASED,
+        })?;
+        Ok(self.mr(handle, keys, 0))
     }
 
     pub fn alloc_mw(&self, mw_type: MwType) -> Result<Mw<'a>> {
@@ -154,11 +144,12 @@ impl Mr<'_> {
 
 impl<'a> Dm<'a> {
     pub fn new(context: &'a Context, len: usize) -> Result<Self> {
-        let (new_handle, len, alignment) = ((0, 0), len as u64, (4, 0));
+        let len = len as u64;
+        let (handle, _) = context.uverbs.method(Method::AllocDm { len })?;
         let object = Object {
             context,
-            handle: context.method(ALLOC_DM, &[new_handle, (8, len), alignment])?,
-            destroy: |context, handle| context.method(FREE_DM, &[(0, handle.into())]).map(drop),
+            handle,
+            destroy: |context, dm| context.uverbs.method(Method::FreeDm { dm }).map(drop),
         };
         Ok(Self { object, len })
     }

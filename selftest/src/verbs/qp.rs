@@ -2,7 +2,9 @@
 
 //! RC and UC QPs: creating them, changing their state, and posting.
 
-use super::context::{Command, Object};
+use std::collections::VecDeque;
+
+use super::context::Object;
 use super::cq::{Cq, Cqe};
 use super::memory::Pd;
 use super::qp_attr::{Path, QpAttr, QpState, Retries, FIRST_PSN};
@@ -10,7 +12,7 @@ use super::split;
 use super::wq::WorkQueue;
 use super::wqe::{self, LocalInv, Opcode, SendWr, SeqNums, Sge};
 use crate::error::Result;
-use crate::sys::{Doorbell, PAGE_SIZE};
+use crate::sys::{Command, Doorbell, PAGE_SIZE};
 
 const CREATE_QP: Command = Command(24, "ibv_create_qp");
 const MODIFY_QP: Command = Command(26, "ibv_modify_qp");
@@ -23,6 +25,9 @@ const IB_QPT_UC: u32 = 3;
 // `comp_mask` of the extended `struct mana_ib_create_rc_qp`.
 const FIXED_SIZE_WQE: u32 = 1 << 0;
 const WITH_MMQ: u32 = 1 << 1;
+
+/// The low bits of a queue's id, which tell the queues of one QP apart.
+const QUEUE_TYPE_MASK: u32 = 3;
 
 /// No step sends enough for a sequence number to wrap.
 const FIRST_SEQ_NUMS: SeqNums = SeqNums {
@@ -83,6 +88,11 @@ pub struct Qp<'a> {
     pub cq: Cq<'a>,
     pub kind: QpKind,
     pub next: SeqNums,
+    /// The positions of the receives that have no CQE yet, oldest first.
+    pub(super) pending_recvs: VecDeque<u32>,
+    /// The newest CQE that was skipped in this wait, to explain a time-out.
+    pub(super) skipped_cqe: Option<Cqe>,
+    pub(super) armed_psn: Option<u32>,
     attr: QpAttr,
     fixed_wqe_size: Option<usize>,
     user_handle: u32,
@@ -158,6 +168,9 @@ impl<'a> Qp<'a> {
             cq,
             kind,
             next: FIRST_SEQ_NUMS,
+            pending_recvs: VecDeque::new(),
+            skipped_cqe: None,
+            armed_psn: None,
             attr: QpAttr {
                 is_rc,
                 path,
@@ -183,7 +196,8 @@ impl<'a> Qp<'a> {
         let request = self.attr.request(self.object.handle, state);
         let [] = self.object.context.command(MODIFY_QP, &request)?;
         if state == QpState::Reset {
-            self.next = FIRST_SEQ_NUMS;
+            (self.next, self.armed_psn) = (FIRST_SEQ_NUMS, None);
+            self.pending_recvs.clear();
             for wq in [&mut self.sq, &mut self.mmq, &mut self.read_rq, &mut self.rq] {
                 wq.rewind()?;
             }
@@ -206,8 +220,14 @@ impl<'a> Qp<'a> {
             .ring(doorbell, wq.id, wqe_cnt, wq.producer);
     }
 
+    /// The position of the next receive, as `rx_wqe_offset` counts it.
+    pub fn recv_position(&self) -> u32 {
+        self.rq.producer
+    }
+
     /// Writes a receive, but does not tell the device.
     pub fn write_recv(&mut self, sges: &[Sge]) -> Result {
+        self.pending_recvs.push_back(self.rq.producer);
         self.rq.push(&wqe::recv(sges))
     }
 
@@ -249,7 +269,8 @@ impl<'a> Qp<'a> {
     }
 
     /// Asks for a CQE when `psn` is acknowledged.
-    pub fn arm_psn(&self, psn: u32) {
+    pub fn arm_psn(&mut self, psn: u32) {
+        self.armed_psn = Some(psn);
         self.object
             .context
             .doorbells
@@ -259,6 +280,12 @@ impl<'a> Qp<'a> {
     /// Notes that every send has been acknowledged.
     pub fn retire_sends(&self) -> Result {
         self.sq.retire_all()
+    }
+
+    /// Whether rdma-core would find this QP by a CQE's id. It ignores all other CQEs.
+    pub(super) fn owns(&self, cqe: &Cqe) -> bool {
+        let wq = if cqe.is_sq() { &self.sq } else { &self.rq };
+        (cqe.wq_id() ^ wq.id) & !QUEUE_TYPE_MASK == 0
     }
 
     /// The queue whose id a CQE has.

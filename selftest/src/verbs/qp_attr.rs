@@ -9,8 +9,8 @@ use crate::sysfs::Port;
 pub const FIRST_PSN: u32 = 0x1000;
 
 const HOP_LIMIT: u8 = 64;
-/// 1.28 ms.
-const MIN_RNR_TIMER: u8 = 14;
+/// 81.92 ms. If each RNR NAK gives a CQE, a CQ that is not polled has room for 5 s of them.
+const MIN_RNR_TIMER: u8 = 26;
 const MAX_RD_ATOMIC: u8 = 1;
 
 // `enum ib_qp_attr_mask`.

@@ -47,8 +47,10 @@ def selftest(guest: Guest) -> Selftest:
     return Selftest(result.status, result.stdout, text)
 
 
-def selftest_without_rping(guest: Guest) -> Selftest:
-    result = guest.run(shlex.join([str(build.selftest()), "-"]), check=False)
+def selftest_without_rping(guest: Guest, deadline: int = 3600) -> Selftest:
+    """By default the deadline is out of reach, so that the guest's speed changes nothing."""
+    command = [str(build.selftest()), "--deadline", str(deadline), "-"]
+    result = guest.run(shlex.join(command), check=False)
     return Selftest(result.status, result.stderr, result.stdout)
 
 

@@ -72,6 +72,7 @@ def test_the_file_shows_the_variant_and_a_model_from_it_gives_the_same_file(
     reconfigure(variant(index))
     run = described(guest, variant(index))
     assert run.observed["skipped"] == {}
+    assert run.observed["wqe_format"] == "kernel"
     if boot_from_file:
         file = tmp_path / "mana device.json"
         file.write_text(run.text)
