@@ -17,9 +17,9 @@ class Testpmd:
 
     __test__ = False
 
-    def __init__(self, guest: Guest, port: int, peer: str) -> None:
+    def __init__(self, guest: Guest, port: int, peer: str, eal_options: str = "") -> None:
         self._job = guest.start(
-            f"exec stdbuf -oL dpdk-testpmd -l 0-1 -m 64 --in-memory --no-telemetry"
+            f"exec stdbuf -oL dpdk-testpmd -l 0-1 -m 64 --in-memory --no-telemetry {eal_options}"
             f" -a {PCI_ADDRESS},mac={mac(guest, port)} -- -i --rxq={QUEUES} --txq={QUEUES}"
             f" --rxd=256 --txd=256 --total-num-mbufs=4096 --forward-mode=rxonly --eth-peer=0,{peer}"
         )

@@ -209,7 +209,8 @@ def bond(run: Run) -> Seen:
 
 
 def dpdk(run: Run) -> Seen:
-    program = testpmd.Testpmd(run.guest, 2, peer=testpmd.mac(run.peer, 2))
+    # With physical addresses, DPDK's MRs depend on which huge pages happen to be adjacent.
+    program = testpmd.Testpmd(run.guest, 2, testpmd.mac(run.peer, 2), "--iova-mode=va")
     for line in ("port stop all", "port start all", "start tx_first", "stop"):
         program.command(line)
     seen = {"received": program.packets()[0]}
