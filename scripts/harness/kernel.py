@@ -25,9 +25,11 @@ _UNDER_KASAN = (
     " kernel/time/timer.o kernel/rcu/rcu_segcblist.o kernel/rcu/srcutree.o"
     " kernel/locking/mutex% kernel/locking/rwsem.o kernel/locking/semaphore.o"
     " kernel/locking/spinlock_debug.o"
+    " block/% drivers/block/% drivers/nvme/% drivers/scsi/% drivers/target/%"
+    " fs/netfs/% fs/nfs/% fs/nfsd/% fs/smb/% net/rds/% net/smc/% net/sunrpc/%"
 )
-"""The parts of the debug kernel that can touch a driver's memory. Modules built later are all
-under KASAN. Checks in the scheduler, the file systems and the rest would only slow the guest."""
+"""The parts of the debug kernel that can touch a driver's memory, and the RDMA clients. Modules
+built later are all under KASAN. Checks in the scheduler and the rest would only slow the guest."""
 
 
 @dataclass(frozen=True)

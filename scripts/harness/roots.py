@@ -45,6 +45,7 @@ _GUEST = [
 _GUEST_WORKLOADS = [
     *("dpdk-dev", "python3-pyverbs"),
     *("e2fsprogs", "fio", "nfs-kernel-server", "nvme-cli"),
+    *("ksmbd-tools", "open-iscsi"),
     *("linux-perf", "trace-cmd"),
 ]
 
