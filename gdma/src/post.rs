@@ -13,7 +13,7 @@ mod shadow_wqe;
 mod size;
 mod ud;
 
-use crate::{hw::wqe::GdmaSge, platform::Platform};
+use crate::{hw::wqe::GdmaSge, platform::Platform, wc::WcOpcode};
 pub use rc::RcRequester;
 pub use ring::WqRing;
 pub use shadow_wqe::ShadowWqe;
@@ -51,8 +51,8 @@ impl<P: Platform> WorkQueue<P> {
 
     /// Accepts a WR on a QP in the error state. It gets no WQE, so only a flush can complete it.
     #[inline]
-    pub fn post_for_flush(&mut self, wr_id: P::WrId) -> Result<(), PostError> {
-        self.push_shadow(ShadowWqe::flush_only(wr_id))
+    pub fn post_for_flush(&mut self, wr_id: P::WrId, opcode: WcOpcode) -> Result<(), PostError> {
+        self.push_shadow(ShadowWqe::flush_only(wr_id, opcode))
     }
 
     /// Makes the posted WRs visible to the poller, and then to the device.

@@ -20,13 +20,25 @@ pub enum WcOpcode {
     RecvRdmaWithImm,
 }
 
+impl From<Side> for WcOpcode {
+    /// The opcode of a WR that can only be a plain send or receive.
+    #[inline(always)]
+    fn from(side: Side) -> Self {
+        match side {
+            Side::Send => Self::Send,
+            Side::Recv => Self::Recv,
+        }
+    }
+}
+
 /// The contents of a `struct ib_wc`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the names are those of `ib_verbs.h`")]
 pub struct WorkCompletion<WrId> {
     pub wr_id: WrId,
     pub status: WcStatus,
-    /// In a failed completion this only gives the side: it is `Send` or `Recv`.
+    /// Verbs leaves this undefined in a failed completion, but SMC reads it there. So on an RC QP
+    /// it is that of the WR, as with other devices.
     pub opcode: WcOpcode,
     pub vendor_err: u32,
     pub byte_len: u32,
@@ -52,11 +64,7 @@ impl<WrId> WorkCompletion<WrId> {
 
     /// A failed or flushed completion, with the status that `vendor_err` maps to.
     #[inline(always)]
-    pub fn error(wr_id: WrId, side: Side, vendor_err: u32) -> Self {
-        let opcode = match side {
-            Side::Send => WcOpcode::Send,
-            Side::Recv => WcOpcode::Recv,
-        };
+    pub fn error(wr_id: WrId, opcode: WcOpcode, vendor_err: u32) -> Self {
         Self {
             status: WcStatus::from_vendor_err(vendor_err),
             vendor_err,

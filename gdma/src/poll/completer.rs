@@ -176,7 +176,7 @@ impl<P: Platform> QueueCompleter<P> {
             return CqeResult::Unmatched;
         }
         if let Some(wqe) = self.retire_oldest_if(|wqe| fail_oldest && !wqe.is_flush_only()) {
-            let wc = WorkCompletion::error(wqe.wr_id, self.key.side(), header.vendor_err());
+            let wc = WorkCompletion::error(wqe.wr_id, self.key.side().into(), header.vendor_err());
             wcs.push(&self.qp, wc);
         }
         self.fail_queue(wcs);

@@ -57,8 +57,6 @@ impl<P: Platform> CompletionQueue<P> {
 /// Completes pending WRs as flushed, signaled or not, while `wcs` has room.
 #[inline]
 fn flush_wrs<P: Platform>(queue: &mut QueueCompleter<P>, wcs: &mut impl WcSink<P>) {
-    let side = queue.key.side();
-    let flushed = |wr_id| WorkCompletion::error(wr_id, side, VENDOR_ERR_SW_FLUSHED);
     let mut pending = queue.shadow.pending();
     if pending.peek().is_some() {
         queue.ignore_cqes_before = IGNORE_ALL_CQES;
@@ -67,16 +65,19 @@ fn flush_wrs<P: Platform>(queue: &mut QueueCompleter<P>, wcs: &mut impl WcSink<P
         // On RC, unacknowledged WRs may precede the one that failed. They are flushed, and the
         // failed WR reports its own error.
         while let Some(wqe) = wcs.has_room().then(|| pending.next()).flatten() {
-            let wc = match acks.status_of_oldest(&wqe) {
-                WrStatus::Failed(vendor_err) => WorkCompletion::error(wqe.wr_id, side, vendor_err),
-                _ => flushed(wqe.wr_id),
+            let vendor_err = match acks.status_of_oldest(&wqe) {
+                WrStatus::Failed(vendor_err) => vendor_err,
+                _ => VENDOR_ERR_SW_FLUSHED,
             };
+            let wc = WorkCompletion::error(wqe.wr_id, wqe.opcode(), vendor_err);
             acks.note_oldest_retired(&wqe);
             wcs.push(&queue.qp, wc);
         }
     } else {
+        let opcode = queue.key.side().into();
         while let Some(wqe) = wcs.has_room().then(|| pending.next()).flatten() {
-            wcs.push(&queue.qp, flushed(wqe.wr_id));
+            let wc = WorkCompletion::error(wqe.wr_id, opcode, VENDOR_ERR_SW_FLUSHED);
+            wcs.push(&queue.qp, wc);
         }
     }
     pending.retire();

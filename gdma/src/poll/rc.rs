@@ -17,7 +17,7 @@ use crate::{
         },
         rc_wqe::ImmOrInv,
         status::WcStatus,
-        RcQueue, Side,
+        RcQueue,
     },
     platform::Platform,
     wc::{WcOpcode, WcSink, WorkCompletion},
@@ -46,7 +46,7 @@ impl<P: Platform> QueueCompleter<P> {
         };
         // An RDMA write with immediate data uses up a receive, but not its buffers.
         if opcode == WcOpcode::Recv && cqe.msg_len > wqe.length {
-            let mut wc = WorkCompletion::error(wqe.wr_id, Side::Recv, 0);
+            let mut wc = WorkCompletion::error(wqe.wr_id, opcode, 0);
             wc.status = WcStatus::LocLenErr;
             wcs.push(&self.qp, wc);
             self.fail_queue(wcs);
@@ -95,7 +95,7 @@ impl<P: Platform> QueueCompleter<P> {
             acks.note_oldest_retired(&wqe);
             if let WrStatus::Failed(vendor_err) = status {
                 self.ignore_cqes_before = IGNORE_ALL_CQES;
-                let wc = WorkCompletion::error(wqe.wr_id, Side::Send, vendor_err);
+                let wc = WorkCompletion::error(wqe.wr_id, wqe.opcode(), vendor_err);
                 wcs.push(&self.qp, wc);
                 break;
             } else if needs_wc {

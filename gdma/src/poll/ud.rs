@@ -74,7 +74,7 @@ impl<P: Platform> QueueCompleter<P> {
             // Only this send fails. If the device has also stopped the QP, it sends a fatal event.
             (_, vendor_err) => self
                 .retire_ud_sends(cqe.wqe_offset)
-                .map(|wqe| WorkCompletion::error(wqe.wr_id, Side::Send, vendor_err))
+                .map(|wqe| WorkCompletion::error(wqe.wr_id, WcOpcode::Send, vendor_err))
                 .map(|wc| wcs.push(&self.qp, wc))
                 .map_or(CqeResult::Unmatched, |()| CqeResult::Failed),
         }

@@ -13,7 +13,7 @@ const FLUSH_ONLY: u32 = 0x2;
 const RC_REQUESTER: u32 = 0x4;
 const FENCED: u32 = 0x8;
 
-// The rest of a tag that has `RC_REQUESTER`.
+// The rest of a tag that has `RC_REQUESTER` or `FLUSH_ONLY`.
 const OPCODE_SHIFT: u32 = 4;
 const OPCODE_MASK: u32 = 0x7;
 const SEQ_SHIFT: u32 = 8;
@@ -75,8 +75,12 @@ impl<WrId> ShadowWqe<WrId> {
 
     /// A WR that has no WQE, so that no CQE matches it.
     #[inline]
-    pub(super) fn flush_only(wr_id: WrId) -> Self {
-        Self::new(wr_id, FLUSH_ONLY | SIGNALED, 0)
+    pub(super) fn flush_only(wr_id: WrId, op: WcOpcode) -> Self {
+        Self::new(
+            wr_id,
+            (op as u32) << OPCODE_SHIFT | FLUSH_ONLY | SIGNALED,
+            0,
+        )
     }
 
     #[inline]

@@ -281,7 +281,7 @@ impl Rig {
         let in_error = self.in_error[&queue.id];
         let work_queue = self.queue(queue);
         let result = match queue.side() {
-            _ if in_error => work_queue.post_for_flush(wr_id),
+            _ if in_error => work_queue.post_for_flush(wr_id, queue.side().into()),
             Side::Send => ud_sender().post_send(work_queue, wr_id, &ud_wr(signaled), &sges),
             Side::Recv => work_queue.post_recv(wr_id, &sges),
         };

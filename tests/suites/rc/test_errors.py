@@ -15,7 +15,7 @@ from tests.support.kernel_client.checks import (
     succeeded,
 )
 from tests.support.mana import MMQ_ERROR, RECV_ERROR, SEND_ERROR, VendorErr, error_cqe
-from tests.support.verbs import UNSIGNALLED, PollContext, QpState, WcStatus
+from tests.support.verbs import UNSIGNALLED, PollContext, QpState, WcOpcode, WcStatus
 from tests.support.waiting import eventually
 
 from .common import BAD_LKEY, FENCED, FLUSHED, MTU, RC_BENCH, hold_requests
@@ -58,6 +58,21 @@ def test_a_failed_transfer_follows_the_successes_and_precedes_the_flush(
     assert results(wcs, SEND_IDS) == [*succeeded(1, 2), failure, *flushed(5, 6)]
     assert statuses(wcs, RECV_IDS) == [(100, FLUSHED)]
     assert qp.query()["qp_state"] == QpState.ERR
+
+
+def test_failed_and_flushed_requests_complete_with_their_own_opcodes(device, qp, mr):
+    """SMC tells a registration's completion from a send's by the opcode, whatever the status."""
+    hold_requests(device, qp)
+    device.request("fail_send", qp, side="mmq", code=MMQ_ERROR)
+    post_one_of_each(qp, mr)
+    device.request("release_sends", qp, side="mmq")
+    pending_at_the_failure = qp.cq.collect(8)
+    post_one_of_each(qp, mr)
+    posted_after_it = qp.cq.collect(8)
+    opcodes = ("REG_MR", "RDMA_WRITE", "RDMA_READ", "LOCAL_INV", "LOCAL_INV", "SEND")
+    for wcs in (pending_at_the_failure, posted_after_it):
+        assert WcStatus.SUCCESS not in {wc.status for wc in wcs}
+        assert [wc.opcode for wc in wcs if wc.wr_id in SEND_IDS] == [WcOpcode[o] for o in opcodes]
 
 
 def test_a_reg_mr_whose_cqe_comes_after_a_send_error_is_not_flushed(device, qp, mr):

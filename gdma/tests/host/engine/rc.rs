@@ -105,7 +105,7 @@ fn an_mmq_wr_that_overtakes_a_send_completes_after_it() {
 fn the_wrs_before_a_failed_fenced_wr_succeed() {
     let mut qp = Connection::with(0, &[REG_MR, SEND, REG_MR.fenced(), SEND]);
     qp.forge(Cqe::error_at(MMQ, 0x220, 2));
-    let failed_wr = failed(REQUESTER_SQ, 3, WcStatus::LocProtErr, 0x220);
+    let failed_wr = REG_MR.failed(3, WcStatus::LocProtErr, 0x220);
     assert_eq!(qp.drain(), [REG_MR.done(1), SEND.done(2), failed_wr]);
     qp.move_to_error();
     assert_eq!(qp.drain(), [flushed(REQUESTER_SQ, 4)]);
@@ -120,14 +120,14 @@ fn a_signaled_mmq_wr_before_a_failed_send_needs_its_own_cqe_to_succeed() {
     assert_eq!(qp.drain(), [REG_MR.done(1), SEND.done(2), REG_MR.done(3)]);
     qp.move_to_error();
     let failed_wr = failed(REQUESTER_SQ, 5, WcStatus::LocQpOpErr, 0x201);
-    assert_eq!(qp.drain(), [flushed(REQUESTER_SQ, 4), failed_wr]);
+    assert_eq!(qp.drain(), [invalidate.flushed(4), failed_wr]);
 }
 
 #[test]
 fn an_mmq_wr_without_a_cqe_holds_back_a_failed_send_only_if_it_is_signaled() {
     let failed_wr = failed(REQUESTER_SQ, 2, WcStatus::LocQpOpErr, 0x201);
     for (mm_op, before_flush, after_flush) in [
-        (REG_MR, vec![], vec![flushed(REQUESTER_SQ, 1), failed_wr]),
+        (REG_MR, vec![], vec![REG_MR.flushed(1), failed_wr]),
         (REG_MR.unsignaled(), vec![failed_wr], vec![]),
     ] {
         let mut qp = Connection::with(0, &[mm_op, SEND]);
@@ -148,7 +148,7 @@ fn a_read_with_two_error_cqes_fails_once_and_earlier_sends_are_flushed() {
         (vec![], &[REQUESTER_SQ.id][..])
     );
     qp.move_to_error();
-    let failed_wr = failed(REQUESTER_SQ, 2, WcStatus::LocAccessErr, 0x183);
+    let failed_wr = READ.failed(2, WcStatus::LocAccessErr, 0x183);
     assert_eq!(
         qp.drain(),
         [

@@ -15,7 +15,6 @@ use super::{for_all, origins};
 use crate::rig::{
     connection::{Connection, Wr},
     device::Cqe,
-    failed, flushed,
     requester::{MMQ, MTU, REQUESTER_RQ, REQUESTER_SQ, RESPONDER_SQ},
     Completion, Queue,
 };
@@ -138,12 +137,9 @@ impl History {
             .take_if(|failed_wr| *failed_wr == wr_id)
             .is_some()
         {
-            assert_eq!(
-                completion,
-                failed(REQUESTER_SQ, wr_id, WcStatus::RemAccessErr, CODE)
-            );
+            assert_eq!(completion, wr.failed(wr_id, WcStatus::RemAccessErr, CODE));
         } else if !self.has_forged_cqes {
-            assert_eq!(completion, flushed(REQUESTER_SQ, wr_id));
+            assert_eq!(completion, wr.flushed(wr_id));
         }
     }
 

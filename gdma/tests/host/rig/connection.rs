@@ -10,6 +10,7 @@ use std::{
 use gdma::{
     hw::{
         rc_wqe::{ImmOrInv, MmOp, RdmaTarget, SeqNumbers, SqOp},
+        status::WcStatus,
         wqe::{GdmaSge, WqeFlags},
         QueueId,
     },
@@ -21,6 +22,7 @@ use gdma::{
 use super::{
     buffer,
     device::Cqe,
+    failed,
     platform::{FakeDoorbell, Host, Memory},
     requester::{RequesterDevice, Wqes, MMQ, MTU, REQUESTER_RQ, REQUESTER_SQ, RESPONDER_RQ},
     succeeded, Completion, Origins, Queue, Rig,
@@ -77,6 +79,18 @@ impl Wr {
     pub fn done(self, wr_id: u64) -> Completion {
         let (opcode, length) = (self.opcode, self.length * u32::from(self.is_on_sq()));
         succeeded(REQUESTER_SQ.id, wr_id, opcode, length)
+    }
+
+    /// Its completion, if it has `wr_id` and fails.
+    pub fn failed(self, wr_id: u64, status: WcStatus, vendor_err: u32) -> Completion {
+        let mut completion = failed(REQUESTER_SQ, wr_id, status, vendor_err);
+        completion.wc.opcode = self.opcode;
+        completion
+    }
+
+    /// Its completion, if it has `wr_id` and is flushed.
+    pub fn flushed(self, wr_id: u64) -> Completion {
+        self.failed(wr_id, WcStatus::WrFlushErr, 0xfff)
     }
 }
 
@@ -192,7 +206,7 @@ impl Connection {
         let flags = WqeFlags::new(wr.fenced, wr.signaled, false);
         let (key, length) = (wr_id as u32, wr.length);
         let op = match wr.opcode {
-            _ if self.in_error => return queue.post_for_flush(wr_id),
+            _ if self.in_error => return queue.post_for_flush(wr_id, wr.opcode),
             WcOpcode::Send => SqOp::Send(ImmOrInv::None),
             WcOpcode::RdmaWrite => SqOp::RdmaWrite(REMOTE, None),
             WcOpcode::RdmaRead => SqOp::RdmaRead(REMOTE),

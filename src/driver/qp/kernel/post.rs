@@ -14,7 +14,7 @@ mod rc;
 mod refusal;
 mod ud;
 
-use gdma::{hw::QueueKey, post::WorkQueue};
+use gdma::{hw::QueueKey, post::WorkQueue, wc::WcOpcode};
 use kernel::prelude::*;
 
 use crate::{
@@ -25,6 +25,7 @@ use crate::{
         wr::{RecvWr, RecvWrList, Sge},
     },
 };
+use rc::wc_opcode;
 use refusal::WrRefusal;
 pub(super) use {mode::PostMode, overflow::OverflowBuffer, rc::RcSq, refusal::WrLimits, ud::UdSq};
 
@@ -109,9 +110,9 @@ impl WorkQueues {
             sq.wq.publish();
             return result;
         }
-        // Only `wr_id` is read here, because `ib_drain_sq` posts an RDMA write even on a UD QP.
+        // The WRs are not checked, because `ib_drain_sq` posts an RDMA write even on a UD QP.
         sq.post_for_flush(&self.send_cq, |wq| {
-            wrs.post_each(|wr| Ok(wq.post_for_flush(wr.wr_id())?))
+            wrs.post_each(|wr| Ok(wq.post_for_flush(wr.wr_id(), wc_opcode(&wr))?))
         })
     }
 
@@ -146,7 +147,7 @@ impl WorkQueues {
                 }
                 _ => {
                     result = rq.post_for_flush(&self.recv_cq, |wq| {
-                        wrs.post_each(|wr| Ok(wq.post_for_flush(wr.wr_id())?))
+                        wrs.post_each(|wr| Ok(wq.post_for_flush(wr.wr_id(), WcOpcode::Recv)?))
                     });
                 }
             }

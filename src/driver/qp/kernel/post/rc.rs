@@ -9,6 +9,7 @@ use gdma::{
         wqe::WqeFlags,
     },
     post::{RcRequester, WorkQueue},
+    wc::WcOpcode,
 };
 
 use super::refusal::{wqe_flags, WrRefusal};
@@ -17,7 +18,7 @@ use crate::{
     rdma::{
         qp::QpInitAttr,
         qp_attr::QpAttr,
-        send_wr::{RcWr, RdmaWr, SendWrList, TransferWr},
+        send_wr::{RcWr, RdmaWr, SendWr, SendWrList, TransferWr},
     },
 };
 
@@ -100,5 +101,17 @@ fn sq_op(transfer: TransferWr) -> SqOp {
         RdmaWrite(wr) => SqOp::RdmaWrite(target(wr), None),
         RdmaWriteWithImm { wr, imm_data } => SqOp::RdmaWrite(target(wr), Some(imm_data)),
         RdmaRead(wr) => SqOp::RdmaRead(target(wr)),
+    }
+}
+
+/// The opcode with which `wr` completes. It is `Send` for any WR that is not a valid one of RC.
+pub(super) fn wc_opcode(wr: &SendWr<'_, Device>) -> WcOpcode {
+    use TransferWr::*;
+    match wr.rc_wr() {
+        Ok(Some(RcWr::RegMr(_))) => WcOpcode::RegMr,
+        Ok(Some(RcWr::LocalInv { .. })) => WcOpcode::LocalInv,
+        Ok(Some(RcWr::Transfer(RdmaRead(_)))) => WcOpcode::RdmaRead,
+        Ok(Some(RcWr::Transfer(RdmaWrite(_) | RdmaWriteWithImm { .. }))) => WcOpcode::RdmaWrite,
+        _ => WcOpcode::Send,
     }
 }
