@@ -45,7 +45,7 @@ impl Platform for Offline {
 
     fn store_wr_id((): &(), (): ()) {}
 
-    fn report_cqe(_: &(), _: Option<&()>, _: gdma::wc::CqeReport) {}
+    fn report_cqe((): &(), _: Option<&()>, _: gdma::wc::CqeReport) {}
 
     fn share<T>(value: T) -> Result<Arc<T>, OutOfMemory> {
         Arc::new(value, GFP_KERNEL).map_err(|_| OutOfMemory)

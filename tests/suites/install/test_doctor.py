@@ -116,7 +116,7 @@ def test_the_report_is_whole_without_a_driver_or_a_kernel_log(vm):
     vm.write("/usr/local/bin/dmesg", "#!/bin/sh\nexit 3\n", mode=0o755)
     sections = report_sections(vm.run(f"{MAKE} report").stdout)
     assert "no mana_ib is loaded" in sections["Doctor"]
-    assert "not run: no MANA device" in sections["Loopback rping"]
+    assert "not run: no active port of a MANA device" in sections["Loopback rping"]
     assert sections["Kernel log"] == "(failed with status 3)\n"
 
 

@@ -15,9 +15,10 @@ from harness.callgraph import CallGraph, Kind
 from harness.host import BenchError
 
 ALLOWED = {
-    # What the compiler makes of a return, and of the start of a C function.
+    # What the compiler makes of a return, of the start of a C function, and of its stack canary.
     "__x86_return_thunk",
     "__fentry__",
+    "__stack_chk_fail",
     # The locks of work queues and CQs.
     "_raw_spin_lock_irqsave",
     "_raw_spin_unlock_irqrestore",
