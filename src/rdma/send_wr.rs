@@ -9,7 +9,7 @@ use kernel::{impl_flags, prelude::*};
 use super::{
     mr::AccessFlags,
     object::{AhObject, MrObject},
-    wr::{sge_slice, Sge, WrId},
+    wr::{read_field, sge_slice, Sge, WrId},
     Provider,
 };
 use crate::bindings;
@@ -80,7 +80,7 @@ impl<P: Provider> SendWrList<'_, P> {
         while let Some(wr) = self.first() {
             post(wr)?;
             // SAFETY: By the type invariant, `next` is valid.
-            self.next = unsafe { (*self.next).next };
+            self.next = unsafe { read_field!(self.next, next) };
         }
         Ok(())
     }
@@ -99,7 +99,7 @@ impl<P: Provider> SendWrList<'_, P> {
 ///
 /// # Invariants
 ///
-/// - `raw` and its SGEs are valid throughout `'a`.
+/// - `raw` and its SGEs are valid throughout `'a`, but may be unaligned.
 /// - If `qp_type` is UD or GSI and the opcode is `IB_WR_SEND`, `raw` is the start of an `ib_ud_wr`
 ///   whose `ah` is null or a live AH of `P`.
 /// - If `qp_type` is RC, `raw` is the start of the struct that its opcode requires. The `mr` of an
@@ -160,25 +160,30 @@ impl<'a, P: Provider> SendWr<'a, P> {
     #[inline(always)]
     pub(crate) fn wr_id(&self) -> WrId {
         // SAFETY: `raw` is valid, and both members of the union have 64 bits.
-        WrId(unsafe { *(*self.raw).__bindgen_anon_1.wr_id })
+        WrId(unsafe { *read_field!(self.raw, __bindgen_anon_1.wr_id) })
     }
 
     /// The `enum ib_wr_opcode`.
     pub(crate) fn opcode(&self) -> u32 {
         // SAFETY: By the type invariant, `raw` is valid.
-        unsafe { (*self.raw).opcode }
+        unsafe { read_field!(self.raw, opcode) }
     }
 
     #[inline(always)]
     pub(crate) fn send_flags(&self) -> SendFlags {
         // SAFETY: By the type invariant, `raw` is valid.
-        SendFlags(unsafe { (*self.raw).send_flags })
+        SendFlags(unsafe { read_field!(self.raw, send_flags) })
     }
 
     #[inline(always)]
     pub(crate) fn sg_list(&self) -> Option<&'a [Sge]> {
         // SAFETY: By the type invariant, `raw` and its SGEs are valid throughout `'a`.
-        unsafe { sge_slice((*self.raw).sg_list, (*self.raw).num_sge) }
+        unsafe {
+            sge_slice(
+                read_field!(self.raw, sg_list),
+                read_field!(self.raw, num_sge),
+            )
+        }
     }
 
     /// Returns `None` unless this is an `IB_WR_SEND` with an AH, on a UD or GSI QP.
@@ -188,17 +193,17 @@ impl<'a, P: Provider> SendWr<'a, P> {
         // SAFETY: `raw` is valid. `ud` is read only after the opcode and the QP type have been
         // checked, and then the type invariant makes it valid and its AH null or live.
         unsafe {
-            if (*self.raw).opcode != bindings::IB_WR_SEND {
+            if read_field!(self.raw, opcode) != bindings::IB_WR_SEND {
                 return None;
             }
             let (remote_qkey, pkey_index) = match self.qp_type {
-                bindings::IB_QPT_UD => ((*ud).remote_qkey, 0),
-                bindings::IB_QPT_GSI => (bindings::IB_QP1_QKEY, (*ud).pkey_index),
+                bindings::IB_QPT_UD => (read_field!(ud, remote_qkey), 0),
+                bindings::IB_QPT_GSI => (bindings::IB_QP1_QKEY, read_field!(ud, pkey_index)),
                 _ => return None,
             };
             Some(UdWr {
-                ah: AhObject::<P>::data_or_none((*ud).ah)?,
-                remote_qpn: (*ud).remote_qpn,
+                ah: AhObject::<P>::data_or_none(read_field!(ud, ah))?,
+                remote_qpn: read_field!(ud, remote_qpn),
                 remote_qkey,
                 pkey_index,
             })
@@ -217,35 +222,35 @@ impl<'a, P: Provider> SendWr<'a, P> {
         unsafe {
             let rdma = self.raw.cast::<bindings::ib_rdma_wr>();
             let rdma_wr = || RdmaWr {
-                remote_addr: (*rdma).remote_addr,
-                rkey: (*rdma).rkey,
+                remote_addr: read_field!(rdma, remote_addr),
+                rkey: read_field!(rdma, rkey),
             };
-            let ex = &raw const (*self.raw).ex;
-            let transfer = match (*self.raw).opcode {
+
+            let transfer = match read_field!(self.raw, opcode) {
                 bindings::IB_WR_SEND => TransferWr::Send,
                 bindings::IB_WR_SEND_WITH_IMM => TransferWr::SendWithImm {
-                    imm_data: u32::from_be(*(*ex).imm_data),
+                    imm_data: u32::from_be(*read_field!(self.raw, ex.imm_data)),
                 },
                 bindings::IB_WR_SEND_WITH_INV => TransferWr::SendWithInv {
-                    invalidate_rkey: *(*ex).invalidate_rkey,
+                    invalidate_rkey: *read_field!(self.raw, ex.invalidate_rkey),
                 },
                 bindings::IB_WR_RDMA_WRITE => TransferWr::RdmaWrite(rdma_wr()),
                 bindings::IB_WR_RDMA_WRITE_WITH_IMM => TransferWr::RdmaWriteWithImm {
                     wr: rdma_wr(),
-                    imm_data: u32::from_be(*(*ex).imm_data),
+                    imm_data: u32::from_be(*read_field!(self.raw, ex.imm_data)),
                 },
                 bindings::IB_WR_RDMA_READ => TransferWr::RdmaRead(rdma_wr()),
                 bindings::IB_WR_LOCAL_INV => {
-                    let invalidate_rkey = *(*ex).invalidate_rkey;
+                    let invalidate_rkey = *read_field!(self.raw, ex.invalidate_rkey);
                     return Ok(Some(RcWr::LocalInv { invalidate_rkey }));
                 }
                 bindings::IB_WR_REG_MR => {
                     let reg = self.raw.cast::<bindings::ib_reg_wr>();
-                    let mr = (*reg).mr;
+                    let mr = read_field!(reg, mr);
                     return Ok(Some(RcWr::RegMr(RegWr {
                         mr: MrObject::<P>::data_or_none(mr).ok_or(EINVAL)?,
-                        key: (*reg).key,
-                        access: AccessFlags::from_raw((*reg).access as u32),
+                        key: read_field!(reg, key),
+                        access: AccessFlags::from_raw(read_field!(reg, access) as u32),
                         iova: (*mr).iova,
                         length: (*mr).length,
                         page_size: (*mr).page_size.into(),

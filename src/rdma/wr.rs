@@ -3,6 +3,9 @@
 //! Receive work requests, and the parts that they share with [sends](super::send_wr).
 //!
 //! Work requests are not copied: each field is read from the caller's struct when it is needed.
+//!
+//! Work requests and SGEs need not be aligned, because iSER keeps them in packed structs. "Valid"
+//! does not imply alignment here.
 
 use core::{
     marker::PhantomData,
@@ -14,6 +17,14 @@ use core::{
 use kernel::prelude::*;
 
 use crate::bindings;
+
+/// Reads a field of the struct that `$raw` points to. That must be valid, but may be unaligned.
+macro_rules! read_field {
+    ($raw:expr, $($field:ident).+) => {
+        (&raw const (*$raw).$($field).+).read_unaligned()
+    };
+}
+pub(super) use read_field;
 
 /// The `wr_id` of a work request that a consumer has posted.
 ///
@@ -45,7 +56,7 @@ impl AtomicWrId {
 
 /// `struct ib_sge`.
 #[derive(Clone, Copy)]
-#[repr(C)]
+#[repr(C, packed)]
 pub(crate) struct Sge {
     pub(crate) addr: u64,
     pub(crate) length: u32,
@@ -110,8 +121,16 @@ impl RecvWrList<'_> {
     /// The SGEs of [`Self::bad_wr`].
     #[inline]
     pub(crate) fn bad_wr_sg_list(&self) -> Option<&[Sge]> {
-        // SAFETY: By the type invariant, `next` is null or valid.
-        RecvWr(unsafe { self.next.as_ref() }?).sg_list()
+        self.first()?.sg_list()
+    }
+
+    #[inline]
+    fn first(&self) -> Option<RecvWr<'_>> {
+        // INVARIANT: `next` is an element of the list.
+        (!self.next.is_null()).then_some(RecvWr {
+            raw: self.next,
+            _wr: PhantomData,
+        })
     }
 
     /// Calls `post` for each work request, and stops at the first error.
@@ -120,10 +139,10 @@ impl RecvWrList<'_> {
         &mut self,
         mut post: impl FnMut(RecvWr<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        // SAFETY: By the type invariant, `next` is null or valid.
-        while let Some(wr) = unsafe { self.next.as_ref() } {
-            post(RecvWr(wr))?;
-            self.next = wr.next;
+        while let Some(wr) = self.first() {
+            post(wr)?;
+            // SAFETY: By the type invariant, `next` is valid.
+            self.next = unsafe { read_field!(self.next, next) };
         }
         Ok(())
     }
@@ -133,19 +152,27 @@ impl RecvWrList<'_> {
 ///
 /// # Invariants
 ///
-/// The work request is an element of a [`RecvWrList`], so its SGEs are valid throughout `'a`.
-pub(crate) struct RecvWr<'a>(&'a bindings::ib_recv_wr);
+/// `raw` and its SGEs are valid throughout `'a`.
+pub(crate) struct RecvWr<'a> {
+    raw: *const bindings::ib_recv_wr,
+    _wr: PhantomData<&'a ()>,
+}
 
 impl<'a> RecvWr<'a> {
     #[inline]
     pub(crate) fn wr_id(&self) -> WrId {
-        // SAFETY: Both members of the union have 64 bits, and any bits are a valid `u64`.
-        WrId(unsafe { *self.0.__bindgen_anon_1.wr_id })
+        // SAFETY: `raw` is valid, and both members of the union have 64 bits.
+        WrId(unsafe { *read_field!(self.raw, __bindgen_anon_1.wr_id) })
     }
 
     #[inline]
     pub(crate) fn sg_list(&self) -> Option<&'a [Sge]> {
-        // SAFETY: By the type invariant, the SGEs are valid throughout `'a`.
-        unsafe { sge_slice(self.0.sg_list, self.0.num_sge) }
+        // SAFETY: By the type invariant, `raw` and its SGEs are valid throughout `'a`.
+        unsafe {
+            sge_slice(
+                read_field!(self.raw, sg_list),
+                read_field!(self.raw, num_sge),
+            )
+        }
     }
 }
