@@ -97,17 +97,18 @@ check_function() {
 }
 
 check_kernel_rc() {
-	local state wanted
+	local state wanted reload="sudo rmmod mana_ib && sudo modprobe mana_ib"
 	state=$(sed -n 's/^kernel_rc: //p' "$(adapter_caps_file "$1")" 2>/dev/null) || return 0
 	wanted=$(module_options | grep -oE '\bkernel[_-]rc(=\S*)?' | tail -n1)
-	if [ "$state" = on ] || [[ ! $wanted =~ rc(=[1yYtT].*|=[oO][nN])?$ ]]; then
+	if [ "$state" = on ] && [[ $wanted =~ rc=([0nNfF]|[oO][fF]) ]]; then
+		problem "modprobe has $wanted, but mana_ib was loaded without it" "$reload"
+	elif [ "$state" = on ] || [[ ! $wanted =~ rc(=[1yYtT].*|=[oO][nN])?$ ]]; then
 		ok "kernel RC is $state"
 	elif [[ $state = *firmware* ]]; then
 		problem "modprobe has $wanted, but kernel RC is $state" \
 			"use a VM whose firmware has those features, or remove the option"
 	else
-		problem "modprobe has $wanted, but mana_ib was loaded without it" \
-			"sudo rmmod mana_ib && sudo modprobe mana_ib"
+		problem "modprobe has $wanted, but mana_ib was loaded without it" "$reload"
 	fi
 }
 

@@ -34,7 +34,7 @@ macro_rules! impl_zeroable {
     )*};
 }
 
-impl_zeroable!(ib_block_iter, ib_device_ops, ib_wc);
+impl_zeroable!(ib_block_iter, ib_device_ops, ib_wc, rdma_dev_addr);
 #[cfg(kunit)]
 impl_zeroable!(
     ib_qp_attr,

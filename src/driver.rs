@@ -12,6 +12,7 @@ mod abi;
 mod addresses;
 mod ah;
 mod av;
+mod client_objects;
 mod cq;
 mod cqe_log;
 mod debugfs;
@@ -19,9 +20,11 @@ mod device;
 mod dma_region;
 mod eq;
 mod fw;
+mod fw_cq;
 mod hw_stats;
 mod kernel_rc;
 mod limits;
+mod max_cqe;
 mod mr;
 mod pd;
 mod platform;
@@ -43,7 +46,6 @@ use crate::{
     rdma::Registration,
 };
 use device::Device;
-use kernel_rc::KernelRc;
 
 /// Registers an RDMA device for each function of the NIC.
 pub(crate) struct ManaIb;
@@ -64,18 +66,12 @@ impl mana::Driver for ManaIb {
                 mdev.device().name()
             );
         };
-        match registration
-            .provider()
-            .rnic
-            .as_ref()
-            .map(|rnic| rnic.features)
-        {
-            Some(features) => {
-                log(fmt!(
-                    ", features: {features:?}, kernel RC: {}",
-                    KernelRc::new(features)
-                ));
-            }
+        match &registration.provider().rnic {
+            Some(rnic) => log(fmt!(
+                ", features: {:?}, kernel RC: {}",
+                rnic.features,
+                rnic.kernel_rc
+            )),
             None => log(fmt!("")),
         }
         Ok(registration)

@@ -28,10 +28,11 @@ mod kernel_ext;
 #[cfg(kunit)]
 mod kunit;
 mod mana;
+mod parameters;
 mod rdma;
 mod trace;
 
-type Module = mana::Module<driver::ManaIb>;
+type Module = rdma::Module<mana::Module<driver::ManaIb>>;
 
 kernel::prelude::module! {
     type: Module,
@@ -39,10 +40,4 @@ kernel::prelude::module! {
     description: "Microsoft Azure Network Adapter RDMA driver in Rust",
     license: "GPL",
     imports_ns: ["NET_MANA"],
-    params: {
-        kernel_rc: bool {
-            default: false,
-            description: "Offer RC QPs and fast registration to the kernel, if the firmware can (not tested on hardware)",
-        },
-    },
 }

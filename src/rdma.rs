@@ -14,8 +14,10 @@
 #![expect(unsafe_code, reason = "this is the boundary to the RDMA core")]
 
 pub(crate) mod ah;
+mod allocation;
 pub(crate) mod cq;
 mod device;
+mod dmac;
 pub(crate) mod gid;
 pub(crate) mod hw_stats;
 pub(crate) mod mr;
@@ -39,6 +41,7 @@ pub(crate) mod wr;
 use kernel::prelude::*;
 
 use crate::kernel_ext::netdev::{NetDevice, NetDeviceRef};
+pub(crate) use allocation::Module;
 pub(crate) use registration::{DeviceInfo, Registration};
 
 /// The driver of an RDMA device. Ports are numbered from 1, and every method may sleep.

@@ -18,10 +18,16 @@ _TIMESTAMP = re.compile(r"^\[ *\d+\.\d+\] ")
 # What any unsigned module from outside the tree causes.
 _TAINT = re.compile(r"tainting kernel|taints kernel")
 
-# mana.ko of Linux 7.3 detaches a netdev that is up, and attaches it after a reset, without the
-# netdev's lock. Lockdep's assertions notice, with or without an RDMA driver, and lockdep stays on.
-_NETDEV_LOCK_ASSERTION = re.compile(r"WARNING: \S*include/net/netdev_lock\.h:")
-_UNLOCKED_IN_MANA_KO = re.compile(r"\b(mana_detach mana_remove|mana_attach mana_probe)\b")
+# Reports that other code of Linux 7.3 causes over any RDMA driver: the headline, and some frames.
+_NOT_OURS = (
+    # mana.ko detaches a netdev that is up, and attaches it after a reset, without the netdev's
+    # lock. Lockdep stays on.
+    (r"\S*include/net/netdev_lock\.h:", r"mana_detach mana_remove|mana_attach mana_probe"),
+    # The iSER target syncs the header of a send before it has mapped it.
+    (r"\S*kernel/dma/debug\.c:\d+ at check_sync", r"__dma_sync_single_for_cpu isert_\w+"),
+    # RDS unmaps its headers with another direction than it has mapped them with.
+    (r"\S*kernel/dma/debug\.c:\d+ at check_unmap", r"dma_unmap_\w+ rds_ib_conn_path_shutdown"),
+)
 _FRAME = re.compile(r" (\w+)[.\w]*\+0x\w+/0x\w+")
 
 
@@ -34,21 +40,21 @@ class Report:
 
 
 def reports(lines: list[str]) -> list[Report]:
-    """Finds the reports among console lines, except those of `_UNLOCKED_IN_MANA_KO`."""
+    """Finds the reports among console lines, except those of `_NOT_OURS`."""
     return [
         Report(line, "\n".join(lines[max(index - 2, 0) : index + 90]))
         for index, line in enumerate(lines)
-        if _REPORT.match(line) and not _is_unlocked_in_mana_ko(lines[index : index + 90])
+        if _REPORT.match(line) and not _is_not_ours(lines[index : index + 90])
     ]
 
 
-def _is_unlocked_in_mana_ko(report: list[str]) -> bool:
+def _is_not_ours(report: list[str]) -> bool:
     trace = itertools.takewhile(lambda line: "</TASK>" not in line, report)
     frames = [frame for frame in map(_FRAME.match, trace) if frame]
-    return bool(
-        _NETDEV_LOCK_ASSERTION.match(report[0])
-        and _UNLOCKED_IN_MANA_KO.search(" ".join(frame[1] for frame in frames))
-        and not any("[mana_ib" in frame.string for frame in frames)
+    names = " ".join(frame[1] for frame in frames)
+    return not any("[mana_ib" in frame.string for frame in frames) and any(
+        re.match(f"WARNING: {headline}", report[0]) and re.search(rf"\b({calls})\b", names)
+        for headline, calls in _NOT_OURS
     )
 
 

@@ -192,7 +192,7 @@ def _debug() -> Kernel:
         _in_tools(_make(objects, *variables, partial, "vmlinux", "modules"))
         _in_tools(_make(objects, *variables, f"INSTALL_MOD_PATH={path}", "modules_install"))
 
-    doing = "building the debug kernel (about 35 CPU-minutes)"
+    doing = "building the debug kernel (about 45 CPU-minutes)"
     inputs = (_source_step().name, sorted(wanted), partial)
     path = cache.step("debug", inputs, make, doing=doing, gib=1.5, incremental=True)
     return Kernel(path / "objects/vmlinux", path / "lib/modules", path / "objects", variables)

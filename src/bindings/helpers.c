@@ -5,8 +5,12 @@
 
 #include "helpers.h"
 
-/* The `module!` macro has no key for a version. */
+/* The `module!` macro has no key for a version, and hides parameters from sysfs. */
 MODULE_VERSION("0.1.0");
+
+bool rs_kernel_rc = true;
+module_param_named(kernel_rc, rs_kernel_rc, bool, 0444);
+MODULE_PARM_DESC(kernel_rc, "Offer RC QPs to the kernel, if the firmware can (default: on)");
 
 static int req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
 {
@@ -134,6 +138,11 @@ void rs_rdma_umem_block_iter_start(struct ib_block_iter *iter, struct ib_umem *u
 enum rdma_network_type rs_rdma_gid_attr_network_type(const struct ib_gid_attr *attr)
 {
 	return rdma_gid_attr_network_type(attr);
+}
+
+void rs_rdma_gid2ip(struct sockaddr *address, const union ib_gid *gid)
+{
+	rdma_gid2ip(address, gid);
 }
 
 u16 rs_rdma_flow_label_to_udp_sport(u32 flow_label)
@@ -360,6 +369,11 @@ bool rs_device_trylock(struct device *device)
 void rs_device_unlock(struct device *device)
 {
 	device_unlock(device);
+}
+
+void rs_synchronize_rcu_tasks(void)
+{
+	synchronize_rcu_tasks();
 }
 
 unsigned long rs_memlock_limit(void)

@@ -22,6 +22,9 @@
 #include <rdma/mana-abi.h>
 #include <rdma/uverbs_ioctl.h>
 
+/* The module parameter `kernel_rc`. */
+extern bool rs_kernel_rc;
+
 /* Macros that bindgen cannot evaluate. */
 static const u32 RS_NETDEV_MTU_OFFSET = offsetof(struct net_device, mtu);
 static const u64 RS_GDMA_CAP_LARGE_PAGES = GDMA_DRV_CAP_FLAG_1_GDMA_PAGES_4MB_1GB_2GB;
@@ -34,6 +37,8 @@ struct rs_ib_device {
 	struct ib_device ib;
 	int (*req_notify_cq)(struct ib_cq *cq, u32 flags);
 	struct ib_mr *(*alloc_mr)(struct ib_pd *pd, u32 type, u32 pages);
+	/* The live PDs. Only atomic operations access this. */
+	u32 num_pds;
 };
 
 void rs_ib_set_enum_ops(struct ib_device *device);
@@ -53,6 +58,7 @@ unsigned long rs_ib_umem_dma_offset(struct ib_umem *umem, unsigned long size);
 void rs_rdma_umem_block_iter_start(struct ib_block_iter *iter, struct ib_umem *umem,
 				   unsigned long size);
 enum rdma_network_type rs_rdma_gid_attr_network_type(const struct ib_gid_attr *attr);
+void rs_rdma_gid2ip(struct sockaddr *address, const union ib_gid *gid);
 u16 rs_rdma_flow_label_to_udp_sport(u32 flow_label);
 u16 rs_rdma_get_udp_sport(u32 flow_label, u32 local_qp, u32 remote_qp);
 enum ib_mtu rs_iboe_get_mtu(int mtu);
@@ -102,6 +108,7 @@ void rs_memalloc_noio_restore(unsigned int flags);
 bool rs_device_is_registered(struct device *device);
 bool rs_device_trylock(struct device *device);
 void rs_device_unlock(struct device *device);
+void rs_synchronize_rcu_tasks(void);
 unsigned long rs_memlock_limit(void);
 bool rs_may_lock_memory(u64 bytes);
 

@@ -2,30 +2,24 @@
 
 //! Completion queues: creating them. `cq/kernel.rs` has `poll_cq` and `req_notify_cq`.
 //!
-//! The RNIC's `max_cqe` is derived from the size of its work queues, and is not a limit of the
-//! firmware. Programs and kernel clients ask for more, so only `MAX_QUEUE_SIZE` limits its CQs.
+//! The RNIC's `max_cqe` is not a limit of the firmware: see `max_cqe.rs`. Programs and kernel
+//! clients ask for more, so only `MAX_QUEUE_SIZE` limits its CQs.
 
 mod kernel;
 mod user;
 
-use ::kernel::{prelude::*, sync::Arc};
-use gdma::hw::{
-    cmd::{rnic::CreateCq, Handle},
-    cqe::CQE_SIZE,
-    page::cq_ring_size,
-    QueueId,
-};
+use ::kernel::prelude::*;
+use gdma::hw::{cmd::Handle, cqe::CQE_SIZE, page::cq_ring_size};
 
 pub(super) use self::kernel::{CqAttachment, KernelCq};
 use super::{
     abi::{CqRequest, IdResponse, Request},
     device::Device,
-    dma_region::create_with_regions,
-    eq::{CqListener, EqCqEntry},
-    fw::FwObject,
+    eq::EqCqEntry,
+    fw_cq::FwCq,
     limits::MAX_QUEUE_SIZE,
-    queue::{queue_id, Queue},
-    rnic::Rnic,
+    max_cqe::FullSizeCq,
+    queue::Queue,
     wq_obj::{EthernetCq, QueueSlot},
 };
 use crate::{
@@ -45,6 +39,7 @@ enum CqKind {
         _flush_event_work: OwnedWork,
         cq: KernelCq,
         fw_cq: FwCq,
+        _full_size: Option<FullSizeCq>,
     },
     /// A process's CQ on the RNIC.
     User { _eq_entry: EqCqEntry, fw_cq: FwCq },
@@ -52,44 +47,11 @@ enum CqKind {
     Ethernet(EthernetCq),
 }
 
-/// A CQ in the firmware of the RNIC.
-struct FwCq {
-    handle: Handle,
-    id: QueueId,
-    _fw_object: FwObject,
-}
-
-impl FwCq {
-    fn create(rnic: &Rnic, mut queue: Queue, comp_vector: u32, doorbell_page: u32) -> Result<Self> {
-        let command = CreateCq {
-            adapter: rnic.adapter,
-            gdma_region: queue.region.handle()?,
-            eq_id: rnic.eq(comp_vector)?.id(),
-            doorbell_page,
-        };
-        let (reply, _fw_object) =
-            create_with_regions(&rnic.fw, &command, &mut [&mut queue.region])?;
-        Ok(Self {
-            handle: reply.handle,
-            id: queue_id(&rnic.fw, reply.cq_id)?,
-            _fw_object,
-        })
-    }
-
-    fn add_to_eq(
-        &self,
-        rnic: &Rnic,
-        comp_vector: u32,
-        listener: Arc<dyn CqListener>,
-    ) -> Result<EqCqEntry> {
-        rnic.eq(comp_vector)?.add_cq(self.id, listener)
-    }
-}
-
 impl Cq {
     fn create_kernel(device: &Device, attr: CqInitAttr) -> Result<(Self, u32)> {
         let (rnic, mdev) = (device.rnic()?, &device.fw.mdev);
         let size = checked_ring_size(attr.cqe, cq_ring_size(attr.cqe))?;
+        let _full_size = device.full_size_cqs.admit(&device.attr, &attr)?;
         let (queue, ring) = Queue::kernel(&rnic.fw, size)?;
         let fw_cq = FwCq::create(rnic, queue, attr.comp_vector, mdev.doorbell_page())?;
         let (cq, _flush_event_work) = KernelCq::new(mdev, fw_cq.id, ring, attr.comp_handler)?;
@@ -98,6 +60,7 @@ impl Cq {
             _flush_event_work,
             cq,
             fw_cq,
+            _full_size,
         };
         Ok((Self(kind), size / CQE_SIZE))
     }

@@ -35,6 +35,6 @@ impl fmt::Display for CapsText<'_> {
         }
         let features = self.0.feature_flags;
         writeln!(f, "features: {features:?}")?;
-        f.write_fmt(fmt!("kernel_rc: {}\n", KernelRc::new(features)))
+        f.write_fmt(fmt!("kernel_rc: {}\n", KernelRc::new(self.0)))
     }
 }

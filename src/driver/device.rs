@@ -8,7 +8,15 @@ use gdma::hw::cmd::{
 };
 use kernel::{prelude::*, sync::Arc};
 
-use super::{fw::Firmware, kernel_rc::KernelRc, limits, queue::Queue, rnic::Rnic};
+use super::{
+    client_objects::ClientObjects,
+    fw::Firmware,
+    kernel_rc::KernelRc,
+    limits,
+    max_cqe::{find_max_cqe, FullSizeCqs},
+    queue::Queue,
+    rnic::Rnic,
+};
 use crate::{
     kernel_ext::refuse,
     mana::{Function, GdmaDev, Port},
@@ -17,6 +25,8 @@ use crate::{
 
 /// An RDMA device (`struct mana_ib_dev` in the C driver).
 pub(crate) struct Device {
+    pub(super) client_objects: ClientObjects,
+    pub(super) full_size_cqs: Arc<FullSizeCqs>,
     /// `None` on the Ethernet function.
     pub(super) rnic: Option<Arc<Rnic>>,
     pub(super) fw: Arc<Firmware>,
@@ -33,8 +43,11 @@ impl Device {
                 if !caps.feature_flags.has(Features::MULTI_PORTS) {
                     num_ports = 1;
                 }
-                let attr = limits::rnic_attr(mdev, &caps)?;
+                let mut attr = limits::rnic_attr(mdev, &caps)?;
                 let rnic = Rnic::new(&fw, &caps, num_ports)?;
+                if let KernelRc::On = rnic.kernel_rc {
+                    attr.max_cqe = find_max_cqe(&rnic, attr.max_cqe);
+                }
                 (c"mana_%d", attr, Some(rnic))
             }
             Function::Ethernet => {
@@ -50,7 +63,14 @@ impl Device {
             has_dm: rnic.is_some(),
         };
         attr.sys_image_guid = info.node_guid;
-        Ok((Self { rnic, fw, attr }, info))
+        let device = Self {
+            client_objects: ClientObjects::new()?,
+            full_size_cqs: FullSizeCqs::new()?,
+            rnic,
+            fw,
+            attr,
+        };
+        Ok((device, info))
     }
 
     /// Fails on the Ethernet function, which lacks the verbs that need the RNIC.
@@ -69,7 +89,7 @@ impl Device {
     }
 
     pub(super) fn require_kernel_rc(&self) -> Result {
-        match KernelRc::new(self.rnic()?.features) {
+        match self.rnic()?.kernel_rc {
             KernelRc::On => Ok(()),
             off => Err(refuse!(EOPNOTSUPP, "kernel RC is {off}")),
         }

@@ -2,24 +2,27 @@
 
 //! Whether kernel clients get RC QPs and fast registration, and why.
 
-use gdma::hw::cmd::rnic::Features;
+use gdma::hw::cmd::rnic::{AdapterCaps, Features};
 use kernel::fmt;
 
 #[derive(Clone, Copy)]
 pub(super) enum KernelRc {
     On,
-    /// The C driver of this kernel lacks kernel RC, so it is only offered with `kernel_rc=1`.
-    NotAskedFor,
+    /// The module was loaded with `kernel_rc=0`.
+    TurnedOff,
     /// The firmware does not offer these features.
     Lacks(Features),
+    /// The larger OOB of a kernel RC send takes the room of one SGE, and no other would be left.
+    TooFewSges,
 }
 
 impl KernelRc {
-    pub(super) fn new(features: Features) -> Self {
-        match features.missing_for_kernel_rc() {
+    pub(super) fn new(caps: &AdapterCaps) -> Self {
+        match caps.feature_flags.missing_for_kernel_rc() {
             Some(missing) => Self::Lacks(missing),
-            None if crate::module_parameters::kernel_rc.value() => Self::On,
-            None => Self::NotAskedFor,
+            None if caps.max_send_sge_count < 2 => Self::TooFewSges,
+            None if crate::parameters::kernel_rc() => Self::On,
+            None => Self::TurnedOff,
         }
     }
 }
@@ -28,8 +31,9 @@ impl fmt::Display for KernelRc {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::On => f.write_str("on"),
-            Self::NotAskedFor => f.write_str("off, because of kernel_rc=0"),
+            Self::TurnedOff => f.write_str("off, because of kernel_rc=0"),
             Self::Lacks(missing) => write!(f, "off, because the firmware lacks {missing:?}"),
+            Self::TooFewSges => f.write_str("off, because the firmware has fewer than 2 send SGEs"),
         }
     }
 }

@@ -42,12 +42,6 @@ const ETHERNET_MAX_SEND_SGE: u32 = 30;
 const ETHERNET_MAX_PD: u32 = 0x6000;
 const ETHERNET_MAX_WQ_SIZE: u32 = SZ_1M as u32;
 
-/// The least `max_cqe` that is reported along with kernel RC.
-///
-/// Storage clients get their CQs from `ib_cq_pool_get`, and iSER, RTRS and srpt ask for up to
-/// 4,224 entries. Above `max_cqe`, that function creates CQs until the device has none left.
-const KERNEL_RC_MAX_CQE: u32 = 16384;
-
 /// After a verb has failed: logs each of its values that is over a limit of the device.
 ///
 /// Each item has the name and the value, and then the name and the value of the limit.
@@ -100,20 +94,13 @@ pub(super) fn rnic_attr(mdev: &GdmaDev, caps: &AdapterCaps) -> Result<DeviceAttr
     if mdev.has_large_pages() {
         attr.page_size_cap |= LARGE_PAGE_SIZES;
     }
-    if let KernelRc::On = KernelRc::new(caps.feature_flags) {
-        if attr.max_send_sge < 2 {
-            let count = attr.max_send_sge;
-            return Err(mdev
-                .log
-                .bad_reply(fmt!("max_send_sge_count is {count}, and kernel RC needs 2")));
-        }
+    if let KernelRc::On = KernelRc::new(caps) {
         // The larger OOB of a kernel RC send takes the room of one SGE.
         attr.max_send_sge = attr.max_send_sge.wrapping_sub(1).min(MAX_RC_SEND_SGE);
         attr.max_fast_reg_page_list_len = max_fast_reg_page_list_len(mdev);
-        attr.max_cqe = attr.max_cqe.max(KERNEL_RC_MAX_CQE);
         attr.device_cap_flags |= DeviceCapFlag::MemMgtExtensions;
     }
-    // The SGEs of an RDMA read go in a receive WQE.
+    // The SGEs of an RDMA read go in a receive WQE. nvmet asks for `max_sge_rd` send SGEs.
     attr.max_sge_rd = attr.max_recv_sge.min(attr.max_send_sge);
     Ok(attr)
 }

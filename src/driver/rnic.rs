@@ -16,6 +16,7 @@ use super::{
     debugfs::caps_file,
     eq::{CompletionEqs, Eq},
     fw::{Firmware, FwObject},
+    kernel_rc::KernelRc,
     qp_table::QpTable,
 };
 use crate::{
@@ -34,6 +35,7 @@ pub(super) struct Rnic {
     eqs: CompletionEqs,
     pub(super) qps: Arc<QpTable>,
     pub(super) features: Features,
+    pub(super) kernel_rc: KernelRc,
     pub(super) max_qp_rd_atom: u32,
     pub(super) max_qp_init_rd_atom: u32,
     num_ports: u16,
@@ -57,6 +59,7 @@ impl Rnic {
             eqs,
             qps,
             features,
+            kernel_rc: KernelRc::new(caps),
             max_qp_rd_atom: caps.max_inbound_read_limit,
             max_qp_init_rd_atom: caps.max_outbound_read_limit,
             num_ports,

@@ -48,11 +48,16 @@ pub(crate) trait KernelCq {
     fn req_notify_cq(&self, report_missed_events: bool) -> bool;
 }
 
+/// The number of values in `enum ib_poll_context`.
+pub(crate) const NUM_POLL_CONTEXTS: usize = bindings::IB_POLL_DIRECT as usize + 1;
+
 /// `struct ib_cq_init_attr`, and the consumer's completion handler.
 pub(crate) struct CqInitAttr {
     pub(crate) cqe: u32,
     /// The core does not check the range of this for kernel clients.
     pub(crate) comp_vector: u32,
+    /// The `enum ib_poll_context` of `ib_alloc_cq`, and 0 for any other CQ.
+    pub(crate) poll_ctx: usize,
     pub(crate) comp_handler: CompHandler,
 }
 
@@ -110,6 +115,8 @@ pub(super) unsafe extern "C" fn create_cq<P: Provider>(
         let attr = CqInitAttr {
             cqe: attr.cqe,
             comp_vector: attr.comp_vector,
+            // SAFETY: The core has zeroed the new CQ, and then set the fields that its caller chose.
+            poll_ctx: unsafe { (*cq).poll_ctx } as usize,
             comp_handler: CompHandler(revoker.share()),
         };
         let (data, cqe) = P::Cq::create_cq(provider, attr, udata)?;

@@ -2,14 +2,15 @@
 
 //! `struct ib_device`, and the way from it to the [`Provider`].
 
-use core::ptr::{self, NonNull};
+use core::{marker::PhantomData, mem::ManuallyDrop, ptr};
 
 use kernel::{
+    device::Device,
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
 };
 
-use super::{object::Object, Provider};
+use super::{allocation::Allocation, object::Object, Provider};
 use crate::{bindings, kernel_ext::refuse};
 
 type DeviceObject<P> = Object<bindings::rs_ib_device, DeviceData<P>>;
@@ -48,40 +49,39 @@ pub(super) unsafe fn begin_mmap<P: Provider>(device: *mut bindings::ib_device) -
     Ok(())
 }
 
-/// The `struct device` that is embedded in `device`.
-///
-/// # Safety
-///
-/// `device` must be valid.
-pub(super) unsafe fn embedded_device(device: *mut bindings::ib_device) -> *mut bindings::device {
-    // SAFETY: The field is in bounds. Both members of its union start with a `struct device`.
-    unsafe { (&raw mut (*device).__bindgen_anon_1).cast() }
-}
-
 /// An allocated `ib_device` and its provider. It must be unregistered before it is dropped.
 ///
 /// # Invariants
 ///
-/// The pointer comes from `ib_alloc_device`, and points to a live [`DeviceObject<P>`].
-pub(super) struct OwnedDevice<P: Provider>(NonNull<DeviceObject<P>>);
+/// `allocation` holds a live [`DeviceObject<P>`].
+pub(super) struct OwnedDevice<P: Provider> {
+    allocation: ManuallyDrop<Allocation>,
+    _provider: PhantomData<P>,
+}
 
 impl<P: Provider> OwnedDevice<P> {
-    pub(super) fn new(provider: P) -> Result<Self> {
-        // SAFETY: The object starts with an `ib_device`, so the size is large enough for one.
-        let device = unsafe { bindings::rs_ib_alloc_device(DeviceObject::<P>::SIZE) };
-        let object = NonNull::new(device.cast()).ok_or(ENOMEM)?;
+    pub(super) fn new(provider: P, dma_device: &Device) -> Result<Self> {
+        // SAFETY: The object starts with an `rs_ib_device`, and is unregistered before its drop.
+        let allocation = unsafe { Allocation::new(DeviceObject::<P>::SIZE, dma_device) }?;
         let data = DeviceData {
             provider,
             mmap_state: Atomic::new(NEVER_MAPPED),
         };
         // SAFETY: The allocation is new, and has `SIZE` bytes.
-        unsafe { DeviceObject::init(device.cast(), data) };
+        unsafe { DeviceObject::init(allocation.as_raw().cast(), data) };
         // INVARIANT: `init` has made the object live.
-        Ok(Self(object))
+        Ok(Self {
+            allocation: ManuallyDrop::new(allocation),
+            _provider: PhantomData,
+        })
     }
 
     pub(super) fn as_raw(&self) -> *mut bindings::ib_device {
-        self.0.as_ptr().cast()
+        self.allocation.as_raw()
+    }
+
+    pub(super) fn device(&self) -> &Device {
+        self.allocation.device()
     }
 
     /// Replaces all user mappings of device memory with ordinary pages, and refuses new mappings.
@@ -103,11 +103,12 @@ impl<P: Provider> OwnedDevice<P> {
 
 impl<P: Provider> Drop for OwnedDevice<P> {
     fn drop(&mut self) {
-        // SAFETY: The device is not registered, so the core calls no operation and this is the last
-        // use of the provider. `self` owns the reference that `ib_dealloc_device` drops.
+        self.allocation.wait_for_clients();
+        // SAFETY: The device is not registered, so a client can at most still destroy its objects,
+        // which does not use the provider. `allocation` is not used again.
         unsafe {
             DeviceObject::<P>::destroy(self.as_raw().cast(), ptr::null_mut());
-            bindings::ib_dealloc_device(self.as_raw());
+            ManuallyDrop::take(&mut self.allocation).free_or_keep();
         }
     }
 }

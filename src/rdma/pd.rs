@@ -2,9 +2,13 @@
 
 //! Protection domains.
 
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::atomic::{Relaxed, Release},
+};
 
 use super::{
+    allocation::num_pds,
     device::provider,
     object::{verb, PdObject},
     udata::Udata,
@@ -30,8 +34,30 @@ pub(super) unsafe extern "C" fn alloc_pd<P: Provider>(
         let (provider, udata) =
             unsafe { (provider((*pd).device), Udata::from_raw((*pd).device, udata)) };
         let data = P::Pd::alloc_pd(provider, udata)?;
-        // SAFETY: The core has allocated `size_ib_pd` bytes, and the PD is not live yet.
-        unsafe { PdObject::<P>::init(pd, data) };
+        // SAFETY: The core has allocated `size_ib_pd` bytes, and the PD is not live yet. Its device
+        // is allocated during an operation.
+        unsafe {
+            PdObject::<P>::init(pd, data);
+            num_pds((*pd).device).fetch_add(1, Relaxed);
+        }
         Ok(())
     })
+}
+
+/// # Safety
+///
+/// Only the RDMA core may call this, as the operation of the same name on a device of `P`.
+pub(super) unsafe extern "C" fn dealloc_pd<P: Provider>(
+    pd: *mut bindings::ib_pd,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The core passes a live PD that is no longer used, and null or valid udata. A device
+    // stays allocated while it has a PD.
+    unsafe {
+        let result = PdObject::<P>::destroy(pd, udata);
+        if result == 0 {
+            num_pds((*pd).device).fetch_sub(1, Release);
+        }
+        result
+    }
 }

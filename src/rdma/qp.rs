@@ -8,6 +8,7 @@ use kernel::{prelude::*, sync::Arc};
 
 use super::{
     device::provider,
+    dmac,
     nldev::ResEntry,
     object::{no_udata_io, verb, CqObject, PdObject, QpObject, WithHandler},
     qp_attr::{QpAttr, QpAttrChange, QpCap, QpType},
@@ -148,10 +149,15 @@ pub(super) unsafe extern "C" fn modify_qp<P: Provider>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     // SAFETY: The core passes a live QP, null or valid udata, and attributes in which the fields
-    // that the mask selects are set.
+    // that the mask selects are set. `from_raw` has checked that an address has a GRH.
     verb("modify_qp", || unsafe {
         no_udata_io(udata)?;
-        let change = QpAttrChange::from_raw(attr, attr_mask as u32)?;
+        let mut change = QpAttrChange::from_raw(attr, attr_mask as u32)?;
+        if let Some(ah_attr) = change.ah_attr.as_mut().filter(|_| udata.is_null()) {
+            if ah_attr.dmac == [0; 6] {
+                ah_attr.dmac = dmac::resolve(&raw const (*attr).ah_attr.grh)?;
+            }
+        }
         QpObject::<P>::data(qp).data.modify_qp(&change)?;
         Ok(())
     })

@@ -5,8 +5,10 @@
 use kernel::{device::Device, error::to_result, prelude::*};
 
 use super::{
-    ah, cq,
-    device::{embedded_device, provider, OwnedDevice},
+    ah,
+    allocation::embedded_device,
+    cq,
+    device::{provider, OwnedDevice},
     gid,
     hw_stats::{self, StatsScope},
     mr,
@@ -62,7 +64,7 @@ impl<P: Provider> Registration<P> {
         }
 
         let ops = device_ops(&provider, &info)?;
-        let device = OwnedDevice::new(provider)?;
+        let device = OwnedDevice::new(provider, parent)?;
         let raw = device.as_raw();
         // CAST: `Device` is a transparent wrapper of `struct device`.
         let parent: *mut bindings::device = core::ptr::from_ref(parent).cast_mut().cast();
@@ -110,8 +112,7 @@ impl<P: Provider> Registration<P> {
 
     /// The `struct device` of the RDMA device, for log messages.
     pub(crate) fn device(&self) -> &Device {
-        // SAFETY: The result borrows `self`, which holds a reference to the device.
-        unsafe { Device::from_raw(embedded_device(self.device.as_raw())) }
+        self.device.device()
     }
 }
 
@@ -153,7 +154,7 @@ fn device_ops<P: Provider>(
 
     ops.size_ib_pd = PdObject::<P>::SIZE;
     ops.alloc_pd = Some(pd::alloc_pd::<P>);
-    ops.dealloc_pd = Some(PdObject::<P>::destroy);
+    ops.dealloc_pd = Some(pd::dealloc_pd::<P>);
 
     ops.size_ib_ah = AhObject::<P>::SIZE;
     ops.create_ah = Some(ah::create_ah::<P>);

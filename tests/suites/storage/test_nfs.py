@@ -8,9 +8,9 @@ import pytest
 
 from tests.support.firmware import times_sent
 from tests.support.mana import VendorErr
+from tests.support.nfs import EXPORTED, MOUNTED, Share
 
 from .device import KERNEL_RC, use_variant
-from .nfs import EXPORTED, MOUNTED, Share
 
 pytestmark = KERNEL_RC
 

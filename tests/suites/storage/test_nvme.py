@@ -4,9 +4,9 @@
 import pytest
 
 from tests.support.mana import VendorErr
+from tests.support.nvme import DEPTH, Disk
 
 from .device import KERNEL_RC, SendLimiter, use_variant
-from .nvme import DEPTH, Disk
 
 pytestmark = KERNEL_RC
 

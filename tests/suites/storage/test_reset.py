@@ -5,10 +5,10 @@ import re
 
 import pytest
 
+from tests.support.nvme import Disk
 from tests.support.waiting import eventually
 
 from .device import KERNEL_RC, SendLimiter
-from .nvme import Disk
 
 pytestmark = KERNEL_RC
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from harness.guest import NETDEV
+from tests.support.nvme import DISK, Disk
 from tests.support.uverbs import open_rnic
 
 from .device import KERNEL_RC
-from .nvme import Disk
 
 # Not the target: nvmet-rdma fills its buffers after it has mapped them.
 BOUNCING_HOST = pytest.mark.bench(cpus=1, guest_kernel_arguments={1: ["swiotlb=force"]})
@@ -48,11 +48,17 @@ def test_requests_fit_a_bounce_buffer(bench, host):
     disk.remove()
 
 
+def unaligned_io(host):
+    """Runs unaligned_io.py, and returns its verdict."""
+    script = Path(__file__).with_name("unaligned_io.py")
+    return host.run(f"python3 -I -S {script} {DISK}").stdout.strip()
+
+
 def test_unaligned_io_fails_cleanly_until_mana_ko_sets_an_alignment_mask(bench, host):
     assert "must use whole, aligned pages" in host.dmesg()
     disk = Disk(*bench.guests, mib=4)
     disk.connect(queues=1)
-    assert disk.unaligned_io() == "EIO"
+    assert unaligned_io(host) == "EIO"
     assert "Failed to map data (-22)" in host.dmesg()
     assert disk.reconnections() == 0
     disk.compare_ends()
@@ -68,7 +74,7 @@ def test_unaligned_io_fails_cleanly_until_mana_ko_sets_an_alignment_mask(bench, 
 
     disk = Disk(*bench.guests, mib=4)
     disk.connect(queues=1)
-    assert disk.unaligned_io() == "intact"
+    assert unaligned_io(host) == "intact"
     for jobs in (UNALIGNED, LARGE):
         disk.finish_fio(disk.start_fio(jobs))
     disk.compare_ends()

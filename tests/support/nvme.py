@@ -3,21 +3,23 @@
 
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from harness.guest import Guest
 from harness.job import Job
 
 DEPTH = 32
+BACKING = "/tmp/namespace"
+"""The namespace's file on the target."""
+DISK = "/dev/nvme0n1"
 
 _NQN = "nqn.2014-08.org.nvmexpress:mana-ib-test"
 _HOST_ID = "6d616e61-0000-4000-8000-000000000001"
-_BACKING = "/tmp/namespace"
 _SUBSYSTEM = f"/sys/kernel/config/nvmet/subsystems/{_NQN}"
+# It keeps the port open. Over any device, closing one can cause a false report of lockdep.
+_PLACEHOLDER = f"{_SUBSYSTEM}-placeholder"
 _PORT = "/sys/kernel/config/nvmet/ports/1"
 _CONTROLLER = "/sys/class/nvme/nvme0"
-_DISK = "/dev/nvme0n1"
 
 
 class Disk:
@@ -29,36 +31,39 @@ class Disk:
         target.run(f"""set -e
             [ -e /sys/module/nvmet_rdma ] || modprobe nvmet-rdma
             [ -e /sys/kernel/config/nvmet ] || mount -t configfs configfs /sys/kernel/config
-            truncate --size={mib}M {_BACKING}
-            mkdir {_SUBSYSTEM} {_SUBSYSTEM}/namespaces/1 {_PORT}
+            truncate --size={mib}M {BACKING}
+            mkdir {_SUBSYSTEM} {_SUBSYSTEM}/namespaces/1
             echo 1 >{_SUBSYSTEM}/attr_allow_any_host
             cd {_SUBSYSTEM}/namespaces/1
-            printf {_BACKING} >device_path; echo 1 >buffered_io; echo 1 >enable
-            cd {_PORT}
-            echo rdma >addr_trtype; echo ipv4 >addr_adrfam
-            echo {target.address} >addr_traddr; echo 4420 >addr_trsvcid
-            ln -s {_SUBSYSTEM} subsystems/
+            printf {BACKING} >device_path; echo 1 >buffered_io; echo 1 >enable
+            if ! [ -e {_PORT} ]; then
+                mkdir {_PORT} {_PLACEHOLDER} && cd {_PORT}
+                echo rdma >addr_trtype; echo ipv4 >addr_adrfam
+                echo 0.0.0.0 >addr_traddr; echo 4420 >addr_trsvcid
+                ln -s {_PLACEHOLDER} subsystems/
+            fi
+            ln -s {_SUBSYSTEM} {_PORT}/subsystems/
         """)
         loading.wait()
         self._earlier_reconnections = self._count_reconnections()
 
-    def connect(self, queues: int) -> None:
-        """Connects with this many I/O queues."""
+    def connect(self, queues: int, options: str = "") -> None:
+        """Connects with this many I/O queues, and these further options of `nvme connect`."""
         # On a busy machine, a short keep-alive would end connections that no test has touched.
         self._host.run(
             f"nvme connect -t rdma -a {self._target.address} -s 4420 -n {_NQN}"
             f" --hostnqn=nqn.2014-08.org.nvmexpress:uuid:{_HOST_ID} --hostid={_HOST_ID}"
-            f" --nr-io-queues={queues} --reconnect-delay=1 --keep-alive-tmo=600"
+            f" --nr-io-queues={queues} --reconnect-delay=1 --keep-alive-tmo=600 {options}"
         )
         # The scan for namespaces is done when the disk can be read.
-        self._host.wait_until(f"head -c 1 {_DISK} >/dev/null")
+        self._host.wait_until(f"head -c 1 {DISK} >/dev/null")
 
     def remove(self) -> None:
         """Disconnects, and removes the namespace."""
         self._host.run(f"echo 1 >{_CONTROLLER}/delete_controller")
         self._target.run(f"""set -e
-            rm {_PORT}/subsystems/* {_BACKING}
-            rmdir {_PORT} {_SUBSYSTEM}/namespaces/1 {_SUBSYSTEM}
+            rm {_PORT}/subsystems/{_NQN} {BACKING}
+            rmdir {_SUBSYSTEM}/namespaces/1 {_SUBSYSTEM}
         """)
 
     def reconnections(self) -> int:
@@ -72,25 +77,25 @@ class Disk:
     def start_fio(self, jobs: Mapping[str, str]) -> Job:
         """Starts fio jobs, given by name and options, which write blocks and then verify them."""
         return self._host.start(
-            f"fio --output-format=json --thread --filename={_DISK} --direct=1 --ioengine=libaio"
+            f"fio --output-format=json --thread --filename={DISK} --direct=1 --ioengine=libaio"
             f" --iodepth={DEPTH} --rw=randwrite --verify=crc32c --verify_fatal=1"
             " --verify_state_save=0 --clocksource=clock_gettime "
             + " ".join(f"--name={name} {options}" for name, options in jobs.items())
         )
 
-    def finish_fio(self, fio: Job) -> dict[str, Any]:
-        """Requires that all that fio wrote was verified, and returns the results of its jobs."""
+    def results(self, fio: Job) -> dict[str, Any]:
+        """Requires that fio met no error, and returns the results of its jobs."""
         jobs = {job["jobname"]: job for job in json.loads(fio.wait().stdout)["jobs"]}
         for job in jobs.values():
-            read, write = job["read"], job["write"]
-            assert (job["error"], read["short_ios"], write["short_ios"]) == (0, 0, 0), job
-            assert read["total_ios"] == write["total_ios"] > 0, job
+            assert (job["error"], job["read"]["short_ios"], job["write"]["short_ios"]) == (0, 0, 0)
         return jobs
 
-    def unaligned_io(self) -> str:
-        """Runs unaligned_io.py on the host, and returns its verdict."""
-        script = Path(__file__).with_name("unaligned_io.py")
-        return self._host.run(f"python3 -I -S {script} {_DISK}").stdout.strip()
+    def finish_fio(self, fio: Job) -> dict[str, Any]:
+        """As `results`, and requires that all that fio wrote was verified."""
+        jobs = self.results(fio)
+        for job in jobs.values():
+            assert job["read"]["total_ios"] == job["write"]["total_ios"] > 0, job
+        return jobs
 
     def compare_ends(self) -> None:
         """Compares the disk as the host reads it with the target's backing file.
@@ -98,8 +103,8 @@ class Disk:
         fio alone would miss a bug that affects writes and reads alike, such as pages in the wrong
         order.
         """
-        remote = self._host.start(f"dd if={_DISK} iflag=direct bs=1M status=none | cksum")
-        assert self._target.run(f"cksum <{_BACKING}").stdout == remote.wait().stdout
+        remote = self._host.start(f"dd if={DISK} iflag=direct bs=1M status=none | cksum")
+        assert self._target.run(f"cksum <{BACKING}").stdout == remote.wait().stdout
 
     def _count_reconnections(self) -> int:
         return self._host.dmesg().count("Successfully reconnected")
