@@ -12,7 +12,6 @@ mod abi;
 mod addresses;
 mod ah;
 mod av;
-mod client_objects;
 mod cq;
 mod cqe_log;
 mod debugfs;

@@ -32,7 +32,7 @@ mod parameters;
 mod rdma;
 mod trace;
 
-type Module = rdma::Module<mana::Module<driver::ManaIb>>;
+type Module = mana::Module<driver::ManaIb>;
 
 kernel::prelude::module! {
     type: Module,

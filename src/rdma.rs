@@ -14,7 +14,6 @@
 #![expect(unsafe_code, reason = "this is the boundary to the RDMA core")]
 
 pub(crate) mod ah;
-mod allocation;
 pub(crate) mod cq;
 mod device;
 mod dmac;
@@ -41,7 +40,6 @@ pub(crate) mod wr;
 use kernel::prelude::*;
 
 use crate::kernel_ext::netdev::{NetDevice, NetDeviceRef};
-pub(crate) use allocation::Module;
 pub(crate) use registration::{DeviceInfo, Registration};
 
 /// The driver of an RDMA device. Ports are numbered from 1, and every method may sleep.

@@ -37,8 +37,6 @@ struct rs_ib_device {
 	struct ib_device ib;
 	int (*req_notify_cq)(struct ib_cq *cq, u32 flags);
 	struct ib_mr *(*alloc_mr)(struct ib_pd *pd, u32 type, u32 pages);
-	/* The live PDs. Only atomic operations access this. */
-	u32 num_pds;
 };
 
 void rs_ib_set_enum_ops(struct ib_device *device);

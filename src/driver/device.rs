@@ -9,7 +9,6 @@ use gdma::hw::cmd::{
 use kernel::{prelude::*, sync::Arc};
 
 use super::{
-    client_objects::ClientObjects,
     fw::Firmware,
     kernel_rc::KernelRc,
     limits,
@@ -25,7 +24,6 @@ use crate::{
 
 /// An RDMA device (`struct mana_ib_dev` in the C driver).
 pub(crate) struct Device {
-    pub(super) client_objects: ClientObjects,
     pub(super) full_size_cqs: Arc<FullSizeCqs>,
     /// `None` on the Ethernet function.
     pub(super) rnic: Option<Arc<Rnic>>,
@@ -64,7 +62,6 @@ impl Device {
         };
         attr.sys_image_guid = info.node_guid;
         let device = Self {
-            client_objects: ClientObjects::new()?,
             full_size_cqs: FullSizeCqs::new()?,
             rnic,
             fw,

@@ -11,7 +11,6 @@ use gdma::hw::cmd::{
 use kernel::prelude::*;
 
 use super::{
-    client_objects::ObjectRef,
     device::Device,
     dma_region::{create_with_regions, DmaRegion},
     fw::FwObject,
@@ -29,35 +28,14 @@ use page_list::PageList;
 
 /// An MR or an MW.
 pub(crate) struct Mr {
-    _fw_object: ObjectRef,
+    _fw_object: FwObject,
     /// Only an MR from `alloc_mr` has one.
     page_list: Option<PageList>,
 }
 
 impl Mr {
-    fn for_process((reply, object): (MrCreated, FwObject)) -> (Self, MrKeys) {
-        Self::new(&reply, object.into(), None)
-    }
-
-    fn for_client(
-        device: &Device,
-        command: &CreateMr,
-        page_list: Option<PageList>,
-    ) -> Result<(Self, MrKeys)> {
-        let (reply, object) = device.fw.create(command)?;
-        Ok(Self::new(
-            &reply,
-            device.client_objects.add(object)?,
-            page_list,
-        ))
-    }
-
-    fn new(
-        reply: &MrCreated,
-        _fw_object: ObjectRef,
-        page_list: Option<PageList>,
-    ) -> (Self, MrKeys) {
-        let (lkey, rkey) = (reply.lkey, reply.rkey);
+    fn new(created: (MrCreated, FwObject), page_list: Option<PageList>) -> (Self, MrKeys) {
+        let (MrCreated { lkey, rkey, .. }, _fw_object) = created;
         (
             Self {
                 _fw_object,
@@ -82,7 +60,10 @@ impl rdma::mr::Mr<Device> for Mr {
                 u32::from(access)
             ));
         }
-        Self::for_client(device, &CreateMr::dma(pd.handle), None)
+        Ok(Self::new(
+            device.fw.create(&CreateMr::dma(pd.handle))?,
+            None,
+        ))
     }
 
     fn reg_user_mr(
@@ -107,20 +88,20 @@ impl rdma::mr::Mr<Device> for Mr {
             CreateMr::at_iova(pd.handle, region.handle()?, iova, mr_access)
         };
         let created = create_with_regions(&device.fw, &command, &mut [&mut region])?;
-        Ok(Self::for_process(created))
+        Ok(Self::new(created, None))
     }
 
     fn reg_dm_mr(device: &Device, pd: &Pd, dm: &Dm, attr: DmMrAttr) -> Result<(Self, MrKeys)> {
         let access = mr_access(attr.access_flags)
             .ok_or_else(|| refuse_access(EOPNOTSUPP, attr.access_flags))?;
         let command = CreateMr::on_dm(pd.handle, dm.handle, attr.offset, attr.length, access);
-        Ok(Self::for_process(device.fw.create(&command)?))
+        Ok(Self::new(device.fw.create(&command)?, None))
     }
 
     fn alloc_mr(device: &Device, pd: &Pd, max_num_sg: u32) -> Result<(Self, MrKeys)> {
         let page_list = PageList::new(device, max_num_sg)?;
         let command = CreateMr::fast_reg(pd.handle, max_num_sg);
-        Self::for_client(device, &command, Some(page_list))
+        Ok(Self::new(device.fw.create(&command)?, Some(page_list)))
     }
 
     fn alloc_mw(device: &Device, pd: &Pd, mw_type: MwType) -> Result<(Self, MrKeys)> {
@@ -128,7 +109,7 @@ impl rdma::mr::Mr<Device> for Mr {
             MwType::Type1 => CreateMr::mw_type_1(pd.handle),
             MwType::Type2 => CreateMr::mw_type_2(pd.handle),
         };
-        Ok(Self::for_process(device.fw.create(&command)?))
+        Ok(Self::new(device.fw.create(&command)?, None))
     }
 
     fn begin_map_mr_sg(&self, page_size: u64) -> Result {

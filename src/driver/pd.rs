@@ -7,8 +7,8 @@ use kernel::{prelude::*, sync::Arc};
 
 use super::{
     abi::{IdResponse, PdRequest, Request},
-    client_objects::ObjectRef,
     device::Device,
+    fw::FwObject,
     vport::PdVport,
 };
 use crate::rdma::{self, udata::Udata};
@@ -17,7 +17,7 @@ pub(crate) struct Pd {
     pub(super) handle: Handle,
     pub(super) pdn: u32,
     pub(super) vport: Arc<PdVport>,
-    _fw_object: ObjectRef,
+    _fw_object: FwObject,
 }
 
 impl rdma::pd::Pd<Device> for Pd {
@@ -31,14 +31,10 @@ impl rdma::pd::Pd<Device> for Pd {
             Some(_) => CreatePd::USER,
         };
         let vport = PdVport::new()?;
-        let (reply, object) = device.fw.create(&command)?;
-        let _fw_object = match udata {
-            Some(udata) => {
-                udata.respond(&IdResponse::new(reply.pd_id))?;
-                object.into()
-            }
-            None => device.client_objects.add(object)?,
-        };
+        let (reply, _fw_object) = device.fw.create(&command)?;
+        if let Some(udata) = udata {
+            udata.respond(&IdResponse::new(reply.pd_id))?;
+        }
         Ok(Self {
             handle: reply.handle,
             pdn: reply.pd_id,

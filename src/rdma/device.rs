@@ -2,15 +2,15 @@
 
 //! `struct ib_device`, and the way from it to the [`Provider`].
 
-use core::{marker::PhantomData, mem::ManuallyDrop, ptr};
+use core::ptr::{self, NonNull};
 
 use kernel::{
-    device::Device,
     prelude::*,
-    sync::atomic::{Atomic, Relaxed},
+    sync::atomic::{Acquire, Atomic, Relaxed},
+    time::{delay::fsleep, Delta},
 };
 
-use super::{allocation::Allocation, object::Object, Provider};
+use super::{object::Object, Provider};
 use crate::{bindings, kernel_ext::refuse};
 
 type DeviceObject<P> = Object<bindings::rs_ib_device, DeviceData<P>>;
@@ -19,11 +19,14 @@ struct DeviceData<P> {
     provider: P,
     /// One of the three constants below.
     mmap_state: Atomic<u32>,
+    num_pds: Atomic<u32>,
 }
 
 const NEVER_MAPPED: u32 = 0;
 const MAPPED: u32 = 1;
 const REVOKED: u32 = 2;
+
+const PD_POLL_PERIOD: Delta = Delta::from_millis(20);
 
 /// # Safety
 ///
@@ -33,6 +36,16 @@ const REVOKED: u32 = 2;
 pub(super) unsafe fn provider<'a, P: Provider>(device: *mut bindings::ib_device) -> &'a P {
     // SAFETY: By the invariant of `OwnedDevice`, `device` points to a live `DeviceObject<P>`.
     &unsafe { DeviceObject::<P>::data(device.cast()) }.provider
+}
+
+/// The count of the live PDs of `device`, which is not freed until that is 0.
+///
+/// # Safety
+///
+/// As for [`provider`].
+pub(super) unsafe fn num_pds<'a, P: Provider>(device: *mut bindings::ib_device) -> &'a Atomic<u32> {
+    // SAFETY: By the invariant of `OwnedDevice`, `device` points to a live `DeviceObject<P>`.
+    &unsafe { DeviceObject::<P>::data(device.cast()) }.num_pds
 }
 
 /// Records that a process is about to map device memory. Fails once mappings have been revoked.
@@ -49,39 +62,56 @@ pub(super) unsafe fn begin_mmap<P: Provider>(device: *mut bindings::ib_device) -
     Ok(())
 }
 
+/// The `struct device` that is embedded in `device`.
+///
+/// # Safety
+///
+/// `device` must be valid.
+pub(super) unsafe fn embedded_device(device: *mut bindings::ib_device) -> *mut bindings::device {
+    // SAFETY: The field is in bounds. Both members of its union start with a `struct device`.
+    unsafe { (&raw mut (*device).__bindgen_anon_1).cast() }
+}
+
 /// An allocated `ib_device` and its provider. It must be unregistered before it is dropped.
 ///
 /// # Invariants
 ///
-/// `allocation` holds a live [`DeviceObject<P>`].
-pub(super) struct OwnedDevice<P: Provider> {
-    allocation: ManuallyDrop<Allocation>,
-    _provider: PhantomData<P>,
-}
+/// The pointer comes from `ib_alloc_device`, and points to a live [`DeviceObject<P>`].
+pub(super) struct OwnedDevice<P: Provider>(NonNull<DeviceObject<P>>);
 
 impl<P: Provider> OwnedDevice<P> {
-    pub(super) fn new(provider: P, dma_device: &Device) -> Result<Self> {
-        // SAFETY: The object starts with an `rs_ib_device`, and is unregistered before its drop.
-        let allocation = unsafe { Allocation::new(DeviceObject::<P>::SIZE, dma_device) }?;
+    pub(super) fn new(provider: P) -> Result<Self> {
+        // SAFETY: The object starts with an `ib_device`, so the size is large enough for one.
+        let device = unsafe { bindings::rs_ib_alloc_device(DeviceObject::<P>::SIZE) };
+        let object = NonNull::new(device.cast()).ok_or(ENOMEM)?;
         let data = DeviceData {
             provider,
             mmap_state: Atomic::new(NEVER_MAPPED),
+            num_pds: Atomic::new(0),
         };
         // SAFETY: The allocation is new, and has `SIZE` bytes.
-        unsafe { DeviceObject::init(allocation.as_raw().cast(), data) };
+        unsafe { DeviceObject::init(device.cast(), data) };
         // INVARIANT: `init` has made the object live.
-        Ok(Self {
-            allocation: ManuallyDrop::new(allocation),
-            _provider: PhantomData,
-        })
+        Ok(Self(object))
     }
 
     pub(super) fn as_raw(&self) -> *mut bindings::ib_device {
-        self.allocation.as_raw()
+        self.0.as_ptr().cast()
     }
 
-    pub(super) fn device(&self) -> &Device {
-        self.allocation.device()
+    /// RDS frees its PD only after the device is unregistered, and uses the device for that.
+    fn wait_for_pds(&self) {
+        // SAFETY: `self` outlives the reference.
+        let num_pds = unsafe { num_pds::<P>(self.as_raw()) };
+        if num_pds.load(Acquire) == 0 {
+            return;
+        }
+        while num_pds.load(Acquire) != 0 {
+            fsleep(PD_POLL_PERIOD);
+        }
+        // The task that has lowered the count still uses the device, but not beyond its next sleep.
+        // SAFETY: This context can sleep.
+        unsafe { bindings::rs_synchronize_rcu_tasks() };
     }
 
     /// Replaces all user mappings of device memory with ordinary pages, and refuses new mappings.
@@ -103,12 +133,12 @@ impl<P: Provider> OwnedDevice<P> {
 
 impl<P: Provider> Drop for OwnedDevice<P> {
     fn drop(&mut self) {
-        self.allocation.wait_for_clients();
-        // SAFETY: The device is not registered, so a client can at most still destroy its objects,
-        // which does not use the provider. `allocation` is not used again.
+        self.wait_for_pds();
+        // SAFETY: The device is not registered and has no PD, so the core calls no operation and this
+        // is the last use of the provider. `self` owns the reference that `ib_dealloc_device` drops.
         unsafe {
             DeviceObject::<P>::destroy(self.as_raw().cast(), ptr::null_mut());
-            ManuallyDrop::take(&mut self.allocation).free_or_keep();
+            bindings::ib_dealloc_device(self.as_raw());
         }
     }
 }

@@ -8,8 +8,7 @@ use kernel::{
 };
 
 use super::{
-    allocation::num_pds,
-    device::provider,
+    device::{num_pds, provider},
     object::{verb, PdObject},
     udata::Udata,
     Provider,
@@ -38,7 +37,7 @@ pub(super) unsafe extern "C" fn alloc_pd<P: Provider>(
         // is allocated during an operation.
         unsafe {
             PdObject::<P>::init(pd, data);
-            num_pds((*pd).device).fetch_add(1, Relaxed);
+            num_pds::<P>((*pd).device).fetch_add(1, Relaxed);
         }
         Ok(())
     })
@@ -56,7 +55,7 @@ pub(super) unsafe extern "C" fn dealloc_pd<P: Provider>(
     unsafe {
         let result = PdObject::<P>::destroy(pd, udata);
         if result == 0 {
-            num_pds((*pd).device).fetch_sub(1, Release);
+            num_pds::<P>((*pd).device).fetch_sub(1, Release);
         }
         result
     }

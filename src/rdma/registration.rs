@@ -5,10 +5,8 @@
 use kernel::{device::Device, error::to_result, prelude::*};
 
 use super::{
-    ah,
-    allocation::embedded_device,
-    cq,
-    device::{provider, OwnedDevice},
+    ah, cq,
+    device::{embedded_device, provider, OwnedDevice},
     gid,
     hw_stats::{self, StatsScope},
     mr,
@@ -64,7 +62,7 @@ impl<P: Provider> Registration<P> {
         }
 
         let ops = device_ops(&provider, &info)?;
-        let device = OwnedDevice::new(provider, parent)?;
+        let device = OwnedDevice::new(provider)?;
         let raw = device.as_raw();
         // CAST: `Device` is a transparent wrapper of `struct device`.
         let parent: *mut bindings::device = core::ptr::from_ref(parent).cast_mut().cast();
@@ -112,7 +110,8 @@ impl<P: Provider> Registration<P> {
 
     /// The `struct device` of the RDMA device, for log messages.
     pub(crate) fn device(&self) -> &Device {
-        self.device.device()
+        // SAFETY: The result borrows `self`, which holds a reference to the device.
+        unsafe { Device::from_raw(embedded_device(self.device.as_raw())) }
     }
 }
 

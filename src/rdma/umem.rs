@@ -8,7 +8,7 @@ use kernel::{
     device::Device, error::from_err_ptr, page::PAGE_SIZE, prelude::*, sync::aref::ARef, task::Kuid,
 };
 
-use super::allocation::embedded_device;
+use super::device::embedded_device;
 use crate::{
     bindings,
     kernel_ext::{mm::memlock_limit, refuse},

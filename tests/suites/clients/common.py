@@ -25,12 +25,13 @@ SETUP: Mapping[str, Any] = {
 }
 """The first guest serves, and the second is its client."""
 
-CLIENTS_BENCH = pytest.mark.bench(driver="rust", **SETUP)
+CLIENTS_BENCH = pytest.mark.bench(driver="rust", parameters="kernel_rc=1", **SETUP)
 
 CLIENTS: Mapping[str, type[Connection]] = {
-    client.__name__.lower(): client for client in (Nvme, Srp, Rnbd, Nfs, Smb, Smc, Iser, Rds)
+    client.__name__.lower(): client for client in (Nvme, Rnbd, Nfs, Smb, Smc, Srp, Iser, Rds)
 }
-"""iSER and RDS come last: each causes a report of DMA debugging, which then falls silent."""
+"""The order matters for DMA debugging. SCSI lowers the NIC's largest segment to 64 KiB, which the
+earlier clients exceed. iSER and RDS each cause a report, after which the checker is silent."""
 
 
 def rc_qps(model: Model, guest: Guest) -> list[dict[str, Any]]:

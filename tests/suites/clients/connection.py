@@ -57,7 +57,7 @@ class Storage(Connection):
         dd = f"dd if={_DATA} of={self.path} oflag=direct conv=notrunc status=none"
         return self.client.start(
             f"{_NEW_DATA} && {dd} bs=4K count=8 &&"
-            f" {dd} bs=500K skip=32768B seek=32768B && cksum <{_DATA}"
+            f" {dd} bs=496K skip=32768B seek=32768B && cksum <{_DATA}"
         )
 
     def verify(self, transfer: Job) -> None:

@@ -24,27 +24,16 @@ class _Echo(Connection):
         self._listener.wait_for("listening")
 
     def start_transfer(self) -> Job:
-        job = self._start_client()
-        job.close_input()
-        return job
+        return self.client.start(
+            f"exec {self.program} send {self.server.address} {self.client.address}"
+        )
 
     def verify(self, transfer: Job) -> None:
         assert transfer.wait().stdout == "verified\n"
 
-    def open_socket(self) -> Job:
-        """Returns a client that has exchanged data, and keeps its socket until its input ends."""
-        job = self._start_client()
-        job.wait_for("verified")
-        return job
-
     def close(self) -> None:
         self._listener.kill()
         self._listener.wait(check=False)
-
-    def _start_client(self) -> Job:
-        return self.client.start(
-            f"exec {self.program} send {self.server.address} {self.client.address}"
-        )
 
 
 class Rds(_Echo):
@@ -78,6 +67,9 @@ class Smc(_Echo):
         super().__init__(server, client, "smc_echo.c")
 
     def restore(self, rebound: Guest) -> None:
+        self.wait_for_reconnection()
+
+    def wait_for_reconnection(self) -> None:
         # The other end keeps its dead link until a connection picks it, and falls back to TCP.
         def succeeds() -> bool:
             return self.start_transfer().wait(check=False).status == 0

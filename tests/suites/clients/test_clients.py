@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Each client moves verified data with the module's default parameters, also after faults."""
+"""Each client moves verified data, also after faults."""
 
 import pytest
 
@@ -40,8 +40,8 @@ def fail_qps_during_a_transfer(model: Model, connection: Connection) -> None:
     connection.wait_for_reconnection()
 
 
-@pytest.mark.parametrize("name", CLIENTS)
 @pytest.mark.parametrize("rebound", ["server", pytest.param("client", marks=pytest.mark.long)])
+@pytest.mark.parametrize("name", CLIENTS)
 def test_data_moves_also_after_a_qp_failure_and_a_rebind(bench, model, rebound, name):
     connection = CLIENTS[name](*bench.guests)
     exchange_over_rdma(model, connection)

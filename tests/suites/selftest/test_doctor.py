@@ -82,7 +82,11 @@ def test_the_report_has_parameters_features_limits_and_why_kernel_rc_is_off(gues
     assert "== Module parameters\noptions for modprobe: kernel_rc=1\n" in report
     assert f"\nfeatures: {config['feature_flags']:#x}" in report
     assert f"\nmax_qp_count: {config['max_qp_count']}\n" in report
-    assert "\n/sys/module/mana_ib/parameters/kernel_rc:Y\n" in report
+    assert "\n/sys/module/mana_ib/parameters/kernel_rc:N\n" in report
     needed = Feature.EXTENDED_WQE | Feature.SQ_POW2
-    lacking = "problem: modprobe has kernel_rc=1, but kernel RC is off, because the firmware lacks"
-    assert (lacking in report) == (config["feature_flags"] & needed != needed)
+    cause = (
+        "mana_ib was loaded without it"
+        if config["feature_flags"] & needed == needed
+        else "kernel RC is off, because the firmware lacks"
+    )
+    assert f"problem: modprobe has kernel_rc=1, but {cause}" in report

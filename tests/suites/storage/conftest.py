@@ -11,9 +11,7 @@ from .audit import WrAudit
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    """Repeats each short test on the debug kernel, which is much slower, as a long test."""
-    if metafunc.definition.get_closest_marker("long"):
-        return
+    """Repeats each test on the debug kernel, which is much slower, as a long test."""
     debug = [pytest.mark.bench(kernel="debug"), pytest.mark.long]
     metafunc.parametrize("kernel", ["stock", pytest.param("debug", marks=debug)])
 
