@@ -82,7 +82,7 @@ impl Device {
 
     /// Whether kernel clients get RC QPs and fast registration.
     pub(super) fn has_kernel_rc(&self) -> bool {
-        self.attr.max_fast_reg_page_list_len != 0
+        matches!(&self.rnic, Some(rnic) if matches!(rnic.kernel_rc, KernelRc::On))
     }
 
     pub(super) fn require_kernel_rc(&self) -> Result {

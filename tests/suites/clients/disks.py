@@ -72,7 +72,7 @@ class Iser(_ScsiDisk):
             "mkdir -p /run/lock/iscsi /var/lib/iscsi &&"
             f" echo InitiatorName={self._IQN}-host >/etc/iscsi/initiatorname.iscsi"
         )
-        self._daemon = client.start("exec iscsid --foreground")
+        client.start("exec iscsid --foreground")
         client.wait_until("grep -q ISCSIADM /proc/net/unix")
         self._node = f"iscsiadm -m node -T {self._IQN} -p {server.address}:3260,1 -I iser"
         client.run(f"{self._node} -o new && {self._node} --login")
