@@ -10,7 +10,8 @@ MODULE_VERSION("0.1.0");
 
 bool rs_kernel_rc;
 module_param_named(kernel_rc, rs_kernel_rc, bool, 0444);
-MODULE_PARM_DESC(kernel_rc, "Offer RC QPs to the kernel, if the firmware can (default: off)");
+MODULE_PARM_DESC(kernel_rc,
+		 "Offer RC QPs to the kernel, if the firmware can (default: off; not tested on hardware)");
 
 static int req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
 {
