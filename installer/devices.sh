@@ -97,18 +97,22 @@ check_function() {
 }
 
 check_kernel_rc() {
-	local state wanted reload="sudo rmmod mana_ib && sudo modprobe mana_ib"
+	local state wanted wanted_state
 	state=$(sed -n 's/^kernel_rc: //p' "$(adapter_caps_file "$1")" 2>/dev/null) || return 0
 	wanted=$(module_options | grep -oE '\bkernel[_-]rc(=\S*)?' | tail -n1)
-	if [ "$state" = on ] && [[ $wanted =~ rc=([0nNfF]|[oO][fF]) ]]; then
-		problem "modprobe has $wanted, but mana_ib was loaded without it" "$reload"
-	elif [ "$state" = on ] || [[ ! $wanted =~ rc(=[1yYtT].*|=[oO][nN])?$ ]]; then
+	case $wanted in
+	"") wanted_state=$state ;;
+	*=[0nNfF]* | *=[oO][fF]*) wanted_state=off ;;
+	*) wanted_state=on ;;
+	esac
+	if [[ $state = "$wanted_state"* ]]; then
 		ok "kernel RC is $state"
 	elif [[ $state = *firmware* ]]; then
 		problem "modprobe has $wanted, but kernel RC is $state" \
 			"use a VM whose firmware has those features, or remove the option"
 	else
-		problem "modprobe has $wanted, but mana_ib was loaded without it" "$reload"
+		problem "modprobe has $wanted, but mana_ib was loaded without it" \
+			"sudo rmmod mana_ib && sudo modprobe mana_ib"
 	fi
 }
 

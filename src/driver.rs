@@ -31,6 +31,7 @@ mod provider;
 mod qp;
 mod qp_table;
 mod queue;
+mod removal;
 mod rnic;
 mod ucontext;
 mod vport;
@@ -41,7 +42,7 @@ mod wq_obj;
 use kernel::{fmt, prelude::*, sync::Arc};
 
 use crate::{
-    mana::{self, Function, GdmaDev, RemovalListener},
+    mana::{self, Function, GdmaDev},
     rdma::Registration,
 };
 use device::Device;
@@ -74,15 +75,5 @@ impl mana::Driver for ManaIb {
             None => log(fmt!("")),
         }
         Ok(registration)
-    }
-}
-
-impl mana::DriverData for Registration<Device> {
-    fn removal_listener(&self) -> Option<Arc<dyn RemovalListener>> {
-        Some(self.provider().rnic.as_ref()?.qps.clone())
-    }
-
-    fn revoke_mappings(&self) {
-        Registration::revoke_mappings(self);
     }
 }

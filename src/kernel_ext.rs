@@ -8,6 +8,7 @@ pub(crate) mod debugfs;
 pub(crate) mod lock;
 pub(crate) mod log;
 pub(crate) mod mm;
+pub(crate) mod module;
 pub(crate) mod netdev;
 pub(crate) mod revocable;
 pub(crate) mod timer;

@@ -25,7 +25,7 @@ def rping(server: Guest, client: Guest, count: int = 10, size: int = 64, ipv6: b
     address = server.address6 if ipv6 else server.address
     options = f"-a {address} -C {count} -S {size} -v -V"
     listener = server.start(f"rping -s {options}")
-    server.wait_until("rdma resource show cm_id | grep -q LISTEN")
+    server.wait_until("rdma resource show cm_id | grep -q 'LISTEN.* comm rping'")
     output = _both(listener, client.start(f"rping -c {options}"))[1].stdout
 
     # rping can end early with status 0, so count the pings that it compared.

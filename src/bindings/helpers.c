@@ -8,10 +8,10 @@
 /* The `module!` macro has no key for a version, and hides parameters from sysfs. */
 MODULE_VERSION("0.1.0");
 
-bool rs_kernel_rc;
+bool rs_kernel_rc = true;
 module_param_named(kernel_rc, rs_kernel_rc, bool, 0444);
 MODULE_PARM_DESC(kernel_rc,
-		 "Offer RC QPs to the kernel, if the firmware can (default: off; not tested on hardware)");
+		 "Offer RC QPs to the kernel, if the firmware can (default: on; not tested on hardware)");
 
 static int req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
 {

@@ -112,6 +112,13 @@ impl Addresses {
         self.config_ip_addr(AddrOp::Remove, gid)
     }
 
+    /// For destroying the adapter before the core has deleted the GIDs. A failure is logged.
+    pub(super) fn remove_all(&self) {
+        for address in self.ip_addresses.lock().drain_all() {
+            let _ = self.config_ip_addr(AddrOp::Remove, address.gid);
+        }
+    }
+
     fn config_ip_addr(&self, op: AddrOp, gid: Gid) -> Result {
         let command = ConfigIpAddr::new(self.adapter, op, ip_version(gid), gid.raw);
         self.fw.send(&command)

@@ -10,13 +10,13 @@ use kernel::{device::Device, fmt, prelude::*, str::CString};
 use super::kernel_rc::KernelRc;
 use crate::kernel_ext::debugfs::TextFile;
 
-pub(super) fn caps_file(pci: &Device, caps: &AdapterCaps) -> Result<TextFile> {
+pub(super) fn caps_file(pci: &Device, caps: &AdapterCaps, kernel_rc: KernelRc) -> Result<TextFile> {
     let dir = CString::try_from_fmt(fmt!("mana_ib-{}", pci.name()))?;
-    let text = CString::try_from_fmt(fmt!("{}", CapsText(caps)))?;
+    let text = CString::try_from_fmt(fmt!("{}", CapsText(caps, kernel_rc)))?;
     TextFile::new(&dir, c"adapter_caps", text)
 }
 
-struct CapsText<'a>(&'a AdapterCaps);
+struct CapsText<'a>(&'a AdapterCaps, KernelRc);
 
 impl fmt::Display for CapsText<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -35,6 +35,6 @@ impl fmt::Display for CapsText<'_> {
         }
         let features = self.0.feature_flags;
         writeln!(f, "features: {features:?}")?;
-        f.write_fmt(fmt!("kernel_rc: {}\n", KernelRc::new(self.0)))
+        f.write_fmt(fmt!("kernel_rc: {}\n", self.1))
     }
 }

@@ -41,9 +41,10 @@ impl Device {
                 if !caps.feature_flags.has(Features::MULTI_PORTS) {
                     num_ports = 1;
                 }
-                let mut attr = limits::rnic_attr(mdev, &caps)?;
-                let rnic = Rnic::new(&fw, &caps, num_ports)?;
-                if let KernelRc::On = rnic.kernel_rc {
+                let kernel_rc = KernelRc::new(&caps);
+                let mut attr = limits::rnic_attr(mdev, &caps, kernel_rc)?;
+                let rnic = Rnic::new(&fw, &caps, kernel_rc, num_ports)?;
+                if let KernelRc::On = kernel_rc {
                     attr.max_cqe = find_max_cqe(&rnic, attr.max_cqe);
                 }
                 (c"mana_%d", attr, Some(rnic))

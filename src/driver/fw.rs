@@ -3,7 +3,13 @@
 //! Sending firmware commands, and owning the objects that they create.
 
 use gdma::hw::cmd::{Command, Create};
-use kernel::{fmt, prelude::*, sync::Arc, time::Msecs};
+use kernel::{
+    fmt, new_spinlock,
+    prelude::*,
+    rbtree::{RBTree, RBTreeNodeReservation},
+    sync::{Arc, SpinLock},
+    time::Msecs,
+};
 
 use crate::{
     kernel_ext::work::{new_owned_work, OwnedWork, WorkFunc},
@@ -21,9 +27,23 @@ impl WorkFunc for RepeatDestroys {
     }
 }
 
+/// What it takes to destroy an object.
+struct LiveObject {
+    destroy: DestroyCommand,
+    memory: KVec<DmaMemory>,
+}
+
+/// The objects that exist in the firmware, numbered in the order of their creation.
+#[derive(Default)]
+struct LiveObjects {
+    objects: RBTree<u64, LiveObject>,
+    next_number: u64,
+}
+
 /// The firmware of the function that the driver is bound to.
 pub(super) struct Firmware {
     repeat_destroys: OwnedWork,
+    live: Pin<KBox<SpinLock<LiveObjects>>>,
     pub(super) mdev: Arc<GdmaDev>,
 }
 
@@ -32,6 +52,10 @@ impl Firmware {
         let work = Arc::new(RepeatDestroys(mdev.clone()), GFP_KERNEL)?;
         let fw = Self {
             repeat_destroys: new_owned_work!(System, work)?,
+            live: KBox::pin_init(
+                new_spinlock!(LiveObjects::default(), "Firmware::live"),
+                GFP_KERNEL,
+            )?,
             mdev,
         };
         Ok(Arc::new(fw, GFP_KERNEL)?)
@@ -59,16 +83,53 @@ impl Firmware {
         tail: &[u8],
         memory: KVec<DmaMemory>,
     ) -> Result<(C::Reply, FwObject), CommandError> {
+        let node = RBTreeNodeReservation::new(GFP_KERNEL).map_err(CommandError::NotSent)?;
         let created = self.mdev.create(command, tail, &memory)?;
-        let object = FwObject {
-            destroy: Some(DestroyCommand::new(&command.destroy(&created.reply))),
-            memory,
-            fw: self.clone(),
+        let destroy = DestroyCommand::new(&command.destroy(&created.reply));
+        let object = {
+            let live = &mut *self.live.lock();
+            let number = live.next_number;
+            live.next_number = number.wrapping_add(1);
+            live.objects
+                .insert(node.into_node(number, LiveObject { destroy, memory }));
+            FwObject {
+                number,
+                fw: Some(self.clone()),
+            }
         };
         if created.is_truncated {
             return Err(CommandError::Unanswered(EPROTO));
         }
         Ok((created.reply, object))
+    }
+
+    /// Destroys all objects. Dropping their [`FwObject`]s then does nothing.
+    pub(super) fn destroy_all(&self) {
+        // The newest goes first, because an object can only depend on older ones.
+        let take_newest = || {
+            Some(
+                self.live
+                    .lock()
+                    .objects
+                    .cursor_back_mut()?
+                    .remove_current()
+                    .1,
+            )
+        };
+        while let Some(node) = take_newest() {
+            self.destroy(&node.to_key_value().1);
+        }
+    }
+
+    fn take(&self, number: u64) -> Option<LiveObject> {
+        self.live.lock().objects.remove(&number)
+    }
+
+    fn destroy(&self, object: &LiveObject) {
+        let must_repeat = self.mdev.destroy(object.destroy, &object.memory);
+        if must_repeat {
+            (self.repeat_destroys.handle()).schedule_delayed(REPEAT_PERIOD_MS);
+        }
     }
 }
 
@@ -83,32 +144,35 @@ impl Drop for Firmware {
 /// Dropping it sends the destroy command. If the firmware does not confirm that, the memory is held
 /// until the device can no longer use it: see `src/mana/held.rs`.
 pub(super) struct FwObject {
-    destroy: Option<DestroyCommand>,
-    memory: KVec<DmaMemory>,
-    fw: Arc<Firmware>,
+    number: u64,
+    /// `None` once the object is no longer ours to destroy.
+    fw: Option<Arc<Firmware>>,
 }
 
 impl FwObject {
     /// Drops the object without a destroy command, because another object may now own it.
     pub(super) fn disown(mut self) {
-        self.destroy = None;
+        self.take();
     }
 
     /// Does not destroy the object, because the step `failed` has failed. Its memory is held until
     /// the command channel closes.
-    pub(super) fn leave_in_firmware(self, failed: &str) {
-        self.fw.mdev.hold(failed, &self.memory);
-        self.disown();
+    pub(super) fn leave_in_firmware(mut self, failed: &str) {
+        if let Some((object, fw)) = self.take() {
+            fw.mdev.hold(failed, &object.memory);
+        }
+    }
+
+    fn take(&mut self) -> Option<(LiveObject, Arc<Firmware>)> {
+        let fw = self.fw.take()?;
+        Some((fw.take(self.number)?, fw))
     }
 }
 
 impl Drop for FwObject {
     fn drop(&mut self) {
-        let Some(destroy) = self.destroy else { return };
-        let must_repeat = self.fw.mdev.destroy(destroy, &self.memory);
-        if must_repeat {
-            let work = self.fw.repeat_destroys.handle();
-            work.schedule_delayed(REPEAT_PERIOD_MS);
+        if let Some((object, fw)) = self.take() {
+            fw.destroy(&object);
         }
     }
 }

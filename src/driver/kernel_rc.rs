@@ -8,7 +8,7 @@ use kernel::fmt;
 #[derive(Clone, Copy)]
 pub(super) enum KernelRc {
     On,
-    /// The module was loaded without `kernel_rc=1`.
+    /// The module was loaded with `kernel_rc=0`.
     TurnedOff,
     /// The firmware does not offer these features.
     Lacks(Features),

@@ -71,7 +71,11 @@ fn common_attr(mdev: &GdmaDev, max_sq_size: u32, max_rq_size: u32) -> Result<Dev
     })
 }
 
-pub(super) fn rnic_attr(mdev: &GdmaDev, caps: &AdapterCaps) -> Result<DeviceAttr> {
+pub(super) fn rnic_attr(
+    mdev: &GdmaDev,
+    caps: &AdapterCaps,
+    kernel_rc: KernelRc,
+) -> Result<DeviceAttr> {
     let common = common_attr(mdev, caps.max_requester_sq_size, caps.max_requester_rq_size)?;
     let mut attr = DeviceAttr {
         max_qp: caps.max_qp_count,
@@ -94,7 +98,7 @@ pub(super) fn rnic_attr(mdev: &GdmaDev, caps: &AdapterCaps) -> Result<DeviceAttr
     if mdev.has_large_pages() {
         attr.page_size_cap |= LARGE_PAGE_SIZES;
     }
-    if let KernelRc::On = KernelRc::new(caps) {
+    if let KernelRc::On = kernel_rc {
         // The larger OOB of a kernel RC send takes the room of one SGE.
         attr.max_send_sge = attr.max_send_sge.wrapping_sub(1).min(MAX_RC_SEND_SGE);
         attr.max_fast_reg_page_list_len = max_fast_reg_page_list_len(mdev);

@@ -86,7 +86,8 @@ impl Provider for Device {
     }
 
     fn get_netdev(&self, port_num: u32) -> Option<NetDeviceRef> {
-        let port = self.rnic.as_ref()?.port(port_num).ok()?;
+        let rnic = (self.rnic.as_ref()).filter(|rnic| !rnic.is_withdrawn())?;
+        let port = rnic.port(port_num).ok()?;
         addresses::gid_netdev(&self.fw.mdev, &port)
     }
 

@@ -13,7 +13,6 @@ use kernel::{
 use crate::{
     incident::{Incident, IncidentLog},
     kernel_ext::refuse,
-    mana::RemovalListener,
 };
 
 /// Receives the events of a QP, under the table's spinlock.
@@ -23,10 +22,10 @@ pub(super) trait QpListener: Send + Sync {
     /// The device has moved the QP to the error state.
     fn on_fatal_event(&self);
 
-    /// See [`RemovalListener::device_stopped`].
+    /// The whole device has stopped, so it will complete no more WRs.
     fn device_stopped(&self);
 
-    /// See [`RemovalListener::check_progress`]. Only a GSI QP gets this call.
+    /// A GSI QP gets this call every few seconds while the device is being unregistered.
     fn check_progress(&self) {}
 }
 
@@ -112,16 +111,14 @@ impl QpTable {
             )),
         }
     }
-}
 
-impl RemovalListener for QpTable {
-    fn device_stopped(&self) {
+    pub(super) fn device_stopped(&self) {
         for qp in self.qps.lock().values() {
             qp.device_stopped();
         }
     }
 
-    fn check_progress(&self) {
+    pub(super) fn check_progress(&self) {
         for (key, qp) in self.qps.lock().iter() {
             if let QpKey::GsiPort(_) = key {
                 qp.check_progress();

@@ -9,7 +9,14 @@ use gdma::hw::{
         Handle,
     },
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{
+        atomic::{AtomicFlag, Relaxed},
+        Arc, Mutex,
+    },
+};
 
 use super::{
     addresses::Addresses,
@@ -26,7 +33,7 @@ use crate::{
 
 /// The state that the verbs objects of the RNIC share.
 pub(super) struct Rnic {
-    _caps_file: TextFile,
+    caps_file: Pin<KBox<Mutex<Option<TextFile>>>>,
     pub(super) av_pool: Arc<DmaPool<AddressVector>>,
     pub(super) addresses: Pin<KBox<Addresses>>,
     pub(super) adapter: Handle,
@@ -38,19 +45,26 @@ pub(super) struct Rnic {
     pub(super) kernel_rc: KernelRc,
     pub(super) max_qp_rd_atom: u32,
     pub(super) max_qp_init_rd_atom: u32,
+    is_withdrawn: AtomicFlag,
     num_ports: u16,
     pub(super) fw: Arc<Firmware>,
 }
 
 impl Rnic {
-    pub(super) fn new(fw: &Arc<Firmware>, caps: &AdapterCaps, num_ports: u16) -> Result<Arc<Self>> {
+    pub(super) fn new(
+        fw: &Arc<Firmware>,
+        caps: &AdapterCaps,
+        kernel_rc: KernelRc,
+        num_ports: u16,
+    ) -> Result<Arc<Self>> {
         let features = caps.feature_flags;
         let qps = QpTable::new()?;
         let fatal_eq = Eq::for_fatal_events(fw, qps.clone())?;
         let eqs = CompletionEqs::new(fw, fw.mdev.num_comp_vectors(), Vector::Rnic)?;
         let (adapter, _fw_object) = fw.create(&CreateAdapter::new(fatal_eq.id(), features))?;
+        let caps_file = Some(caps_file(fw.mdev.device(), caps, kernel_rc)?);
         let rnic = Self {
-            _caps_file: caps_file(fw.mdev.device(), caps)?,
+            caps_file: KBox::pin_init(new_mutex!(caps_file, "Rnic::caps_file"), GFP_KERNEL)?,
             addresses: Addresses::new(fw, adapter, num_ports)?,
             av_pool: DmaPool::new(&fw.mdev, c"mana_ib_av")?,
             adapter,
@@ -59,13 +73,25 @@ impl Rnic {
             eqs,
             qps,
             features,
-            kernel_rc: KernelRc::new(caps),
+            kernel_rc,
             max_qp_rd_atom: caps.max_inbound_read_limit,
             max_qp_init_rd_atom: caps.max_outbound_read_limit,
+            is_withdrawn: AtomicFlag::new(false),
             num_ports,
             fw: fw.clone(),
         };
         Ok(Arc::new(rnic, GFP_KERNEL)?)
+    }
+
+    /// Makes way for the NIC's next RDMA device, while a client keeps this dead one registered.
+    pub(super) fn withdraw(&self) {
+        self.is_withdrawn.store(true, Relaxed);
+        *self.caps_file.lock() = None;
+    }
+
+    /// A withdrawn device must have no GIDs, or rdma_cm would prefer it to the next one.
+    pub(super) fn is_withdrawn(&self) -> bool {
+        self.is_withdrawn.load(Relaxed)
     }
 
     /// The RNIC may have fewer ports than the Ethernet function.

@@ -2,16 +2,31 @@
 
 //! Memory management settings of the current task.
 
+use kernel::types::NotThreadSafe;
+
 use crate::bindings;
 
-/// Runs `f` so that its allocations start no I/O, which could be waiting for the caller.
-pub(crate) fn with_memalloc_noio<R>(f: impl FnOnce() -> R) -> R {
-    // SAFETY: The function only sets a flag of the current task.
-    let flags = unsafe { bindings::rs_memalloc_noio_save() };
-    let result = f();
-    // SAFETY: This task saved `flags` above.
-    unsafe { bindings::rs_memalloc_noio_restore(flags) };
-    result
+/// While this lives, the task's allocations start no I/O, which could be waiting for that task.
+pub(crate) struct NoIoScope {
+    saved_flags: u32,
+    _not_send: NotThreadSafe,
+}
+
+impl NoIoScope {
+    pub(crate) fn new() -> Self {
+        Self {
+            // SAFETY: The function only sets a flag of the current task.
+            saved_flags: unsafe { bindings::rs_memalloc_noio_save() },
+            _not_send: NotThreadSafe,
+        }
+    }
+}
+
+impl Drop for NoIoScope {
+    fn drop(&mut self) {
+        // SAFETY: The function only clears a flag of the current task, which is the one that set it.
+        unsafe { bindings::rs_memalloc_noio_restore(self.saved_flags) };
+    }
 }
 
 /// Whether `RLIMIT_MEMLOCK` or `CAP_IPC_LOCK` allows the current task to pin `bytes`.

@@ -56,7 +56,7 @@ enum Binding<D: DriverData> {
         _data: D,
         _unbind_guard: UnbindGuard,
     },
-    /// In a reset, the data is dropped after unbinding has returned.
+    /// The data may be dropped after unbinding has returned.
     Supervised { _removal: Removal<D> },
 }
 
@@ -69,7 +69,7 @@ impl<T: Driver> Adapter<T> {
         // SAFETY: The device matched our table, so mana.ko made it as the first field of a
         // `mana_adev`. That module removes the device before it tears down the function, and the
         // guard keeps a failed probe or an unbinding from returning until the `GdmaDev` is freed.
-        // In a reset, `Removal` detaches the function and holds the PCI device's lock instead.
+        // If `Removal` cannot wait for that, it detaches the function instead.
         let mdev = unsafe { GdmaDev::new(ptr::from_ref(device).cast_mut().cast(), freed.clone()) }?;
         let unbind_guard = UnbindGuard(freed);
         // Declared after the guard, so that a failure drops this reference before the guard waits.
@@ -79,7 +79,7 @@ impl<T: Driver> Adapter<T> {
         }
         let removal = Removal::new(mdev.session.clone())?;
         let data = T::probe(mdev.clone(), function)?;
-        Ok(match data.removal_listener() {
+        Ok(match data.removal_listener()? {
             Some(listener) if function == Function::Rdma => {
                 removal.set_data(data, listener, mdev, unbind_guard);
                 Binding::Supervised { _removal: removal }

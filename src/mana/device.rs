@@ -61,11 +61,11 @@ pub(crate) struct GdmaDev {
     /// Set for the RDMA function. A reset detaches that function and does not wait for its verbs,
     /// so a verb can wait for the reset without a deadlock.
     pub(super) can_detach: AtomicFlag,
-    assumed_stopped: AtomicFlag,
+    stopped: AtomicFlag,
     #[pin]
     pub(super) vector_entries: Mutex<KVec<VectorEntry>>,
-    /// If a resume fails, mana.ko frees its Ethernet function without the PCI device's lock, but
-    /// waits for these references first.
+    /// These keep mana.ko bound, even after our own unbinding has returned: it unregisters its
+    /// netdevs, and so waits for these references, before it frees its context or unmaps the BAR.
     _netdevs: KVec<NetDeviceRef>,
     // Unbinding goes on once this field is dropped, so it comes last.
     _freed: CompleteOnDrop,
@@ -121,6 +121,9 @@ impl GdmaDev {
             // SAFETY: A port's netdev is valid while a function is bound.
             netdevs.push(unsafe { NetDevice::from_raw(netdev) }.into(), GFP_KERNEL)?;
         }
+        if netdevs.is_empty() {
+            return Err(refuse!(ENODEV, "the NIC has no netdev"));
+        }
         let log = IncidentLog::new((&**raw.device()).into());
         let mdev = pin_init!(Self {
             raw,
@@ -128,7 +131,7 @@ impl GdmaDev {
             log <- log,
             max_req_msg_size: max_req_msg_size as usize,
             can_detach: AtomicFlag::new(false),
-            assumed_stopped: AtomicFlag::new(false),
+            stopped: AtomicFlag::new(false),
             vector_entries <- new_mutex!(KVec::new(), "GdmaDev::vector_entries"),
             _netdevs: netdevs,
             _freed: CompleteOnDrop(freed),
@@ -137,10 +140,7 @@ impl GdmaDev {
     }
 
     /// Stops using the command channel, the interrupt vectors and the doorbells, which a reset
-    /// frees.
-    ///
-    /// The caller must hold the PCI device's lock from before unbinding returns until `self` is
-    /// freed.
+    /// frees. Unbinding may then return before `self` is freed.
     pub(super) fn detach(&self) {
         {
             let _no_command_is_running = self.session.channel.lock();
@@ -150,10 +150,15 @@ impl GdmaDev {
         rcu::synchronize_rcu();
     }
 
+    /// Notes that none of the function's QPs is left in the firmware.
+    pub(super) fn set_stopped(&self) {
+        self.stopped.store(true, Relaxed);
+    }
+
     /// Treats an unresponsive device as stopped, because unbinding cannot wait until that is
     /// certain.
     pub(super) fn assume_stopped(&self) {
-        self.assumed_stopped.store(true, Relaxed);
+        self.set_stopped();
         dev_warn!(
             self.log.device(),
             "mana_ib: the device does not answer, so its requests end unconfirmed\n"
@@ -162,7 +167,7 @@ impl GdmaDev {
 
     /// Whether the device has stopped all DMA, or has to be treated as if it had.
     pub(crate) fn counts_as_stopped(&self) -> bool {
-        self.session.is_closed() || self.assumed_stopped.load(Relaxed)
+        self.session.is_closed() || self.stopped.load(Relaxed)
     }
 
     /// Calls `stop_qp` until it returns true, or until the whole device has stopped.

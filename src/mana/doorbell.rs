@@ -63,7 +63,7 @@ impl gdma::platform::Doorbell for Doorbell {
     #[inline]
     fn ring(&self, register: DoorbellOffset, value: u64) {
         // After a reset, the firmware may have given the queue's id to another queue.
-        if !self.mdev.is_attached() {
+        if !self.mdev.rings_doorbells() {
             return;
         }
         // SAFETY: By the invariant, the page is mapped, and every register lies in it.

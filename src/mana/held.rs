@@ -24,7 +24,7 @@ use gdma::{
 use kernel::{prelude::*, sync::Arc, task::Kuid};
 
 use super::{channel::CommandError, raw::RawGdmaDev, ring::Ring};
-use crate::{kernel_ext::mm::with_memalloc_noio, rdma::umem::Umem};
+use crate::{kernel_ext::mm::NoIoScope, rdma::umem::Umem};
 
 /// The size of the longest body that a destroy command has.
 const MAX_DESTROY_SIZE: usize = 16;
@@ -156,17 +156,16 @@ impl HeldObjects {
         if state == ObjectState::Destroyed || (state == ObjectState::Unknown && memory.is_empty()) {
             return false;
         }
-        let added = with_memalloc_noio(|| {
-            let mut object = HeldObject {
-                destroy,
-                state,
-                dev_id: mdev.dev_id(),
-                retry_ticks: 0,
-                memory: KVec::new(),
-            };
-            object.memory.extend_from_slice(memory, GFP_KERNEL)?;
-            self.0.push(object, GFP_KERNEL)
-        });
+        let _noio = NoIoScope::new();
+        let mut object = HeldObject {
+            destroy,
+            state,
+            dev_id: mdev.dev_id(),
+            retry_ticks: 0,
+            memory: KVec::new(),
+        };
+        let added = (object.memory.extend_from_slice(memory, GFP_KERNEL))
+            .and_then(|()| self.0.push(object, GFP_KERNEL));
         if added.is_err() && !memory.is_empty() {
             dev_err!(
                 mdev.device(),
@@ -217,10 +216,10 @@ impl HeldObjects {
 
     /// Removes the objects that are known to be destroyed, and returns their memory.
     pub(super) fn take_destroyed(&mut self) -> KVVec<KVec<DmaMemory>> {
-        let mut released = KVVec::new();
+        let (mut released, _noio) = (KVVec::new(), NoIoScope::new());
         self.0.retain(|object| {
             let is_taken = object.state == ObjectState::Destroyed
-                && with_memalloc_noio(|| released.reserve(1, GFP_KERNEL)).is_ok()
+                && released.reserve(1, GFP_KERNEL).is_ok()
                 && (released.push_within_capacity(mem::take(&mut object.memory))).is_ok();
             !is_taken
         });

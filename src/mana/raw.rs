@@ -2,13 +2,16 @@
 
 //! The fields of mana.ko's `struct gdma_dev` and `struct gdma_context`.
 
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, Ordering};
 
 use gdma::hw::page::MANA_PAGE_SIZE;
 use kernel::{
     device::{Bound, Device},
     prelude::*,
-    sync::rcu,
+    sync::{
+        atomic::{AtomicFlag, Relaxed},
+        rcu,
+    },
 };
 
 use crate::bindings;
@@ -28,9 +31,10 @@ pub(super) const CUT_TIMEOUT_MS: u32 = 1;
 pub(crate) struct RawGdmaDev {
     pub(super) function: *mut bindings::gdma_dev,
     pub(super) context: *mut bindings::gdma_context,
-    /// Every doorbell reads this. The kernel's atomic is a call into C, which would add about 7
-    /// instructions to each post.
-    attached: AtomicBool,
+    attached: AtomicFlag,
+    /// Implies `attached`. Every doorbell reads this, and the kernel's atomic is a call into C,
+    /// which would add about 7 instructions to each post.
+    rings_doorbells: AtomicBool,
 }
 
 impl RawGdmaDev {
@@ -42,18 +46,32 @@ impl RawGdmaDev {
             function,
             // SAFETY: A function that is set up has its context.
             context: unsafe { (*function).gdma_context },
-            attached: AtomicBool::new(true),
+            attached: AtomicFlag::new(true),
+            rings_doorbells: AtomicBool::new(true),
         }
     }
 
-    /// Whether mana.ko's command channel, interrupt vectors and doorbells may be used.
-    #[inline]
+    /// Whether mana.ko's command channel and interrupt vectors may be used.
     pub(super) fn is_attached(&self) -> bool {
         self.attached.load(Relaxed)
     }
 
     pub(super) fn set_detached(&self) {
+        self.stop_doorbells();
         self.attached.store(false, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn rings_doorbells(&self) -> bool {
+        self.rings_doorbells.load(Ordering::Relaxed)
+    }
+
+    /// No doorbell is rung once this returns.
+    pub(super) fn stop_doorbells(&self) {
+        if self.rings_doorbells.swap(false, Ordering::Relaxed) {
+            // Doorbells are rung under spinlocks.
+            rcu::synchronize_rcu();
+        }
     }
 
     /// The PCI device.

@@ -7,10 +7,11 @@
 //! stopped only when mana.ko closes its channel, and mana.ko does that after unbinding has
 //! returned.
 //!
+//! A client can also wait without end: RDS and SMC wait until a process closes its socket.
+//!
 //! So the driver's data is dropped in a work item, and a second one supervises that. Usually
-//! unbinding just waits for both. In a reset it returns early: the function is detached from all
-//! that the reset frees, and the supervisor holds the PCI device's lock, which keeps the rest
-//! valid.
+//! unbinding just waits for both. In a reset, and after [`CLIENT_TIMEOUT`], the function is
+//! [detached](GdmaDev::detach) and unbinding returns, while the teardown goes on.
 
 use kernel::{
     new_condvar, new_mutex,
@@ -21,10 +22,13 @@ use kernel::{
 
 use super::{
     device::{GdmaDev, UnbindGuard},
-    session::{ChannelSession, PciLockGuard, CLOSE_TIMEOUT},
+    session::{ChannelSession, CLOSE_TIMEOUT},
     session_list::SessionList,
 };
-use crate::kernel_ext::work::{new_owned_work, OwnedWork, WorkFunc, WorkHandle};
+use crate::kernel_ext::{
+    module::ModuleRef,
+    work::{new_owned_work, OwnedWork, WorkFunc, WorkHandle},
+};
 
 /// How often the supervisor looks at the device.
 const POLL_PERIOD_MS: Msecs = 20;
@@ -33,8 +37,7 @@ const POLL_PERIOD_MS: Msecs = 20;
 /// shut down: nothing else holds that lock for long.
 const LOCK_ATTEMPTS: u32 = 10;
 
-/// In a reset, the teardown starts after this many polls even if the PCI device's lock was not
-/// free.
+/// In a reset, the teardown starts after this many polls even if the reset is not yet waiting.
 const POLLS_BEFORE_TEARDOWN_IN_RESET: u32 = 10;
 
 /// How often [`RemovalListener::check_progress`] is called.
@@ -44,10 +47,13 @@ const PROGRESS_PERIOD: Delta = Delta::from_secs(2);
 /// would otherwise try an orderly shutdown, and wait a minute for its answer.
 const DELAY_AFTER_FLUSH: Delta = Delta::from_secs(1);
 
+/// How long unregistering may hold up an unbinding or the next probe. RTRS needs 30 s.
+const CLIENT_TIMEOUT: Delta = Delta::from_secs(45);
+
 /// The driver's state for a bound function. Dropping it unregisters the RDMA device.
 pub(crate) trait DriverData: Send + Unpin + 'static {
     /// `None` if the device has no kernel QPs.
-    fn removal_listener(&self) -> Option<Arc<dyn RemovalListener>>;
+    fn removal_listener(&self) -> Result<Option<Arc<dyn RemovalListener>>>;
 
     /// Takes the device's doorbell pages away from all processes.
     fn revoke_mappings(&self);
@@ -62,6 +68,12 @@ pub(crate) trait RemovalListener: Send + Sync {
 
     /// Is called when unregistering starts, and then every few seconds.
     fn check_progress(&self);
+
+    /// Destroys all firmware objects, although clients still own them.
+    fn destroy_objects(&self);
+
+    /// The device is detached, but stays registered for now. Nobody may pick it any more.
+    fn withdraw(&self);
 }
 
 struct TeardownState<D> {
@@ -128,6 +140,15 @@ impl<D: DriverData> WorkFunc for Teardown<D> {
     }
 }
 
+/// Why the supervisor has stopped waiting for the teardown.
+enum Outcome {
+    TornDown,
+    /// mana.ko is waiting for this unbinding, before it closes the channel.
+    Reset,
+    /// A client still holds the device, whose firmware objects have been destroyed.
+    TimedOut,
+}
+
 /// The work item that starts the [`Teardown`], and watches the device meanwhile.
 struct Supervisor<D> {
     shared: Arc<Teardown<D>>,
@@ -138,33 +159,38 @@ impl<D: DriverData> WorkFunc for Supervisor<D> {
     fn run(&self) -> Option<Msecs> {
         let (mdev, listener, unbind_guard) = self.shared.state.lock().binding.take()?;
         let session = mdev.session.clone();
-        let pci = self.supervise(&mdev, &session, &*listener);
-        if let Some(pci) = &pci {
-            self.finish_detached(&mdev, pci, &*listener);
-        }
-        // The guard waits until the `GdmaDev` is freed, and only then is the PCI lock released.
-        drop((listener, mdev, unbind_guard, pci));
-        session.set_unregistering(false);
+        session.begin_removal();
+        let module = match self.supervise(&mdev, &*listener) {
+            Outcome::TornDown => None,
+            Outcome::Reset => self.finish_in_reset(&mdev, &*listener),
+            Outcome::TimedOut => {
+                mdev.detach();
+                mdev.set_stopped();
+                listener.device_stopped();
+                let module = withdraw(&mdev, &*listener);
+                self.release_unbinding();
+                module
+            }
+        };
+        self.shared.wait_until(|state| state.torn_down);
+        // The guard waits until the `GdmaDev` is freed.
+        drop((listener, mdev, unbind_guard, module));
+        session.end_removal();
         self.shared.update(|state| state.unbind_may_return = true);
         None
     }
 }
 
 impl<D: DriverData> Supervisor<D> {
-    /// Starts the teardown and waits for its end. If a reset is waiting for this unbinding, returns
-    /// early with the PCI device's lock.
-    fn supervise<'a>(
-        &self,
-        mdev: &GdmaDev,
-        session: &'a ChannelSession,
-        listener: &dyn RemovalListener,
-    ) -> Option<PciLockGuard<'a>> {
+    /// Starts the teardown, and waits for as long as unbinding can.
+    fn supervise(&self, mdev: &GdmaDev, listener: &dyn RemovalListener) -> Outcome {
         let (mut polls, mut failed_attempts) = (0u32, 0u32);
+        let start = Instant::<Monotonic>::now();
         let mut last_check: Option<Instant<Monotonic>> = None;
         loop {
             if mdev.is_unresponsive() {
-                match session.try_lock_pci() {
-                    Some(pci) if mdev.is_removing_adevs() => return Some(pci),
+                match mdev.session.try_lock_pci() {
+                    Some(_pci) if mdev.is_removing_adevs() => return Outcome::Reset,
                     // mana.ko will reset the device, unless the device answers again.
                     Some(_) => {}
                     None => failed_attempts = failed_attempts.saturating_add(1),
@@ -175,7 +201,17 @@ impl<D: DriverData> Supervisor<D> {
                 listener.device_stopped();
             }
 
-            // In a reset, `finish_detached` should start the teardown, after it has flushed the
+            // If the device does not answer, only the coming reset can stop its QPs.
+            let can_stop = || !mdev.is_unresponsive() || mdev.counts_as_stopped();
+            if start.elapsed() >= CLIENT_TIMEOUT && can_stop() {
+                mdev.stop_doorbells();
+                listener.destroy_objects();
+                if can_stop() {
+                    return Outcome::TimedOut;
+                }
+            }
+
+            // In a reset, `finish_in_reset` should start the teardown, after it has flushed the
             // QPs.
             if !mdev.is_resetting() || polls >= POLLS_BEFORE_TEARDOWN_IN_RESET {
                 if last_check.is_none() {
@@ -188,7 +224,7 @@ impl<D: DriverData> Supervisor<D> {
             }
             polls = polls.saturating_add(1);
             if self.shared.wait_briefly() {
-                return None;
+                return Outcome::TornDown;
             }
         }
     }
@@ -198,23 +234,23 @@ impl<D: DriverData> Supervisor<D> {
         self.teardown.schedule();
     }
 
-    /// Lets unbinding return, and ends the teardown once the device has stopped.
-    fn finish_detached(
-        &self,
-        mdev: &GdmaDev,
-        pci: &PciLockGuard<'_>,
-        listener: &dyn RemovalListener,
-    ) {
-        mdev.detach();
-        mdev.session.set_unregistering(true);
+    /// The function must be detached.
+    fn release_unbinding(&self) {
         self.shared
             .update(|state| (state.is_detached, state.unbind_may_return) = (true, true));
+    }
+
+    /// Lets unbinding return, and starts the teardown once the device has stopped.
+    fn finish_in_reset(&self, mdev: &GdmaDev, listener: &dyn RemovalListener) -> Option<ModuleRef> {
+        mdev.detach();
+        mdev.session.set_delays_probe(true);
+        self.release_unbinding();
         // The doorbell pages will be given out again. Revoking them waits for running verbs, which
         // can wait for I/O that only the flush below ends, so the other work item does it.
         self.teardown.schedule();
 
         let start = Instant::<Monotonic>::now();
-        while !pci.detect_close() && start.elapsed() < CLOSE_TIMEOUT {
+        while !mdev.session.detect_close() && start.elapsed() < CLOSE_TIMEOUT {
             fsleep(Delta::from_millis(POLL_PERIOD_MS.into()));
         }
         if !mdev.counts_as_stopped() {
@@ -226,9 +262,29 @@ impl<D: DriverData> Supervisor<D> {
         );
         listener.device_stopped();
         fsleep(DELAY_AFTER_FLUSH);
+
         self.start_teardown();
-        self.shared.wait_until(|state| state.torn_down);
+        let start = Instant::<Monotonic>::now();
+        let mut is_torn_down = false;
+        while !is_torn_down && start.elapsed() < CLIENT_TIMEOUT {
+            is_torn_down = self.shared.wait_briefly();
+        }
+        let module = (!is_torn_down).then(|| withdraw(mdev, listener));
+        mdev.session.set_delays_probe(false);
+        module.flatten()
     }
+}
+
+/// Gives up waiting for the clients. The result makes `rmmod` fail, which would otherwise wait too.
+fn withdraw(mdev: &GdmaDev, listener: &dyn RemovalListener) -> Option<ModuleRef> {
+    dev_warn!(
+        mdev.log.device(),
+        "mana_ib: a kernel client, such as RDS or SMC, still holds this device, so it is stopped. \
+         Until that lets go, the device keeps its name, and neither the module nor the NIC can be \
+         removed\n"
+    );
+    listener.withdraw();
+    ModuleRef::try_get()
 }
 
 /// The data of a bound RDMA function. Dropping it unbinds the function.
@@ -242,6 +298,7 @@ pub(super) struct Removal<D: DriverData> {
 impl<D: DriverData> Removal<D> {
     /// Allocates everything that unbinding needs, since unbinding cannot fail.
     pub(super) fn new(session: Arc<ChannelSession>) -> Result<Self> {
+        SessionList::reserve_work_items(&session)?;
         let state = TeardownState {
             data: None,
             binding: None,

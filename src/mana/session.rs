@@ -19,7 +19,7 @@ use kernel::{
     prelude::*,
     sync::{
         aref::ARef,
-        atomic::{Acquire, AtomicFlag, Release},
+        atomic::{Acquire, Atomic, AtomicFlag, Relaxed, Release},
         rcu, Arc, Mutex,
     },
     time::Delta,
@@ -49,8 +49,10 @@ pub(super) struct ChannelSession {
     /// mana.ko adds this auxiliary device once for each set-up of the channel.
     ethernet_adev: ARef<Device>,
     closed: AtomicFlag,
-    /// The RDMA function is unbound, but its device is still being unregistered.
-    unregistering: AtomicFlag,
+    /// How many RDMA devices are being unregistered. That can go on after unbinding has returned.
+    removals: Atomic<u32>,
+    /// The next probe should wait for such a removal, so that it gets the same device name.
+    delays_probe: AtomicFlag,
     /// `None` once the memory has been released.
     #[pin]
     pub(super) held: Mutex<Option<HeldObjects>>,
@@ -78,15 +80,16 @@ impl ChannelSession {
     ) -> Result<Arc<Self>> {
         let channel = Channel::new()?;
         let session = pin_init!(Self {
-            context,
-            pci: pci.into(),
-            ethernet_adev: ethernet_adev.into(),
-            closed: AtomicFlag::new(false),
-            unregistering: AtomicFlag::new(false),
-            held <- new_mutex!(Some(HeldObjects::default()), "ChannelSession::held"),
-            channel <- new_mutex!(channel, "ChannelSession::channel"),
-            monitor,
-        });
+                   context,
+                   pci: pci.into(),
+                   ethernet_adev: ethernet_adev.into(),
+                   closed: AtomicFlag::new(false),
+                   removals: Atomic::new(0),
+        delays_probe: AtomicFlag::new(false),
+                   held <- new_mutex!(Some(HeldObjects::default()), "ChannelSession::held"),
+                   channel <- new_mutex!(channel, "ChannelSession::channel"),
+                   monitor,
+               });
         Arc::pin_init(session, GFP_KERNEL)
     }
 
@@ -105,13 +108,25 @@ impl ChannelSession {
         self.closed.load(Acquire)
     }
 
-    pub(super) fn is_unregistering(&self) -> bool {
-        self.unregistering.load(Acquire)
+    pub(super) fn has_removals(&self) -> bool {
+        self.removals.load(Acquire) != 0
     }
 
-    pub(super) fn set_unregistering(&self, unregistering: bool) {
-        self.unregistering.store(unregistering, Release);
+    pub(super) fn begin_removal(&self) {
+        self.removals.add(1, Relaxed);
+    }
+
+    pub(super) fn end_removal(&self) {
+        self.removals.fetch_sub(1, Release);
         self.wake_monitor();
+    }
+
+    pub(super) fn delays_probe(&self) -> bool {
+        self.delays_probe.load(Acquire)
+    }
+
+    pub(super) fn set_delays_probe(&self, delays_probe: bool) {
+        self.delays_probe.store(delays_probe, Release);
     }
 
     /// Notes that the channel is closed. The monitor then calls [`Self::release_held`].
@@ -142,7 +157,7 @@ impl ChannelSession {
         }
     }
 
-    /// As [`PciLockGuard::detect_close`], if the PCI device's lock is free.
+    /// Whether the session is closed. This looks at mana.ko only if the PCI device's lock is free.
     pub(super) fn detect_close(&self) -> bool {
         self.is_closed()
             || self.ethernet_adev_is_gone()
@@ -193,7 +208,7 @@ pub(super) struct PciLockGuard<'a> {
 
 impl PciLockGuard<'_> {
     /// Closes the session if mana.ko has closed the channel. Returns whether it is closed.
-    pub(super) fn detect_close(&self) -> bool {
+    fn detect_close(&self) -> bool {
         let session = self.session;
         if !session.is_closed() && session.ethernet_adev_is_gone() {
             // SAFETY: The session is open and we hold the lock, so by the invariants mana.ko is

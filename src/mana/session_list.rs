@@ -37,8 +37,8 @@ impl Drop for CloseOnUnbind {
 /// Drop an entry only once the session is closed or holds nothing.
 struct Entry {
     session: Arc<ChannelSession>,
-    /// The work items of a removal that goes on after unbinding has returned.
-    work_items: Option<[OwnedWork; 2]>,
+    /// The work items of each removal that goes on after unbinding has returned.
+    work_items: KVec<[OwnedWork; 2]>,
     _unbinding: Devres<CloseOnUnbind>,
 }
 
@@ -47,6 +47,12 @@ pub(super) struct List {
     entries: KVec<Entry>,
     /// `Some` while the [`SessionList`] lives.
     monitor: Option<WorkHandle>,
+}
+
+impl List {
+    fn entry(&mut self, session: &Arc<ChannelSession>) -> Option<&mut Entry> {
+        (self.entries.iter_mut()).find(|entry| Arc::ptr_eq(&entry.session, session))
+    }
 }
 
 global_lock! {
@@ -62,7 +68,11 @@ struct Monitor;
 impl WorkFunc for Monitor {
     fn run(&self) -> Option<Msecs> {
         let (mut next, mut to_release) = (None, None);
-        LIST.lock().entries.retain(|Entry { session, .. }| {
+        LIST.lock().entries.retain(|entry| {
+            let (session, has_removals) = (&entry.session, entry.session.has_removals());
+            if !has_removals {
+                entry.work_items.clear();
+            }
             if !session.is_closed() && session.holds_memory() && !session.detect_close() {
                 next = Some(CHECK_PERIOD_MS);
             }
@@ -70,7 +80,7 @@ impl WorkFunc for Monitor {
             if session.is_closed() && !is_released {
                 to_release = Some(session.clone());
             }
-            !is_released || session.is_unregistering()
+            !is_released || has_removals
         });
         // Unpinning can wait for I/O, which can wait for a probe, and a probe takes the list's
         // lock.
@@ -127,28 +137,35 @@ impl SessionList {
         let session = unsafe { ChannelSession::new(context, pci, ethernet, monitor) }?;
         let entry = Entry {
             session: session.clone(),
-            work_items: None,
+            work_items: KVec::new(),
             _unbinding: Devres::new(pci, CloseOnUnbind(session.clone()))?,
         };
         list.entries.push(entry, GFP_KERNEL)?;
         Ok(session)
     }
 
+    /// Makes room for one call of [`Self::keep_work_items`].
+    pub(super) fn reserve_work_items(session: &Arc<ChannelSession>) -> Result {
+        let mut list = LIST.lock();
+        let entry = list.entry(session).ok_or(ENODEV)?;
+        Ok(entry.work_items.reserve(1, GFP_KERNEL)?)
+    }
+
     /// Keeps the `work_items` of a removal until that has ended.
     pub(super) fn keep_work_items(session: &Arc<ChannelSession>, work_items: [OwnedWork; 2]) {
-        let mut list = LIST.lock();
-        let mut entries = list.entries.iter_mut();
-        if let Some(entry) = entries.find(|entry| Arc::ptr_eq(&entry.session, session)) {
-            entry.work_items = Some(work_items);
+        // Without an entry, the removal has ended already.
+        if let Some(entry) = LIST.lock().entry(session) {
+            let _cannot_fail = entry.work_items.push_within_capacity(work_items);
         }
     }
 
-    /// Waits until the RDMA device from before a reset of `pci` is gone, so that its name is free.
+    /// Waits until the RDMA device from before a reset of `pci` is gone, so that its name is free,
+    /// or until its clients have timed out.
     pub(super) fn wait_for_removal(pci: &Device) -> Result {
         loop {
             let list = LIST.lock();
             let mut sessions = list.entries.iter().map(|entry| &entry.session);
-            match sessions.find(|session| session.belongs_to(pci) && session.is_unregistering()) {
+            match sessions.find(|session| session.belongs_to(pci) && session.delays_probe()) {
                 None => return Ok(()),
                 // Waiting would deadlock: the removal waits for a reset, which waits for this
                 // probe.
@@ -175,7 +192,7 @@ impl Drop for SessionList {
         };
         let start = Instant::<Monotonic>::now();
         for Entry { session, .. } in entries.iter() {
-            while session.is_unregistering() {
+            while session.has_removals() {
                 pause();
             }
             let timeout = || match session.ethernet_adev_is_gone() {

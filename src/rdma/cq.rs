@@ -7,7 +7,7 @@ use kernel::{error::from_result, prelude::*, sync::Arc};
 use super::{
     device::provider,
     nldev::ResEntry,
-    object::{verb, CqObject, WithHandler},
+    object::{create_verb, CqObject, WithHandler},
     udata::Udata,
     wc::WcArray,
     Provider,
@@ -102,7 +102,7 @@ pub(super) unsafe extern "C" fn create_cq<P: Provider>(
     attr: *const bindings::ib_cq_init_attr,
     bundle: *mut bindings::uverbs_attr_bundle,
 ) -> c_int {
-    verb("create_cq", || {
+    create_verb("create_cq", bundle.is_null(), || {
         // SAFETY: The core has set the device of the new CQ. It passes valid attributes, and the
         // bundle of this verb, which is null for a kernel client.
         let (provider, attr, udata) = unsafe {

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     bindings,
-    kernel_ext::{log::debug, refuse},
+    kernel_ext::{log::debug, mm::NoIoScope, refuse},
 };
 
 /// A memory region or a memory window.
@@ -128,6 +128,8 @@ pub(super) unsafe extern "C" fn get_dma_mr<P: Provider>(
     access: c_int,
 ) -> *mut bindings::ib_mr {
     let access = AccessFlags::from_raw(access as u32);
+    // See `create_verb`.
+    let _noio = NoIoScope::new();
     // SAFETY: The core passes a live PD.
     unsafe {
         new_mr::<P>("get_dma_mr", pd, |provider, pd| {
@@ -226,6 +228,8 @@ pub(super) unsafe extern "C" fn alloc_mr<P: Provider>(
     if mr_type != bindings::IB_MR_TYPE_MEM_REG {
         return refuse!(EOPNOTSUPP, "MR type {mr_type} is not IB_MR_TYPE_MEM_REG").to_ptr();
     }
+    // See `create_verb`.
+    let _noio = NoIoScope::new();
     // SAFETY: The core passes a live PD.
     unsafe {
         new_mr::<P>("alloc_mr", pd, |provider, pd| {

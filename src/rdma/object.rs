@@ -11,7 +11,7 @@ use kernel::{
 use super::Provider;
 use crate::{
     bindings,
-    kernel_ext::{log::debug, refuse, revocable::Revoker},
+    kernel_ext::{log::debug, mm::NoIoScope, refuse, revocable::Revoker},
 };
 
 pub(super) type AhObject<P> = Object<bindings::ib_ah, <P as Provider>::Ah>;
@@ -136,6 +136,14 @@ pub(super) unsafe fn no_udata_io(udata: *mut bindings::ib_udata) -> Result {
 /// Like [`from_result`], and logs a failure of the verb `name`, which follows its reason.
 pub(super) fn verb(name: &str, f: impl FnOnce() -> Result) -> c_int {
     from_result(|| f().map(|()| 0).map_err(|error| failed(name, error)))
+}
+
+/// Like [`verb`], for one that allocates memory, and that a kernel client may call.
+///
+/// Such a client may be reconnecting a disk, so reclaim must not wait for I/O on its behalf.
+pub(super) fn create_verb(name: &str, is_kernel: bool, f: impl FnOnce() -> Result) -> c_int {
+    let _noio = is_kernel.then(NoIoScope::new);
+    verb(name, f)
 }
 
 /// Like [`verb`], for one that returns an object or an `ERR_PTR`.

@@ -9,7 +9,7 @@ use kernel::{
 
 use super::{
     device::{num_pds, provider},
-    object::{verb, PdObject},
+    object::{create_verb, PdObject},
     udata::Udata,
     Provider,
 };
@@ -28,7 +28,7 @@ pub(super) unsafe extern "C" fn alloc_pd<P: Provider>(
     pd: *mut bindings::ib_pd,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    verb("alloc_pd", || {
+    create_verb("alloc_pd", udata.is_null(), || {
         // SAFETY: The core has set the device of the new PD, and passes the udata of this verb.
         let (provider, udata) =
             unsafe { (provider((*pd).device), Udata::from_raw((*pd).device, udata)) };

@@ -104,25 +104,31 @@ impl<P: Provider> RocePorts<P> {
         attr.map_or(bindings::IB_PORT_DOWN, |attr| attr.state())
     }
 
+    /// Returns `None` if the device is not registered.
+    fn dispatch_event(&self, event: bindings::ib_event_type, port_num: u32) -> Option<()> {
+        let event = bindings::ib_event {
+            device: self.device,
+            element: bindings::ib_event__bindgen_ty_1 {
+                port_num: ManuallyDrop::new(port_num),
+            },
+            event,
+        };
+        // SAFETY: The device is registered. The core copies the event, and delivers it before
+        // `ib_unregister_device` returns.
+        self.while_registered(|| unsafe { bindings::ib_dispatch_event(&event) })
+    }
+
     /// Sends a port event if the state of `port` has changed.
     fn report_state(&self, port: &RocePort) {
         let state = self.state(port);
         if state == port.reported_state.load(Relaxed) {
             return;
         }
-        let event = bindings::ib_event {
-            device: self.device,
-            element: bindings::ib_event__bindgen_ty_1 {
-                port_num: ManuallyDrop::new(port.port_num),
-            },
-            event: match state {
-                bindings::IB_PORT_ACTIVE => bindings::IB_EVENT_PORT_ACTIVE,
-                _ => bindings::IB_EVENT_PORT_ERR,
-            },
+        let event = match state {
+            bindings::IB_PORT_ACTIVE => bindings::IB_EVENT_PORT_ACTIVE,
+            _ => bindings::IB_EVENT_PORT_ERR,
         };
-        // SAFETY: The device is registered. The core copies the event, and delivers it before
-        // `ib_unregister_device` returns.
-        let sent = self.while_registered(|| unsafe { bindings::ib_dispatch_event(&event) });
+        let sent = self.dispatch_event(event, port.port_num);
         // During registration no event can be sent, and the core may have read either state.
         let reported = sent.map_or(bindings::IB_PORT_NOP, |()| state);
         port.reported_state.store(reported, Relaxed);
@@ -141,6 +147,20 @@ impl<P: Provider> WorkFunc for RocePorts<P> {
     }
 }
 
+struct DeviceFatal<P>(Arc<RocePorts<P>>);
+
+impl<P: Provider> WorkFunc for DeviceFatal<P> {
+    fn run(&self) -> Option<Msecs> {
+        let roce = &*self.0;
+        for port in &roce.ports {
+            with_rtnl(|| roce.while_registered(|| roce.set_netdev(port)));
+        }
+        roce.run();
+        roce.dispatch_event(bindings::IB_EVENT_DEVICE_FATAL, 0);
+        None
+    }
+}
+
 /// The netdev notifier of a device.
 ///
 /// # Invariants
@@ -151,6 +171,7 @@ pub(super) struct PortMonitor<P> {
     notifier: Opaque<bindings::notifier_block>,
     /// This needs a work item, because it takes RTNL and the notifier runs with RTNL held.
     rebuild_gid_tables: OwnedWork,
+    pub(super) device_fatal: OwnedWork,
     roce: Arc<RocePorts<P>>,
 }
 
@@ -175,8 +196,8 @@ impl<P: Provider> PortMonitor<P> {
                 ports.push(port, GFP_KERNEL)?;
             }
         }
-        // INVARIANT: Only the notifier and the work item use `roce`. Dropping the monitor stops
-        // both, and the device outlives the monitor.
+        // INVARIANT: Only the notifier and the work items use `roce`. Dropping the monitor stops
+        // them, and the device outlives the monitor.
         let roce = RocePorts {
             device,
             ports,
@@ -189,6 +210,10 @@ impl<P: Provider> PortMonitor<P> {
                 ..pin_init::zeroed()
             }),
             rebuild_gid_tables: new_owned_work!(System, roce.clone())?,
+            device_fatal: new_owned_work!(
+                System,
+                Arc::new(DeviceFatal(roce.clone()), GFP_KERNEL)?
+            )?,
             roce,
         };
         let this = KBox::pin(this, GFP_KERNEL)?;

@@ -10,7 +10,7 @@ use super::{
     device::provider,
     dmac,
     nldev::ResEntry,
-    object::{no_udata_io, verb, CqObject, PdObject, QpObject, WithHandler},
+    object::{create_verb, no_udata_io, verb, CqObject, PdObject, QpObject, WithHandler},
     qp_attr::{QpAttr, QpAttrChange, QpCap, QpType},
     send_wr::SendWrList,
     udata::Udata,
@@ -103,7 +103,7 @@ pub(super) unsafe extern "C" fn create_qp<P: Provider>(
     init_attr: *mut bindings::ib_qp_init_attr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    verb("create_qp", || {
+    create_verb("create_qp", udata.is_null(), || {
         // SAFETY: The revoker is dropped before the core frees the QP: here on failure, and
         // otherwise in `destroy_qp`.
         let revoker = unsafe { Revoker::new(qp) }?;

@@ -17,7 +17,7 @@ use super::{
     port_monitor::{self, PortMonitor},
     qp, query, ucontext, wq, Provider,
 };
-use crate::bindings;
+use crate::{bindings, kernel_ext::work::WorkHandle};
 
 /// The parts of `struct ib_device` that a driver sets before it registers the device.
 pub(crate) struct DeviceInfo {
@@ -38,7 +38,7 @@ pub(crate) struct DeviceInfo {
 /// `device` is registered, with the operations from [`device_ops::<P>`].
 pub(crate) struct Registration<P: Provider> {
     /// The monitor uses the device, so it must be dropped first.
-    _monitor: Pin<KBox<PortMonitor<P>>>,
+    monitor: Pin<KBox<PortMonitor<P>>>,
     device: OwnedDevice<P>,
 }
 
@@ -91,10 +91,7 @@ impl<P: Provider> Registration<P> {
         monitor.update();
 
         // INVARIANT: The device was registered above.
-        Ok(Self {
-            _monitor: monitor,
-            device,
-        })
+        Ok(Self { monitor, device })
     }
 
     pub(crate) fn provider(&self) -> &P {
@@ -106,6 +103,12 @@ impl<P: Provider> Registration<P> {
     pub(crate) fn revoke_mappings(&self) {
         // SAFETY: By the type invariant, the device is registered.
         unsafe { self.device.revoke_mappings() };
+    }
+
+    /// A work item that asks the provider for its netdevs again, and then sends
+    /// `IB_EVENT_DEVICE_FATAL`. It also works while unregistering waits for a client.
+    pub(crate) fn device_fatal(&self) -> WorkHandle {
+        self.monitor.device_fatal.handle()
     }
 
     /// The `struct device` of the RDMA device, for log messages.

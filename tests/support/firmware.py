@@ -109,9 +109,7 @@ def leaving_nothing(bench: Bench) -> Iterator[None]:
     assert not left, f"left in the firmware: {left}"
 
 
-def set_features(
-    guest: Guest, model: Model, features: int, parameters: str = "kernel_rc=1"
-) -> None:
+def set_features(guest: Guest, model: Model, features: int, parameters: str = "") -> None:
     """Reloads the Rust driver with these firmware features and module parameters, if needed."""
     offered = model.request("configure", guest.index)["feature_flags"]
     if (offered, guest.driver, guest.driver_options[0]) != (features, "rust", parameters):

@@ -83,13 +83,18 @@ class Disk:
             + " ".join(f"--name={name} {options}" for name, options in jobs.items())
         )
 
-    def finish_fio(self, fio: Job) -> dict[str, Any]:
-        """Requires that all that fio wrote was verified, and returns the results of its jobs."""
+    def results(self, fio: Job) -> dict[str, Any]:
+        """Requires that fio met no error, and returns the results of its jobs."""
         jobs = {job["jobname"]: job for job in json.loads(fio.wait().stdout)["jobs"]}
         for job in jobs.values():
-            read, write = job["read"], job["write"]
-            assert (job["error"], read["short_ios"], write["short_ios"]) == (0, 0, 0), job
-            assert read["total_ios"] == write["total_ios"] > 0, job
+            assert (job["error"], job["read"]["short_ios"], job["write"]["short_ios"]) == (0, 0, 0)
+        return jobs
+
+    def finish_fio(self, fio: Job) -> dict[str, Any]:
+        """As `results`, and requires that all that fio wrote was verified."""
+        jobs = self.results(fio)
+        for job in jobs.values():
+            assert job["read"]["total_ios"] == job["write"]["total_ios"] > 0, job
         return jobs
 
     def compare_ends(self) -> None:

@@ -25,7 +25,7 @@ SETUP: Mapping[str, Any] = {
 }
 """The first guest serves, and the second is its client."""
 
-CLIENTS_BENCH = pytest.mark.bench(driver="rust", parameters="kernel_rc=1", **SETUP)
+CLIENTS_BENCH = pytest.mark.bench(driver="rust", **SETUP)
 
 CLIENTS: Mapping[str, type[Connection]] = {
     client.__name__.lower(): client for client in (Nvme, Rnbd, Nfs, Smb, Smc, Srp, Iser, Rds)

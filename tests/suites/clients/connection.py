@@ -3,6 +3,7 @@
 
 from abc import ABC, abstractmethod
 
+from harness.bench import Bench
 from harness.guest import Guest
 from harness.job import Job
 
@@ -18,8 +19,8 @@ class Connection(ABC):
     completes_pending_io = True
     """Whether a transfer succeeds although its QP fails, because the client repeats it."""
 
-    def __init__(self, server: Guest, client: Guest) -> None:
-        self.server, self.client = server, client
+    def __init__(self, bench: Bench) -> None:
+        self.server, self.client = bench.guests
 
     @abstractmethod
     def start_transfer(self) -> Job:

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """The clients that serve a disk: NVMe, iSER, SRP and RNBD."""
 
+from harness.bench import Bench
 from harness.guest import DEVICE, Guest
 from tests.support import nvme
 
@@ -15,8 +16,9 @@ _FIRST_GID = f"/sys/class/infiniband/{DEVICE}/ports/1/gids/0"
 class Nvme(Storage):
     backing, path = nvme.BACKING, nvme.DISK
 
-    def __init__(self, server: Guest, client: Guest) -> None:
-        super().__init__(server, client)
+    def __init__(self, bench: Bench) -> None:
+        server, client = bench.guests
+        super().__init__(bench)
         self._disk = nvme.Disk(server, client, mib=SIZE_KIB // 1024)
         self._disk.connect(queues=1)
 
@@ -33,8 +35,9 @@ class _ScsiDisk(Storage):
 
     path = "/dev/sda"
 
-    def __init__(self, server: Guest, client: Guest, target: str, initiator: str) -> None:
-        super().__init__(server, client)
+    def __init__(self, bench: Bench, target: str, initiator: str) -> None:
+        server, client = bench.guests
+        super().__init__(bench)
         loading = client.start(f"modprobe --all sd_mod {initiator}")
         server.run(f"""set -e
             modprobe --all target_core_file {target}
@@ -57,8 +60,9 @@ class Iser(_ScsiDisk):
     _IQN = "iqn.2026-01.org.example:mana-ib-test"
     _TPG = f"{_LIO}/iscsi/{_IQN}/tpgt_1"
 
-    def __init__(self, server: Guest, client: Guest) -> None:
-        super().__init__(server, client, "ib_isert", "ib_iser")
+    def __init__(self, bench: Bench) -> None:
+        server, client = bench.guests
+        super().__init__(bench, "ib_isert", "ib_iser")
         self._portal = f"{self._TPG}/np/0.0.0.0:3260"
         server.run(f"""set -e
             mkdir -p {self._TPG}/lun/lun_0 {self._portal}
@@ -92,8 +96,9 @@ class Srp(_ScsiDisk):
     _PORT = 5555
     _PORT_NUMBER = f"{_LIO}/srpt/discovery_auth/rdma_cm_port"
 
-    def __init__(self, server: Guest, client: Guest) -> None:
-        super().__init__(server, client, "ib_srpt", "ib_srp")
+    def __init__(self, bench: Bench) -> None:
+        server, client = bench.guests
+        super().__init__(bench, "ib_srpt", "ib_srp")
         names = server.run(f"cat {_FIRST_GID} /sys/module/ib_srpt/parameters/srpt_service_guid")
         gid, self._guid = names.stdout.replace(":", "").replace("0x", "").split()
         self._tpg = f"{_LIO}/srpt/0x{gid}/tpgt_1"
@@ -143,8 +148,9 @@ class Rnbd(Storage):
     path = "/dev/rnbd0"
     completes_pending_io = False
 
-    def __init__(self, server: Guest, client: Guest) -> None:
-        super().__init__(server, client)
+    def __init__(self, bench: Bench) -> None:
+        server, client = bench.guests
+        super().__init__(bench)
         loading = client.start("modprobe rnbd-client")
         self._loop = server.run(f"""set -e
             modprobe --all loop rnbd-server

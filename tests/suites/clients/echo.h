@@ -41,11 +41,14 @@ static inline void say(const char *line)
 	fflush(stdout);
 }
 
-static inline void report(bool intact)
+/* Ends a client. It keeps its socket open until its input ends. */
+static inline void report_and_wait(bool intact)
 {
 	if (!intact)
 		errx(1, "the data came back changed");
 	say("verified");
+	while (getchar() != EOF)
+		;
 }
 
 #endif

@@ -3,7 +3,7 @@
 
 import signal
 
-from harness.guest import Guest
+from harness.bench import Bench
 from tests.support import nfs
 
 from .connection import Storage
@@ -12,8 +12,9 @@ from .connection import Storage
 class Nfs(Storage):
     backing, path = f"{nfs.EXPORTED}/file", f"{nfs.MOUNTED}/file"
 
-    def __init__(self, server: Guest, client: Guest) -> None:
-        super().__init__(server, client)
+    def __init__(self, bench: Bench) -> None:
+        server, client = bench.guests
+        super().__init__(bench)
         self._share = nfs.Share(server, client)
         self._share.mount()
 
@@ -32,8 +33,9 @@ class Smb(Storage):
         read only = no
     """
 
-    def __init__(self, server: Guest, client: Guest) -> None:
-        super().__init__(server, client)
+    def __init__(self, bench: Bench) -> None:
+        server, client = bench.guests
+        super().__init__(bench)
         loading = client.start(f"modprobe cifs && mkdir {self._MOUNTED}")
         server.run(
             f"cat >/etc/ksmbd/ksmbd.conf && modprobe ksmbd && mkdir -m 777 {self._SHARED} &&"

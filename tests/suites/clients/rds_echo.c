@@ -99,7 +99,7 @@ static void run_client(const char *server_ip, const char *ip)
 	send_to(fd, &server, 1, RDS_CMSG_RDMA_MAP, &mr, sizeof(mr));
 	for (int i = 0; i < 2; i++)
 		must(recv(fd, reply, MESSAGE, 0) == 1);
-	report(intact && !memcmp(buffer, buffer + HALF, HALF));
+	report_and_wait(intact && !memcmp(buffer, buffer + HALF, HALF));
 }
 
 /* Makes RDS start a connection, and does not wait for it. */

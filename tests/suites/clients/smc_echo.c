@@ -62,7 +62,7 @@ static void run_client(const char *server_ip, const char *ip)
 	}
 	if (uses_tcp(fd))
 		errx(1, "SMC has fallen back to TCP");
-	report(intact);
+	report_and_wait(intact);
 }
 
 int main(int argc, char **argv)

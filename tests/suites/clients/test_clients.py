@@ -43,7 +43,7 @@ def fail_qps_during_a_transfer(model: Model, connection: Connection) -> None:
 @pytest.mark.parametrize("rebound", ["server", pytest.param("client", marks=pytest.mark.long)])
 @pytest.mark.parametrize("name", CLIENTS)
 def test_data_moves_also_after_a_qp_failure_and_a_rebind(bench, model, rebound, name):
-    connection = CLIENTS[name](*bench.guests)
+    connection = CLIENTS[name](bench)
     exchange_over_rdma(model, connection)
 
     fail_qps_during_a_transfer(model, connection)

@@ -8,6 +8,7 @@ from harness.console import reports
 from tests.support.waiting import eventually
 
 from .common import CLIENTS, CLIENTS_BENCH, SETUP
+from .sockets import Rds
 
 pytestmark = [CLIENTS_BENCH, pytest.mark.long, pytest.mark.parametrize("name", CLIENTS)]
 
@@ -16,7 +17,7 @@ REBOOT = "exec python3 -I -S -c 'import ctypes; ctypes.CDLL(None).reboot(0x12345
 
 def test_both_ends_get_their_devices_back_after_a_reset(bench, model, name):
     bench.reusable = False
-    CLIENTS[name](*bench.guests).exchange()
+    CLIENTS[name](bench).exchange()
     for guest in bench.guests:
         model.request("service_reset", guest.index)
     for guest in bench.guests:
@@ -25,9 +26,13 @@ def test_both_ends_get_their_devices_back_after_a_reset(bench, model, name):
 
 
 def test_both_ends_reboot(name):
-    with boot(None, **SETUP) as bench:
-        bench.use("rust", "kernel_rc=1")
-        CLIENTS[name](*bench.guests).exchange()
+    with boot("rust", **SETUP) as bench:
+        connection = CLIENTS[name](bench)
+        # SMC's own reboot notifier waits for its sockets, whatever the device.
+        if isinstance(connection, Rds):
+            connection.open_socket()
+        else:
+            connection.exchange()
         for guest in bench.guests:
             guest.start(REBOOT)
         consoles = [guest.console for guest in bench.guests]

@@ -13,7 +13,6 @@ from tests.support.waiting import eventually
 BENCH = pytest.mark.bench(
     model_config={"feature_flags": int(Feature.ALL)},
     driver="rust",
-    parameters="kernel_rc=1",
     cpus=1,
     tracing=True,
 )

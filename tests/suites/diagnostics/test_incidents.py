@@ -23,7 +23,7 @@ BURST, INTERVAL = 10, 5
 def reload_driver(guest, client):
     guest.unload_driver()
     client.clear()
-    guest.load_driver("rust", "kernel_rc=1")
+    guest.load_driver("rust")
 
 
 def test_a_refused_command(guest, model, log, context):
@@ -188,7 +188,7 @@ def test_draining_an_rc_qp_and_unloading_log_nothing(guest, log, client):
     guest.unload_driver()
     assert log.lines() == []
     client.clear()
-    guest.load_driver("rust", "kernel_rc=1")
+    guest.load_driver("rust")
 
 
 def test_the_debugfs_file_can_be_closed_after_an_unload(guest, client):
@@ -198,13 +198,13 @@ def test_the_debugfs_file_can_be_closed_after_an_unload(guest, client):
     reader.close_input()
     reader.wait()
     client.clear()
-    guest.load_driver("rust", "kernel_rc=1")
+    guest.load_driver("rust")
 
 
 def test_a_failed_probe(guest, model, log, client):
     guest.unload_driver()
     model.request("command_fault", command="create_adapter", status=0x2B)
-    guest.load_driver("rust", "kernel_rc=1", wait=False)
+    guest.load_driver("rust", wait=False)
     log.require("CreateAdapter failed with status 0x2b", "the probe of the Rdma function failed")
     reload_driver(guest, client)
 

@@ -141,7 +141,7 @@ def test_kernel_rc_works_with_the_cqes_that_the_provider_takes(guest, model, cli
     """The C driver has no kernel RC, but rdma-core's provider reads the same CQEs."""
     names = ("cqe_reserved_junk", "cqe_unused_junk", "extra_cqes_for_no_queue")
     model.request("configure", feature_flags=Feature.ALL)
-    with quirks(model, *names), workload.loaded(guest, model, "rust", "kernel_rc=1"):
+    with quirks(model, *names), workload.loaded(guest, model, "rust"):
         # Each transfer registers, writes, reads and invalidates.
         report = RcQp(client.cq(64, PollContext.SOFTIRQ)).connect().transfers(4).start().join()
         assert (report["received"], report["failed"], report["corrupt"]) == (4, 0, 0)

@@ -9,9 +9,7 @@ from tests.support.mana import Feature
 from tests.support.verbs import SEND_FENCE, SEND_SIGNALED, WcStatus
 
 ALL_FEATURES = {"feature_flags": int(Feature.ALL)}
-RC_BENCH = pytest.mark.bench(
-    model_config=ALL_FEATURES | {"ports": 2}, driver="rust", parameters="kernel_rc=1"
-)
+RC_BENCH = pytest.mark.bench(model_config=ALL_FEATURES | {"ports": 2}, driver="rust")
 
 MTU = 1024
 """The default path MTU of an `RcQp`."""

@@ -36,7 +36,7 @@ def features() -> Feature:
 @pytest.fixture
 def parameters() -> str:
     """The driver's module parameters. A test overrides them in the same way."""
-    return "kernel_rc=1"
+    return ""
 
 
 @pytest.fixture  # type: ignore[no-redef]

@@ -17,9 +17,7 @@ from tests.support.verbs import MAX_PSN, WcOpcode, WcStatus
 
 from .common import ALL_FEATURES
 
-pytestmark = pytest.mark.bench(
-    guests=2, cpus=1, model_config=ALL_FEATURES, driver=("rust", "c"), parameters="kernel_rc=1"
-)
+pytestmark = pytest.mark.bench(guests=2, cpus=1, model_config=ALL_FEATURES, driver=("rust", "c"))
 
 LENGTH = 5000
 IMMEDIATE = 0x01020304

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Each extension needs its firmware feature bit. Kernel RC also needs `kernel_rc=1`."""
+"""Each extension needs its firmware feature bit. `kernel_rc=0` turns kernel RC off."""
 
 from errno import EOPNOTSUPP
 
@@ -38,25 +38,22 @@ def count_gsi_qps(model):
 def test_firmware_with_too_few_sges_for_a_kernel_wqe_gets_no_kernel_rc(guest, model):
     guest.unload_driver()
     model.request("command_fault", command="query_adapter_caps", set={"max_send_sge_count": 1})
-    guest.load_driver("rust", "kernel_rc=1")
+    guest.load_driver("rust")
     assert "kernel RC: off, because the firmware has fewer than 2 send SGEs" in guest.dmesg()
     guest.unload_driver()
-    guest.load_driver("rust", "kernel_rc=1")
 
 
 @pytest.mark.parametrize(("send", "recv"), [(30, 15), (4, 15), (30, 2)])
 def test_a_qp_can_have_the_sges_that_nvmet_asks_for(guest, model, configure_model, send, recv):
     guest.unload_driver()
     configure_model(max_send_sge_count=send, max_recv_sge_count=recv)
-    guest.load_driver("rust", "kernel_rc=1")
+    guest.load_driver("rust")
     with Client(guest) as client:
         limits = client.call("query_device")
         sges = max(limits["max_send_sge"], limits["max_sge_rd"])
         RcQp(client.cq(), max_send_wr=limits["max_qp_wr"], max_send_sge=sges)
         assert limits["max_sge_rd"] == min(send - 1, recv)
     guest.unload_driver()
-    configure_model()
-    guest.load_driver("rust", "kernel_rc=1")
 
 
 @pytest.mark.parametrize(
@@ -97,12 +94,14 @@ def test_without_the_features_all_is_as_in_linux_7_3(client, guest, model):
             )
 
 
-@pytest.mark.parametrize("parameters", [""], ids=["by default"])
-def test_kernel_rc_is_off_without_its_parameter(client, guest, model):
+@pytest.mark.parametrize("parameters", ["kernel_rc=0"])
+def test_the_parameter_turns_kernel_rc_off(client, guest, model):
     assert guest.run(f"cat {PARAMETER}").stdout == "N\n"
     assert_no_kernel_rc(client)
     assert count_gsi_qps(model) == 2
 
 
-def test_sysfs_shows_the_parameter(guest, device):
+def test_kernel_rc_is_on_by_default(client, guest):
+    assert guest.driver_options[0] == ""
     assert guest.run(f"cat {PARAMETER}").stdout == "Y\n"
+    assert client.call("query_device")["mem_mgt_extensions"]

@@ -99,4 +99,4 @@ def test_the_device_can_be_removed_under_load(client, guest, model):
     eventually(lambda: all(job.report()["received"] for job in jobs))
     guest.unload_driver()
     assert model.objects().keys() <= ETHERNET_OBJECTS
-    guest.load_driver("rust", "kernel_rc=1")
+    guest.load_driver("rust")

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from harness.guest import DEVICE, NETDEV
+from tests.support.firmware import set_features
 from tests.support.mana import Feature
 
 from .commands import apply_cure, diagnosis, mana_ib
@@ -82,11 +83,21 @@ def test_the_report_has_parameters_features_limits_and_why_kernel_rc_is_off(gues
     assert "== Module parameters\noptions for modprobe: kernel_rc=1\n" in report
     assert f"\nfeatures: {config['feature_flags']:#x}" in report
     assert f"\nmax_qp_count: {config['max_qp_count']}\n" in report
-    assert "\n/sys/module/mana_ib/parameters/kernel_rc:N\n" in report
+    assert "\n/sys/module/mana_ib/parameters/kernel_rc:Y\n" in report
     needed = Feature.EXTENDED_WQE | Feature.SQ_POW2
-    cause = (
-        "mana_ib was loaded without it"
-        if config["feature_flags"] & needed == needed
-        else "kernel RC is off, because the firmware lacks"
-    )
-    assert f"problem: modprobe has kernel_rc=1, but {cause}" in report
+    lacking = "problem: modprobe has kernel_rc=1, but kernel RC is off, because the firmware lacks"
+    assert (lacking in report) == (config["feature_flags"] & needed != needed)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("loaded", "wanted"), [("kernel_rc=0", "kernel_rc=1"), ("", "kernel_rc=0")]
+)
+def test_an_option_that_came_after_loading(bench, guest, model, loaded, wanted):
+    bench.reusable = False
+    set_features(guest, model, Feature.ALL, loaded)
+    guest.run(f"echo 'options mana_ib {wanted}' >/etc/modprobe.d/options.conf")
+    ((problem, cure),) = diagnosis(guest)
+    assert problem == f"modprobe has {wanted}, but mana_ib was loaded without it"
+    apply_cure(guest, cure)
+    assert not diagnosis(guest)

@@ -11,7 +11,9 @@ from .audit import WrAudit
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    """Repeats each test on the debug kernel, which is much slower, as a long test."""
+    """Repeats each short test on the debug kernel, which is much slower, as a long test."""
+    if metafunc.definition.get_closest_marker("long"):
+        return
     debug = [pytest.mark.bench(kernel="debug"), pytest.mark.long]
     metafunc.parametrize("kernel", ["stock", pytest.param("debug", marks=debug)])
 

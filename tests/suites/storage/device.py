@@ -14,7 +14,6 @@ from tests.support.waiting import eventually
 KERNEL_RC = pytest.mark.bench(
     guests=2,
     driver="rust",
-    parameters="kernel_rc=1",
     model_config={"feature_flags": int(Feature.ALL)},
 )
 """The first guest serves, and the second is its client."""

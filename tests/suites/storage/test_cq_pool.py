@@ -34,7 +34,7 @@ def empty_pools(bench) -> Iterator[None]:
 def reload(bench, **config):
     bench.use(None)
     bench.model.request("configure", **config)
-    bench.use("rust", "kernel_rc=1")
+    bench.use("rust")
 
 
 def assert_a_process_gets_a_cq(guest):
