@@ -2,10 +2,11 @@
 
 //! The switch, which carries Ethernet frames and whole RDMA messages between the NICs.
 
+use std::collections::HashMap;
 use std::time::Instant;
 
 use crate::config::Config;
-use crate::eth::{is_multicast, Frame};
+use crate::eth::{is_multicast, Frame, Mac};
 use crate::nic::Nic;
 use crate::rdma::request::{RdmaRequest, RdmaResponse};
 use crate::task::Task;
@@ -18,6 +19,8 @@ pub struct Fabric {
     pub nics: Vec<Nic>,
     pub violations: Violations,
     pub trace: Trace,
+    /// The NIC and vport that last sent from each address which is not a vport's own.
+    learned: HashMap<Mac, (usize, usize)>,
 }
 
 impl Fabric {
@@ -35,6 +38,7 @@ impl Fabric {
             nics: (0..nics).map(nic).collect(),
             violations,
             trace,
+            learned: HashMap::new(),
         }
     }
 
@@ -85,14 +89,24 @@ impl Fabric {
         if !self.nics[sender].passes_frames() {
             return;
         }
+        self.learn(frame.source(), sender, frame.port);
+        let learned = self.learned.get(&frame.destination()).copied();
         for nic in self.nics.iter_mut().filter(|nic| nic.passes_frames()) {
             for port in 0..nic.objects.vports.len() {
                 let is_addressed = is_multicast(&frame.bytes)
-                    || frame.bytes.starts_with(&nic.objects.vports[port].mac);
+                    || frame.destination() == nic.objects.vports[port].mac
+                    || learned == Some((nic.index, port));
                 if is_addressed && (nic.index, port) != (sender, frame.port) {
                     nic.receive(port, &frame.bytes);
                 }
             }
+        }
+    }
+
+    fn learn(&mut self, source: Mac, nic: usize, port: usize) {
+        let mut vports = self.nics.iter().flat_map(|nic| &nic.objects.vports);
+        if vports.all(|vport| vport.mac != source) {
+            self.learned.insert(source, (nic, port));
         }
     }
 
@@ -113,10 +127,18 @@ impl Fabric {
     fn deliver_request(&mut self, sender: usize, request: &RdmaRequest) -> RdmaResponse {
         let connected = self.nics[sender].passes_rdma();
         let reachable = |nic: &Nic| nic.index == sender || connected && nic.passes_rdma();
+        let path = &request.path;
+        let learned = self.learned.get(&path.dmac).map(|&(nic, _)| nic);
+        let is_addressed = |nic: &Nic| {
+            nic.objects.adapter.as_ref().is_some_and(|adapter| {
+                (adapter.macs.contains(&path.dmac) || learned == Some(nic.index))
+                    && adapter.addresses.contains(&path.dgid)
+            })
+        };
         match self
             .nics
             .iter_mut()
-            .find(|nic| reachable(nic) && nic.is_destination_of(&request.path))
+            .find(|nic| reachable(nic) && is_addressed(nic))
         {
             Some(nic) => nic.respond(request),
             None => RdmaResponse::NoResponse,

@@ -83,6 +83,16 @@ pub struct Frame {
     pub bytes: Vec<u8>,
 }
 
+impl Frame {
+    pub fn destination(&self) -> Mac {
+        std::array::from_fn(|index| self.bytes[index])
+    }
+
+    pub fn source(&self) -> Mac {
+        std::array::from_fn(|index| self.bytes[6 + index])
+    }
+}
+
 impl Nic {
     /// Consumes the oldest WQE of a WQ object, and reports it if it is malformed.
     fn pop_eth_wqe(&mut self, object: WqObject) -> Option<Wqe> {

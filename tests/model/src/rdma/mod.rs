@@ -37,8 +37,6 @@ use std::collections::BTreeSet;
 use std::net::Ipv6Addr;
 
 use crate::eth::Mac;
-use crate::nic::Nic;
-use path::Path;
 
 /// The QPN to which peers address a GSI QP. It is also the id of the QP's receive queue, unless
 /// each port has its own GSI QP.
@@ -69,14 +67,4 @@ pub struct Adapter {
     pub past_addresses: BTreeSet<Ipv6Addr>,
     /// The QPNs of the QPs whose request is blocked.
     pub blocked_qps: BTreeSet<u32>,
-}
-
-impl Nic {
-    /// Whether this NIC's adapter has the destination MAC and IP address of `path`.
-    pub fn is_destination_of(&self, path: &Path) -> bool {
-        let adapter = self.objects.adapter.as_ref();
-        adapter.is_some_and(|adapter| {
-            adapter.macs.contains(&path.dmac) && adapter.addresses.contains(&path.dgid)
-        })
-    }
 }
