@@ -66,6 +66,9 @@ def test_a_new_device_comes(bench, model, name, socket, event):
     model.request(event, guest.index)
     if event == "rdma_suspend":
         model.request("rdma_resume", guest.index)
+    # The server has not heard of this. It would reject a new connection from the same QPN as stale.
+    model.request("qp_fatal", server.index, all=True)
+    server.wait_until("! rdma resource show cm_id | grep -q 'state CONNECT'")
     require_successor(server, guest)
     require_release(bench, name, socket)
 

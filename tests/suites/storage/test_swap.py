@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Recovery from a failed QP must not wait for memory that only I/O on that QP can free."""
 
+import struct
 import time
 from pathlib import Path
 
@@ -24,14 +25,21 @@ def counter(guest, file, name):
     return int(guest.run(f"grep -w {name} /proc/{file}").stdout.split()[1])
 
 
+def partition_table():
+    """An MBR with one partition of type 0x82, from sector 8 to `SWAP_MIB`. Sectors have 4 KiB."""
+    return struct.pack("<450xB3xII48xH", 0x82, 8, SWAP_MIB * 256 - 8, 0xAA55)
+
+
 def test_fio_verifies_while_the_host_swaps_to_the_disk_and_its_qps_fail(bench, model):
     bench.reusable = False
     target, host = bench.guests
     target.run("mount -o remount,size=90% /tmp")
     disk = Disk(target, host, mib=SWAP_MIB + FIO_MIB)
     disk.connect(queues=1)
-    # The swap area ends where fio's part begins.
-    host.run(f"mkswap {DISK} {SWAP_MIB * 1024} && swapon {DISK}")
+    assert host.run(f"blockdev --getss {DISK}").stdout == "4096\n"
+    # The kernel refuses writes to a swap device, so that is a partition, and fio uses the rest.
+    host.run(f"dd of={DISK} conv=fsync && partx --add {DISK}", stdin=partition_table())
+    host.run(f"mkswap {DISK}p1 && swapon {DISK}p1")
     mib = counter(host, "meminfo", "MemAvailable") // 1024 + EXCESS_MIB
     hog = host.start(f"exec {build.program(Path(__file__).with_name('use_memory.c'))} {mib}")
     hog.wait_for("filled", timeout=300)
@@ -43,6 +51,7 @@ def test_fio_verifies_while_the_host_swaps_to_the_disk_and_its_qps_fail(bench, m
     failures, end = 0, time.monotonic() + 60 * MINUTES
     while time.monotonic() < end:
         time.sleep(FAILURE_PERIOD_S)
+        assert not fio.status, fio.stderr
         disk.wait_for_state("live")
         model.request("qp_fatal", failures % 2, all=True)
         failures += 1
