@@ -26,7 +26,8 @@ class Archive:
         self._debs = state / "archives"
         for folder in ("lists/partial", "archives/partial", "empty"):
             (state / folder).mkdir(parents=True, exist_ok=True)
-        (state / "status").touch()
+        self._status = state / "status"
+        self._status.write_text("")
         (state / "sources.list").write_text(
             "".join(f"deb [signed-by={keyring}] {mirror} {suite} main\n" for suite in suites)
         )
@@ -55,10 +56,13 @@ class Archive:
 
     def versions(self, pattern: str) -> list[tuple[str, str]]:
         """Returns the name and version of each package whose name matches `pattern`."""
-        names = host.run(["apt-cache", "pkgnames"], env=self._env).split()
-        matching = [name for name in names if re.fullmatch(pattern, name)]
+        matching = [name for name in sorted(self.names()) if re.fullmatch(pattern, name)]
         table = host.run(["apt-cache", "madison", *matching], env=self._env) if matching else ""
         return re.findall(r"^ *(\S+) \| +(\S+) \|", table, re.MULTILINE)
+
+    def names(self) -> set[str]:
+        """Returns the names of all packages."""
+        return set(host.run(["apt-cache", "pkgnames"], env=self._env).split())
 
     def unpack(self, packages: Iterable[str], into: Path) -> None:
         """Unpacks exactly `packages`."""
@@ -69,6 +73,27 @@ class Archive:
         """Unpacks `packages` and all that they depend on. No maintainer script runs."""
         self._apt_get("install", "--download-only", "--yes", *packages)
         _extract(self._debs, into)
+
+    def add_to(self, packages: Iterable[str], root: Path) -> list[Path]:
+        """Unpacks `packages`, and those of their dependencies that earlier calls did not.
+
+        No maintainer script runs. Returns the `postinst` scripts of the new packages.
+        """
+        records = root / "var/lib/unpacked"
+        self._status.write_text(
+            "".join(
+                f"{control.read_text().strip()}\nStatus: install ok installed\n\n"
+                for control in records.glob("*/control")
+            )
+        )
+        self._apt_get("install", "--download-only", "--no-upgrade", "--yes", "--", *packages)
+        records.mkdir(parents=True, exist_ok=True)
+        added = {records / deb.name.partition("_")[0]: deb for deb in self._debs.glob("*.deb")}
+        for record, deb in added.items():
+            shutil.rmtree(record, ignore_errors=True)
+            host.run(["dpkg-deb", "--control", deb, record])
+        _extract(self._debs, root)
+        return sorted(script for record in added for script in record.glob("postinst"))
 
     def download(self, packages: Iterable[str], into: Path) -> None:
         """Fetches the files of `packages` and of all that they depend on."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
-from . import build, cache, console, host, kernel, roots
+from . import accounts, build, cache, console, host, kernel, roots
 from .guest import Guest
 from .host import BenchError
 from .model import Model
@@ -59,6 +59,11 @@ class Bench:
             guest.unload_driver()
             if wanted:
                 guest.load_driver(wanted, options[0], kunit=options[1])
+
+    def start_sshd(self) -> None:
+        """Lets `ssh`, and so `mpirun`, log in to each guest without a password."""
+        for job in [guest.start(accounts.START_SSHD) for guest in self.guests]:
+            job.wait()
 
     def expect_report(self, pattern: str) -> None:
         """Makes the next check require, not refuse, kernel reports whose headline matches."""
@@ -114,19 +119,21 @@ class Bench:
 
 
 @contextmanager
-def boot(driver: Drivers = "rust", **setup: Any) -> Iterator[Bench]:
-    """Boots a bench with the given fields of `Setup`, and ends it afterwards."""
+def boot(
+    driver: Drivers = "rust", parameters: str = "", *, kunit: bool = False, **setup: Any
+) -> Iterator[Bench]:
+    """Boots a bench with the arguments of `Bench.use` and the fields of `Setup`, and ends it."""
     wanted = Setup(**setup)
     # Whatever can fail or take minutes comes before the first process starts.
     host.require("cargo", "cc")
     kernel.get(wanted.kernel)
-    roots.guest(wanted.userland)
+    roots.guest(wanted.userland, wanted.packages)
     if "rust" in _each(driver, wanted.guests):
-        build.driver(wanted.kernel)
+        build.driver(wanted.kernel, kunit=kunit)
     with ExitStack() as cleanup:
         bench = Bench(cleanup, wanted)
         with bench.explaining():
-            bench.use(driver)
+            bench.use(driver, parameters, kunit=kunit)
         yield bench
 
 

@@ -21,6 +21,8 @@ from .settings import CHECKOUT
 GIB = 1 << 30
 _DIGEST_LENGTH = 10
 _FINISHED = ".finished"
+# Not the cache or TMPDIR, which may be too long for the name of a socket.
+_RUNS = Path("/tmp")
 
 
 def directory() -> Path:
@@ -61,19 +63,28 @@ def locked(path: Path) -> Iterator[None]:
         yield
 
 
+def running() -> list[Path]:
+    """Returns the folders of this user's runs, and removes those of runs that were killed."""
+    folders = []
+    for marker in _RUNS.glob("mana_ib-*/in-use"):
+        with suppress(OSError), marker.open() as lock:
+            if marker.parent.lstat().st_uid != os.getuid():
+                continue
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                folders.append(marker.parent)
+            else:
+                shutil.rmtree(marker.parent)
+    return folders
+
+
 @contextmanager
 def run_folder() -> Iterator[Path]:
-    """Gives a run a folder for its sockets and logs, and removes those of runs that were killed."""
-    # Not the cache or TMPDIR, which may be too long for the name of a socket.
-    parent = Path("/tmp")
-    for marker in parent.glob("mana_ib-*/in-use"):
-        with suppress(OSError), marker.open() as lock:
-            if marker.parent.lstat().st_uid == os.getuid():
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                shutil.rmtree(marker.parent)
-
+    """Gives a run a folder for its sockets and logs."""
+    running()
     with tempfile.TemporaryDirectory(
-        prefix="mana_ib-", dir=parent, ignore_cleanup_errors=True
+        prefix="mana_ib-", dir=_RUNS, ignore_cleanup_errors=True
     ) as name:
         folder = Path(name)
         with (folder / "starting").open("w") as lock:

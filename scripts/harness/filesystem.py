@@ -5,17 +5,20 @@
 `host` holds what may change under the guest: the shared folder, the checkout and the cache.
 """
 
+import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from . import build, cache, kernel, roots, sandbox
+from . import accounts, build, cache, kernel, roots, sandbox
 from .process import Process
 from .settings import CHECKOUT
 from .setup import Setup
 
 TAGS = ("root", "host")
+
+_SYSTEM = ("dev", "etc", "host", "proc", "run", "sys", "usr")
 
 _FSTAB = """\
 proc /proc proc defaults
@@ -32,10 +35,16 @@ host /host virtiofs defaults
 
 def serve(cleanup: ExitStack, folder: Path, setup: Setup, shared: Path) -> list[Process]:
     """Starts a server for each of `TAGS`, at `folder`/TAG.sock."""
-    debian = setup.system or roots.guest(setup.userland)
-    visible = [CHECKOUT, cache.directory(), *_working_directory(), shared]
+    debian = setup.system or roots.guest(setup.userland, setup.packages)
+    here = working_directory()
+    writable = [shared, here] if here and setup.writable else [shared]
+    # A folder of the checkout needs a mount of its own only to be writable.
+    own = [here] if here and (setup.writable or not here.is_relative_to(CHECKOUT)) else []
+    visible = list(dict.fromkeys([CHECKOUT, cache.directory(), *own, shared]))
     root, exports = folder / "root", folder / "host"
     _populate(root, debian, visible)
+    if not setup.system:
+        accounts.write(root / "etc", setup.guests)
     shutil.copy(build.agent(arm64=setup.arm64), root)
     exports.mkdir()
 
@@ -47,28 +56,35 @@ def serve(cleanup: ExitStack, folder: Path, setup: Setup, shared: Path) -> list[
         in_root[root / "usr/lib/modules"] = kernel.get(setup.kernel).modules
     in_exports = {exports / str(index): path for index, path in enumerate(visible)}
     return [
-        _virtiofsd(cleanup, root, "always", in_root, None),
-        _virtiofsd(cleanup, exports, "auto", in_exports, shared),
+        _virtiofsd(cleanup, root, ["--cache=always"], in_root, []),
+        _virtiofsd(cleanup, exports, ["--cache=auto", *_owned_by_user()], in_exports, writable),
     ]
 
 
-def working_directory() -> Path:
-    """Returns where a guest's commands start: the host's working directory, if it sees that."""
-    return Path.cwd() if _working_directory() or Path.cwd().is_relative_to(CHECKOUT) else Path("/")
-
-
-def _working_directory() -> list[Path]:
-    """Returns the working directory, unless it is in the checkout or would hide guest files."""
+def working_directory() -> Path | None:
+    """Returns the host's working directory, unless it would hide the guest's own files."""
     here = Path.cwd()
-    system = ("dev", "etc", "proc", "run", "sys", "usr")
-    if here.is_relative_to(CHECKOUT) or len(here.parts) <= 2 or here.parts[1] in system:
-        return []
-    return [here]
+    top = here.parts[1] if here.parent != here else "usr"
+    hides = top in _SYSTEM or str(here) in ("/root", "/tmp", "/var", "/var/lib", "/var/tmp")
+    return None if hides and not here.is_relative_to(CHECKOUT) else here
+
+
+def _owned_by_user() -> list[str]:
+    """Options with which the guest's ordinary user owns what the host's user does."""
+    return [
+        f"--translate-{kind}={mapping}"
+        for kind, own in (("uid", os.getuid()), ("gid", os.getgid()))
+        for mapping in (f"host:{own}:{accounts.UID}:1", f"squash-guest:0:{own}:{2**32 - 1}")
+    ]
 
 
 def _populate(root: Path, debian: Path, visible: list[Path]) -> None:
     for name in ("dev", "dev-links", "host", "mnt", "proc", "root", "run", "sys", "tmp", "var/lib"):
         (root / name).mkdir(parents=True)
+    # bubblewrap would make these for their owner alone, and so would a strict umask.
+    for name in ("", "usr", "usr/src"):
+        (root / name).mkdir(exist_ok=True)
+        (root / name).chmod(0o755)
     links = {name: f"usr/{name}" for name in sandbox.MERGED_INTO_USR}
     links |= {"var/run": "/run", "var/tmp": "/tmp", "dev-links/fd": "/proc/self/fd"}
     links |= {f"dev-links/std{name}": f"fd/{fd}" for fd, name in enumerate(("in", "out", "err"))}
@@ -85,16 +101,20 @@ def _populate(root: Path, debian: Path, visible: list[Path]) -> None:
 
 
 def _virtiofsd(
-    cleanup: ExitStack, tree: Path, caching: str, binds: Mapping[Path, Path], writable: Path | None
+    cleanup: ExitStack,
+    tree: Path,
+    options: Sequence[str],
+    binds: Mapping[Path, Path],
+    writable: Sequence[Path],
 ) -> Process:
     socket = tree.with_suffix(".sock")
     argv = [
         *("/usr/libexec/virtiofsd", f"--shared-dir={tree}", f"--socket-path={socket}"),
-        *(f"--cache={caching}", "--no-announce-submounts", "--inode-file-handles=never"),
+        *(*options, "--no-announce-submounts", "--inode-file-handles=never"),
         # It is in a sandbox already, and could not make its own without privilege.
         "--sandbox=none",
     ]
-    mounts = [sandbox.Mount(path, inside, path == writable) for inside, path in binds.items()]
+    mounts = [sandbox.Mount(path, inside, path in writable) for inside, path in binds.items()]
     command = sandbox.command(roots.tools(), argv, mounts)
     process = Process("virtiofsd", command, tree.with_suffix(".log"))
     cleanup.callback(process.stop)

@@ -7,12 +7,12 @@ import tempfile
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-from . import build, console, filesystem, model_file
+from . import accounts, build, console, filesystem, model_file
 from .console import Console
 from .host import BenchError
-from .job import DEFAULT_TIMEOUT, Agent, Job, Result
+from .job import DEFAULT_TIMEOUT, Agent, Echo, Job, Result
 from .model import Model
 from .qemu import Machine
 from .settings import Driver
@@ -38,8 +38,8 @@ class Guest:
     ) -> None:
         self.index = index
         """Also the number of its NIC in the model."""
-        self.name = f"guest{index}"
-        self.address = f"192.0.2.{index + 1}"
+        self.name = accounts.host_name(index)
+        self.address = accounts.address(index)
         self.address6 = f"2001:db8::{index + 1}"
         self.driver: Driver | None = None
         self.driver_options: tuple[str, bool] = ("", False)
@@ -58,11 +58,9 @@ class Guest:
         setup = replace(setup, kernel_arguments=[*setup.kernel_arguments, *own_arguments])
         self.machine = Machine(cleanup, folder, setup, model.sockets[index])
         self._processes = [model.process, self.machine.process, *servers]
-        self.agent = Agent(self.machine.agent_port, self._watch)
+        self.agent = Agent(self.machine.agent_port, self.watch)
 
-    def start(
-        self, command: str, *, keep: bool = False, echo: tuple[BinaryIO, BinaryIO] | None = None
-    ) -> Job:
+    def start(self, command: str, *, keep: bool = False, echo: Echo | None = None) -> Job:
         """Starts a shell command in the background.
 
         It is killed after the test or, with `keep`, after the suite. Its standard output and
@@ -126,7 +124,7 @@ class Guest:
             rule = ""
         self.run(
             f"cat >/etc/modprobe.d/mana_ib.conf && ! [ -e /sys/module/mana_ib ] &&"
-            f" modprobe mana_ib {parameters}",
+            f" modprobe mana_ib -- {shlex.join(parameters.split())}",
             stdin=f"{rule}\n",
         )
         self.driver, self.driver_options = driver, (parameters, kunit)
@@ -210,6 +208,7 @@ class Guest:
     def _gid(self) -> str:
         return f"ffff:c000:02{self.index + 1:02x}"
 
-    def _watch(self) -> None:
+    def watch(self) -> None:
+        """Fails if the guest or the model has died."""
         for process in self._processes:
             process.watch()

@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import BinaryIO, TypeVar
+from typing import Protocol, TypeVar
 
 from .host import BenchError, tail
 
@@ -21,6 +21,17 @@ DEFAULT_TIMEOUT = float(os.environ.get("MANA_IB_TIMEOUT", "180"))
 
 _HEADER = struct.Struct("<cII")
 _T = TypeVar("_T")
+
+
+class Output(Protocol):
+    """A binary file, as far as a job's output needs one."""
+
+    def write(self, data: bytes, /) -> object: ...
+    def flush(self) -> None: ...
+
+
+Echo = tuple[Output, Output]
+"""Where a job's standard output and error are copied to."""
 
 
 class TimeoutExpired(BenchError):
@@ -53,7 +64,7 @@ class Agent:
         """Waits for the guest to boot."""
         self.wait(lambda: self._ready or None, lambda: "the guest to boot", 2 * DEFAULT_TIMEOUT)
 
-    def start(self, command: str, echo: tuple[BinaryIO, BinaryIO] | None, keep: bool) -> "Job":
+    def start(self, command: str, echo: Echo | None, keep: bool) -> "Job":
         """Starts a shell command."""
         job = Job(self, next(self._numbers), command, echo, keep)
         self.running[job.number] = job
@@ -87,7 +98,8 @@ class Agent:
                     if kind == b"R":
                         self._ready = True
                     elif kind == b"X" and payload:
-                        self.running.pop(number).status = payload[0]
+                        ended = self.running.pop(number)
+                        ended.ended_at, ended.status = time.monotonic(), payload[0]
                     elif job := self.running.get(number):
                         job.deliver(0 if kind == b"O" else 1, payload)
                     self._changed.notify_all()
@@ -101,13 +113,15 @@ class Job:
         agent: Agent,
         number: int,
         command: str,
-        echo: tuple[BinaryIO, BinaryIO] | None,
+        echo: Echo | None,
         keep: bool,
     ) -> None:
         self.number = number
         self.command = command
         self.keep = keep
         self.status: int | None = None
+        self.ended_at = 0.0
+        """By `time.monotonic`, once there is a status."""
         self._agent = agent
         self._echo = echo
         self._output = (bytearray(), bytearray())

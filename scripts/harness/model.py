@@ -25,7 +25,7 @@ class Model:
     ) -> None:
         self.sockets = [folder / f"nic{index}.sock" for index in range(nics)]
         self.trace = trace
-        control = folder / "control.sock"
+        self.control = control = folder / "control.sock"
         argv: list[str | Path] = [build.model(), "--control", control]
         for path in self.sockets:
             argv += ["--nic", path]

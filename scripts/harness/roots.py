@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import apt, cache, host, sandbox
+from .host import Argv, BenchError
 from .settings import BACKPORTS, EXPERIMENTAL, STABLE, TESTING, UNSTABLE, Userland
 
 _BASE = ["?essential", "bubblewrap", "mawk", "python3"]
@@ -42,6 +43,8 @@ _GUEST = [
     *("ibverbs-providers", "ibverbs-utils", "perftest", "rdma-core", "rdmacm-utils", "strace"),
     *("libc6-dev", "libibumad-dev", "libibverbs-dev", "librdmacm-dev"),
 ]
+# For a user's own programs: see docs/your-program.md.
+_GUEST_TOOLS = ["dropbear-bin", "gcc", "gdb", "openssh-client"]
 _GUEST_WORKLOADS = [
     *("dpdk-dev", "python3-pyverbs"),
     *("e2fsprogs", "fio", "nfs-kernel-server", "nvme-cli"),
@@ -107,23 +110,62 @@ def pytest() -> Path:
     return path / "usr/lib/python3/dist-packages"
 
 
-def guest(userland: Userland) -> Path:
-    """Returns the root that a guest runs."""
-    if userland == "old":
-        return _root("guest-old", STABLE, _GUEST, gib=0.6)
+def guest(userland: Userland, packages: Sequence[str] = ()) -> Path:
+    """Returns the root that a guest runs, with further Debian `packages`."""
     if userland == "arm64":
+        if packages:
+            raise BenchError("the arm64 userland cannot have further packages")
         return _root("guest-arm64", TESTING, _GUEST, gib=0.6, arch="arm64")
-    return _root("guest-new", TESTING, _GUEST + _GUEST_WORKLOADS, gib=1.5)
+    if userland == "old":
+        suite, base = STABLE, _root("guest-old", STABLE, _GUEST + _GUEST_TOOLS, gib=0.9)
+    else:
+        everything = _GUEST + _GUEST_TOOLS + _GUEST_WORKLOADS
+        suite, base = TESTING, _root("guest-new", TESTING, everything, gib=1.8)
+    return _with_packages(base, suite, sorted(set(packages))) if packages else base
 
 
 def _root(name: str, suite: str, packages: Sequence[str], gib: float, arch: str = "amd64") -> Path:
     def make(root: Path) -> None:
         with apt.archive(suite, root, arch) as archive:
-            archive.unpack_with_dependencies([*_BASE, *packages], root)
+            archive.add_to([*_BASE, *packages], root)
         _configure(root, runs_here=arch == "amd64")
 
     inputs = (suite, sorted([*_BASE, *packages]), _ALTERNATIVES, _DPDK_PLUGINS)
     return cache.step(name, inputs, make, doing=f"making the {name} root from {suite}", gib=gib)
+
+
+def _with_packages(base: Path, suite: str, packages: Sequence[str]) -> Path:
+    def make(root: Path) -> None:
+        with apt.archive(suite, root) as archive:
+            # apt would take an unknown name as a pattern, or as a package to remove.
+            if unknown := sorted(set(packages) - archive.names()):
+                raise BenchError(
+                    f"Debian {suite} has no package {', '.join(map(repr, unknown))}",
+                    "give the names of binary packages from its main section",
+                )
+            # Unpacking replaces files and does not write to them, so /usr can be hard links.
+            host.run(["cp", "--archive", "--link", base / "usr", root])
+            others = [path for path in base.glob("[!.]*") if path.name != "usr"]
+            host.run(["cp", "--archive", *others, root])
+            scripts = archive.add_to(packages, root)
+        for script in scripts:
+            if b"update-alternatives" in script.read_bytes():
+                _register_alternatives(root, script)
+        _configure(root)
+
+    doing = f"adding {', '.join(packages)} to the guests"
+    return cache.step("guest-packages", (base.name, packages), make, doing=doing, gib=1)
+
+
+def _register_alternatives(root: Path, postinst: Path) -> None:
+    """Runs a maintainer script, without which there would be no `mpirun`, for one."""
+    package = postinst.parent.name
+    variables = [f"DPKG_MAINTSCRIPT_PACKAGE={package}", "DPKG_MAINTSCRIPT_NAME=postinst"]
+    argv: Argv = ["env", *variables, "/" / postinst.relative_to(root), "configure"]
+    try:
+        host.run(sandbox.as_system(root, argv))
+    except BenchError as error:
+        host.progress(f"{package} may lack some of its commands: {error}")
 
 
 def _configure(root: Path, *, runs_here: bool = True) -> None:

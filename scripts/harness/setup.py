@@ -9,6 +9,8 @@ from typing import Any
 from .host import BenchError
 from .settings import KernelName, Userland
 
+MAX_GUESTS = 16
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -17,6 +19,10 @@ class Setup:
     guests: int = 1
     kernel: KernelName = "stock"
     userland: Userland = "new"
+    packages: Sequence[str] = ()
+    """Further Debian packages for the userland."""
+    writable: bool = False
+    """The guests can write to the working directory."""
     system: Path | None = None
     """An installed Debian to run in the userland's place, with its own modules and with udev."""
     cpus: int = 2
@@ -37,6 +43,8 @@ class Setup:
     qemu_arguments: Sequence[str] = ()
 
     def __post_init__(self) -> None:
+        if not 1 <= self.guests <= MAX_GUESTS:
+            raise BenchError(f"a bench has 1 to {MAX_GUESTS} guests, not {self.guests}")
         if self.arm64 != (self.userland == "arm64"):
             raise BenchError("the kernel and the userland do not match", "make both arm64")
         if self.iommu and self.kernel != "stock":
