@@ -23,6 +23,7 @@ mod fw_cq;
 mod hw_stats;
 mod kernel_rc;
 mod limits;
+mod live_objects;
 mod max_cqe;
 mod mr;
 mod pd;

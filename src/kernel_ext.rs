@@ -13,5 +13,6 @@ pub(crate) mod netdev;
 pub(crate) mod revocable;
 pub(crate) mod timer;
 pub(crate) mod work;
+pub(crate) mod wrapping_array;
 
 pub(crate) use log::refuse;

@@ -29,7 +29,7 @@ mod vector;
 
 pub(crate) use bus::{Driver, Function, Module};
 pub(crate) use channel::CommandError;
-pub(crate) use coherent::write_word;
+pub(crate) use coherent::WordWriter;
 pub(crate) use device::GdmaDev;
 pub(crate) use dma_pool::{DmaPool, DmaPoolBlock};
 pub(crate) use doorbell::{Doorbell, UserDoorbell};

@@ -29,6 +29,7 @@ pub(crate) mod qp_attr;
 pub(crate) mod query;
 mod registration;
 pub(crate) mod send_wr;
+pub(crate) mod sg_list;
 pub(crate) mod ucontext;
 pub(crate) mod udata;
 pub(crate) mod umem;

@@ -85,6 +85,12 @@ impl RcQueue {
     /// Takes the destination buffers of RDMA reads.
     pub const REQUESTER_RQ: Self = Self(1);
 
+    /// Whether this is the requester's RQ or the responder's SQ, which have the same subtype.
+    #[inline]
+    pub(crate) const fn is_on_other_side(self) -> bool {
+        self.0 & QID_SUBTYPE_MASK == Self::REQUESTER_RQ.0
+    }
+
     /// The queue that a CQE is for, assuming that its QP is RC. It may be none of the five.
     #[inline]
     pub(crate) const fn from_cqe_info(cqe_info: u32) -> Self {
@@ -128,6 +134,9 @@ impl QueueKey {
     #[inline]
     pub(crate) const fn hash(self) -> u32 {
         const GOLDEN_RATIO: u32 = 0x9e37_79b9;
-        self.0.wrapping_mul(GOLDEN_RATIO >> QID_SUBTYPE_BITS)
+        // With this low byte, the keys of an SQ and an RQ with one id differ in the top bit of
+        // their hashes, so the two never collide.
+        const MULTIPLIER: u32 = GOLDEN_RATIO >> QID_SUBTYPE_BITS & !0xff | 0x80;
+        self.0.wrapping_mul(MULTIPLIER)
     }
 }

@@ -3,6 +3,10 @@
 //! What this crate needs from the kernel, or from a test.
 
 use core::ops::{Deref, DerefMut};
+#[cfg(not(loom))]
+use core::sync::atomic::AtomicU64;
+#[cfg(loom)]
+use loom::sync::atomic::AtomicU64;
 
 use crate::{
     hw::{cqe::CqeSlot, doorbell::DoorbellOffset, wqe::BasicUnit},
@@ -28,13 +32,15 @@ pub trait Platform {
     /// The `wr_id` of a work request. It is opaque here, so this crate cannot make one up.
     type WrId: Copy;
     /// An atomic variable that holds a [`Self::WrId`].
-    type WrIdCell: Default;
+    type WrIdCell;
     /// A `T` on the heap.
     type Boxed<T>: DerefMut<Target = T>;
     /// A reference-counted `T`.
     type Shared<T>: Deref<Target = T> + Clone;
     /// An owned slice of `T`.
     type Array<T>: DerefMut<Target = [T]>;
+    /// The slots of a shadow queue.
+    type Slots;
 
     /// Reads `cell`, with relaxed ordering.
     fn load_wr_id(cell: &Self::WrIdCell) -> Self::WrId;
@@ -50,6 +56,12 @@ pub trait Platform {
 
     /// Allocates `len` elements.
     fn array<T>(len: usize, element: impl FnMut() -> T) -> Result<Self::Array<T>, OutOfMemory>;
+
+    /// Allocates `mask + 1` slots, which is a power of two.
+    fn slots(mask: u32) -> Result<Self::Slots, OutOfMemory>;
+
+    /// The `wr_id` and the other word of the slot at `index & mask`.
+    fn slot(slots: &Self::Slots, index: u32) -> (&Self::WrIdCell, &AtomicU64);
 }
 
 /// The memory of a work queue or a CQ. It starts out zeroed.
@@ -61,6 +73,9 @@ pub trait Ring {
 
     /// Writes a part of a WQE.
     fn write(&self, offset: u32, unit: BasicUnit);
+
+    /// Writes two units, at a multiple of their total size.
+    fn write_aligned_pair(&self, offset: u32, units: [BasicUnit; 2]);
 
     /// Reads back a part of a WQE.
     fn read(&self, offset: u32) -> BasicUnit;

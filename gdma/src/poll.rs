@@ -32,6 +32,7 @@ pub use completer::{QueueCompleter, QueueKind, QueueStats};
 pub use empty_hint::EmptyHint;
 pub use rc_ack::RcAckState;
 pub use ring::CqRing;
+use ring::NextCqe;
 
 /// What was already waiting to be polled when a CQ was armed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,64 +93,99 @@ impl<P: Platform> CompletionQueue<P> {
     }
 
     /// Adds work completions to `wcs`, until it is full or there are no more.
+    ///
+    /// Flushing starts only when the ring is empty, so that a queue's real completions come first.
+    /// It also runs after an overrun, because the QPs could otherwise never be drained.
     #[inline(always)]
-    pub fn poll_cq(&mut self, wcs: &mut impl WcSink<P>) {
-        if !self.poll_ud_fast_path(wcs) {
-            wcs.out_of_line(|wcs| self.poll_slow_path(wcs));
+    pub fn poll_cq(&mut self, wcs: &mut impl WcSink<P>, hint: &EmptyHint<P>) {
+        match self.poll_cqes(wcs) {
+            Some(next_cqe) if self.tables.flush_list.is_empty() => hint.set(next_cqe),
+            Some(_) => {
+                hint.invalidate();
+                self.poll_flushed(wcs);
+            }
+            None => hint.invalidate(),
+        }
+    }
+
+    /// Does the same as [`Self::poll_cq`], but is faster while the CQEs are UD successes.
+    #[inline(always)]
+    pub fn poll_cq_expecting_ud(&mut self, wcs: &mut impl WcSink<P>, hint: &EmptyHint<P>) {
+        if !self.poll_ud_successes(wcs, hint) {
+            wcs.out_of_line(
+                #[inline(never)]
+                |wcs| {
+                    self.ring.renew_credit();
+                    self.poll_cq(wcs, hint);
+                },
+            );
         }
     }
 
     /// Handles CQEs for as long as they are successful UD sends and receives. Returns `false` if
-    /// it leaves work for [`Self::poll_slow_path`], which could also handle these CQEs.
+    /// it leaves work for [`Self::poll_cq`], which could also handle these CQEs.
     ///
     /// This loop calls no function, so its state stays in registers. Without it, `make bench`
-    /// counts 37% more instructions for each send completion, and 51% more for each receive.
+    /// counts about 25% more instructions for each completion.
     #[inline(always)]
-    fn poll_ud_fast_path(&mut self, wcs: &mut impl WcSink<P>) -> bool {
+    fn poll_ud_successes(&mut self, wcs: &mut impl WcSink<P>, hint: &EmptyHint<P>) -> bool {
         if self.ring.overrun {
             return false;
         }
         while wcs.has_room() {
             let index = self.ring.head;
-            let Some((cqe, cqe_info)) = self.ring.peek() else {
-                return self.tables.flush_list.is_empty();
+            let (cqe, cqe_info) = match self.ring.peek() {
+                Ok(found) => found,
+
+                Err(_) if !self.tables.flush_list.is_empty() => return false,
+                Err(next_cqe) => {
+                    hint.set(next_cqe);
+                    return true;
+                }
             };
-            let handle = |queue: &mut QueueCompleter<P>| queue.handle_ud_success(index, &cqe, wcs);
-            let handled = QueueKey::from_cqe_info(cqe_info)
-                .and_then(|key| self.tables.completers.with(key, handle));
+            let handled = match QueueKey::from_cqe_info(cqe_info) {
+                Some(key) => self.tables.completers.with(
+                    key,
+                    #[inline(always)]
+                    |queue| queue.handle_ud_success(index, &cqe, wcs),
+                ),
+                None => None,
+            };
             drop(cqe);
             if handled != Some(true) || !self.ring.advance() {
                 return false;
             }
         }
+        hint.invalidate();
         true
     }
 
-    /// Flushing starts only when the ring is empty, so that a queue's real completions come first.
-    /// It also runs after an overrun, because the QPs could otherwise never be drained.
-    #[inline(never)]
-    fn poll_slow_path(&mut self, wcs: &mut impl WcSink<P>) {
-        self.ring.renew_credit();
-        if self.ring.overrun || self.poll_cqes(wcs) {
-            self.poll_flushed(wcs);
-        }
-    }
-
-    /// Handles CQEs of any type while `wcs` has room. Returns whether the ring is now empty.
+    /// Handles CQEs of any type while `wcs` has room. Returns `None` if some may be left.
     #[inline(always)]
-    fn poll_cqes(&mut self, wcs: &mut impl WcSink<P>) -> bool {
+    fn poll_cqes(&mut self, wcs: &mut impl WcSink<P>) -> Option<NextCqe> {
+        if self.ring.overrun {
+            return Some(NextCqe::UNKNOWN);
+        }
         let mut dropped = 0u64;
         while wcs.has_room() {
             let index = self.ring.head;
-            let Some((cqe, cqe_info)) = self.ring.peek() else {
-                return true;
+            let (cqe, cqe_info) = match self.ring.peek() {
+                Ok(found) => found,
+                Err(next_cqe) => return Some(next_cqe),
             };
             let rc_queue = RcQueue::from_cqe_info(cqe_info);
-            let result = QueueKey::from_cqe_info(cqe_info)
-                .and_then(|key| self.tables.completer_for_cqe(key, rc_queue))
-                .map_or(CqeResult::Unmatched, |queue| {
-                    handle_cqe(queue, index, &cqe, rc_queue, wcs)
-                });
+            let result = match QueueKey::from_cqe_info(cqe_info) {
+                Some(key) => {
+                    let key = self.tables.completer_key(key, rc_queue);
+                    self.tables.completers.with(
+                        key,
+                        #[inline(always)]
+                        |queue| handle_cqe(queue, index, &cqe, rc_queue, wcs),
+                    )
+                }
+                None => None,
+            };
+            let result = result.unwrap_or(CqeResult::Unmatched);
             drop(cqe);
             match result {
                 CqeResult::Consumed => self.ring.consume(),
@@ -165,7 +201,7 @@ impl<P: Platform> CompletionQueue<P> {
                 }
             }
         }
-        false
+        None
     }
 
     /// Asks for one call of the completion handler, at the next completion (`req_notify_cq`).
@@ -227,13 +263,12 @@ fn handle_cqe<P: Platform>(
     rc_queue: RcQueue,
     wcs: &mut impl WcSink<P>,
 ) -> CqeResult {
-    match (&queue.kind, queue.key.side()) {
+    match &queue.kind {
         _ if index < queue.ignore_cqes_before => CqeResult::Stale,
-        (QueueKind::RcSend { .. }, _) => queue.handle_rc_send_cqe(cqe, rc_queue, wcs),
-        (QueueKind::RcRecv { .. }, _) => {
-            queue.handle_rc_recv_cqe(RecvCqe::read(cqe), rc_queue, wcs)
-        }
-        (_, Side::Send) => queue.handle_ud_send_cqe(UdSendCqe::read(cqe), wcs),
-        (_, Side::Recv) => queue.handle_ud_recv_cqe(RecvCqe::read(cqe), wcs),
+
+        QueueKind::RcRecv { .. } => queue.handle_rc_recv_cqe(RecvCqe::read(cqe), rc_queue, wcs),
+        QueueKind::RcSend { .. } => queue.handle_rc_send_cqe(cqe, rc_queue, wcs),
+        _ if queue.key.side() == Side::Send => queue.handle_ud_send_cqe(UdSendCqe::read(cqe), wcs),
+        _ => queue.handle_ud_recv_cqe(RecvCqe::read(cqe), wcs),
     }
 }

@@ -7,17 +7,17 @@ use crate::{
     platform::Platform,
 };
 
-/// The members of `enum ib_wc_opcode` that occur. The values are not the kernel's.
+/// The members of `enum ib_wc_opcode` that occur, with the kernel's values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the names are those of `ib_verbs.h`")]
 pub enum WcOpcode {
-    Send,
-    RdmaWrite,
-    RdmaRead,
-    RegMr,
-    LocalInv,
-    Recv,
-    RecvRdmaWithImm,
+    Send = 0,
+    RdmaWrite = 1,
+    RdmaRead = 2,
+    LocalInv = 6,
+    RegMr = 10,
+    Recv = 128,
+    RecvRdmaWithImm = 129,
 }
 
 impl From<Side> for WcOpcode {

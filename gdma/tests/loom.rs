@@ -37,6 +37,8 @@ impl Ring for NoDevice {
 
     fn write(&self, _: u32, _: BasicUnit) {}
 
+    fn write_aligned_pair(&self, _: u32, _: [BasicUnit; 2]) {}
+
     fn read(&self, _: u32) -> BasicUnit {
         unreachable!()
     }
@@ -73,6 +75,7 @@ impl Platform for Loom {
     type Boxed<T> = Box<T>;
     type Shared<T> = Rc<T>;
     type Array<T> = Vec<T>;
+    type Slots = Vec<(AtomicU64, AtomicU64)>;
 
     fn load_wr_id(cell: &AtomicU64) -> u64 {
         cell.load(Relaxed)
@@ -83,6 +86,15 @@ impl Platform for Loom {
     }
 
     fn report_cqe(_: &(), _: Option<&()>, _: gdma::wc::CqeReport) {}
+
+    fn slots(mask: u32) -> Result<Self::Slots, OutOfMemory> {
+        Self::array(mask as usize + 1, Default::default)
+    }
+
+    fn slot(slots: &Self::Slots, index: u32) -> (&AtomicU64, &AtomicU64) {
+        let (wr_id, word) = &slots[index as usize % slots.len()];
+        (wr_id, word)
+    }
 
     fn share<T>(value: T) -> Result<Rc<T>, OutOfMemory> {
         Ok(Rc::new(value))

@@ -255,7 +255,7 @@ unsigned int rs_dma_get_min_align_mask(struct device *device)
 	return dma_get_min_align_mask(device);
 }
 
-unsigned long rs_spin_lock_irqsave(spinlock_t *lock)
+notrace unsigned long rs_spin_lock_irqsave(spinlock_t *lock)
 {
 	unsigned long flags;
 
@@ -263,12 +263,12 @@ unsigned long rs_spin_lock_irqsave(spinlock_t *lock)
 	return flags;
 }
 
-void rs_spin_unlock_irqrestore(spinlock_t *lock, unsigned long flags)
+notrace void rs_spin_unlock_irqrestore(spinlock_t *lock, unsigned long flags)
 {
 	spin_unlock_irqrestore(lock, flags);
 }
 
-void rs_ring_doorbell(u64 value, void __iomem *address)
+notrace void rs_ring_doorbell(u64 value, void __iomem *address)
 {
 	/* The device must see the WQEs before it is told of them. */
 	wmb();

@@ -71,7 +71,7 @@ impl DmaRegion {
         self.fw_region = Some(match &self.memory {
             DmaMemory::User(umem) => {
                 let pages = umem.dma_blocks();
-                let pages = PageBatches::new(&fw.mdev, pages.len(), pages)?;
+                let pages = &mut PageBatches::new(&fw.mdev, pages.len(), pages)?;
                 create_dma_region(
                     fw,
                     pages,
@@ -82,7 +82,7 @@ impl DmaRegion {
             }
             DmaMemory::Kernel(ring) => {
                 let count = (ring.size() / MANA_PAGE_SIZE) as usize;
-                let pages = PageBatches::new(&fw.mdev, count, ring.dma_pages())?;
+                let pages = &mut PageBatches::new(&fw.mdev, count, ring.dma_pages())?;
                 create_dma_region(fw, pages, MANA_PAGE_SIZE.into(), 0, ring.size().into())?
             }
         });
@@ -130,7 +130,7 @@ pub(super) fn create_with_regions<C: Create>(
 /// Creates the region for `length` bytes at `offset` in `pages`. That can take several commands.
 fn create_dma_region(
     fw: &Arc<Firmware>,
-    mut pages: PageBatches<'_, impl Iterator<Item = u64>>,
+    pages: &mut PageBatches<'_, impl Iterator<Item = u64>>,
     page_size: u64,
     offset: u64,
     length: u64,
@@ -158,29 +158,38 @@ fn create_dma_region(
     Ok((handle, object))
 }
 
+/// Most queues have no more pages than this, and so need no allocation for their list.
+const FEW_PAGES: usize = 8;
+
 /// Splits a list of page addresses into batches that each fit in one command.
 struct PageBatches<'a, I> {
     mdev: &'a GdmaDev,
     pages: I,
     remaining: usize,
-    buffer: KVec<u64>,
+    few: [u64; FEW_PAGES],
+    /// The buffer for more than [`FEW_PAGES`].
+    many: Option<KVec<u64>>,
 }
 
 impl<'a, I: Iterator<Item = u64>> PageBatches<'a, I> {
+    #[inline(always)]
     fn new(mdev: &'a GdmaDev, count: usize, pages: I) -> Result<Self> {
         let largest_batch = count.min(mdev.max_pages_after::<DmaRegionAddPages>());
+        let many = (count > FEW_PAGES).then(|| KVec::zeroed(largest_batch, GFP_KERNEL));
         Ok(Self {
             mdev,
             pages,
             remaining: count,
-            buffer: KVec::zeroed(largest_batch, GFP_KERNEL)?,
+            few: [0; FEW_PAGES],
+            many: many.transpose()?,
         })
     }
 
     /// As many of the next pages as fit in a command `C`.
     fn next_for<C: Command>(&mut self) -> Result<&[u64]> {
         let count = self.mdev.max_pages_after::<C>().min(self.remaining);
-        let batch = self.buffer.get_mut(..count).filter(|_| count != 0);
+        let buffer = self.many.as_deref_mut().unwrap_or(&mut self.few);
+        let batch = buffer.get_mut(..count).filter(|_| count != 0);
         let batch = batch.ok_or(EINVAL)?;
         for address in batch.iter_mut() {
             *address = self.pages.next().ok_or(EINVAL)?;

@@ -2,15 +2,10 @@
 
 //! Sending firmware commands, and owning the objects that they create.
 
-use gdma::hw::cmd::{Command, Create};
-use kernel::{
-    fmt, new_spinlock,
-    prelude::*,
-    rbtree::{RBTree, RBTreeNodeReservation},
-    sync::{Arc, SpinLock},
-    time::Msecs,
-};
+use gdma::hw::cmd::{Command, Create, ObjectType};
+use kernel::{fmt, prelude::*, sync::Arc, time::Msecs};
 
+use super::live_objects::{LiveObject, LiveObjects, ObjectId};
 use crate::{
     kernel_ext::work::{new_owned_work, OwnedWork, WorkFunc},
     mana::{CommandError, DestroyCommand, DmaMemory, GdmaDev},
@@ -27,23 +22,10 @@ impl WorkFunc for RepeatDestroys {
     }
 }
 
-/// What it takes to destroy an object.
-struct LiveObject {
-    destroy: DestroyCommand,
-    memory: KVec<DmaMemory>,
-}
-
-/// The objects that exist in the firmware, numbered in the order of their creation.
-#[derive(Default)]
-struct LiveObjects {
-    objects: RBTree<u64, LiveObject>,
-    next_number: u64,
-}
-
 /// The firmware of the function that the driver is bound to.
 pub(super) struct Firmware {
     repeat_destroys: OwnedWork,
-    live: Pin<KBox<SpinLock<LiveObjects>>>,
+    live: Pin<KBox<LiveObjects>>,
     pub(super) mdev: Arc<GdmaDev>,
 }
 
@@ -52,10 +34,7 @@ impl Firmware {
         let work = Arc::new(RepeatDestroys(mdev.clone()), GFP_KERNEL)?;
         let fw = Self {
             repeat_destroys: new_owned_work!(System, work)?,
-            live: KBox::pin_init(
-                new_spinlock!(LiveObjects::default(), "Firmware::live"),
-                GFP_KERNEL,
-            )?,
+            live: LiveObjects::new()?,
             mdev,
         };
         Ok(Arc::new(fw, GFP_KERNEL)?)
@@ -83,19 +62,19 @@ impl Firmware {
         tail: &[u8],
         memory: KVec<DmaMemory>,
     ) -> Result<(C::Reply, FwObject), CommandError> {
-        let node = RBTreeNodeReservation::new(GFP_KERNEL).map_err(CommandError::NotSent)?;
         let created = self.mdev.create(command, tail, &memory)?;
         let destroy = DestroyCommand::new(&command.destroy(&created.reply));
-        let object = {
-            let live = &mut *self.live.lock();
-            let number = live.next_number;
-            live.next_number = number.wrapping_add(1);
-            live.objects
-                .insert(node.into_node(number, LiveObject { destroy, memory }));
-            FwObject {
-                number,
-                fw: Some(self.clone()),
-            }
+        let id = self
+            .live
+            .add(LiveObject { destroy, memory })
+            .map_err(|object| {
+                self.destroy(&object);
+                // The command has taken effect, so it has consumed its DMA regions.
+                CommandError::Unanswered(ENOMEM)
+            })?;
+        let object = FwObject {
+            id,
+            fw: Some(self.clone()),
         };
         if created.is_truncated {
             return Err(CommandError::Unanswered(EPROTO));
@@ -105,24 +84,24 @@ impl Firmware {
 
     /// Destroys all objects. Dropping their [`FwObject`]s then does nothing.
     pub(super) fn destroy_all(&self) {
-        // The newest goes first, because an object can only depend on older ones.
-        let take_newest = || {
-            Some(
-                self.live
-                    .lock()
-                    .objects
-                    .cursor_back_mut()?
-                    .remove_current()
-                    .1,
-            )
-        };
-        while let Some(node) = take_newest() {
-            self.destroy(&node.to_key_value().1);
+        use ObjectType::*;
+        // An object goes before those that it uses.
+        for object_type in [
+            Qp,
+            WqObject,
+            Mr,
+            Dm,
+            Cq,
+            Pd,
+            DoorbellPage,
+            Adapter,
+            Eq,
+            DmaRegion,
+        ] {
+            for object in self.live.take_all(object_type) {
+                self.destroy(&object);
+            }
         }
-    }
-
-    fn take(&self, number: u64) -> Option<LiveObject> {
-        self.live.lock().objects.remove(&number)
     }
 
     fn destroy(&self, object: &LiveObject) {
@@ -144,7 +123,7 @@ impl Drop for Firmware {
 /// Dropping it sends the destroy command. If the firmware does not confirm that, the memory is held
 /// until the device can no longer use it: see `src/mana/held.rs`.
 pub(super) struct FwObject {
-    number: u64,
+    id: ObjectId,
     /// `None` once the object is no longer ours to destroy.
     fw: Option<Arc<Firmware>>,
 }
@@ -165,7 +144,7 @@ impl FwObject {
 
     fn take(&mut self) -> Option<(LiveObject, Arc<Firmware>)> {
         let fw = self.fw.take()?;
-        Some((fw.take(self.number)?, fw))
+        Some((fw.live.take(self.id)?, fw))
     }
 }
 

@@ -21,6 +21,7 @@ use crate::{
     rdma::{
         self,
         mr::{AccessFlag, AccessFlags, DmMrAttr, MrKeys, MwType},
+        sg_list::{Mapped, SgList},
         umem::UserRange,
     },
 };
@@ -79,7 +80,7 @@ impl rdma::mr::Mr<Device> for Mr {
         } else {
             EINVAL
         };
-        let mr_access = mr_access(access).ok_or_else(|| refuse_access(unsupported, access))?;
+        let mr_access = checked_access(access, unsupported)?;
         let umem = range.pin(device.attr.page_size_cap, iova)?;
         let mut region = DmaRegion::from_umem(&device.fw, umem)?;
         let command = if access.contains(AccessFlag::ZeroBased) {
@@ -92,8 +93,7 @@ impl rdma::mr::Mr<Device> for Mr {
     }
 
     fn reg_dm_mr(device: &Device, pd: &Pd, dm: &Dm, attr: DmMrAttr) -> Result<(Self, MrKeys)> {
-        let access = mr_access(attr.access_flags)
-            .ok_or_else(|| refuse_access(EOPNOTSUPP, attr.access_flags))?;
+        let access = checked_access(attr.access_flags, EOPNOTSUPP)?;
         let command = CreateMr::on_dm(pd.handle, dm.handle, attr.offset, attr.length, access);
         Ok(Self::new(device.fw.create(&command)?, None))
     }
@@ -112,44 +112,44 @@ impl rdma::mr::Mr<Device> for Mr {
         Ok(Self::new(device.fw.create(&command)?, None))
     }
 
-    fn begin_map_mr_sg(&self, page_size: u64) -> Result {
+    #[inline]
+    fn map_mr_sg(&self, sg_list: SgList<'_>, sg_offset: u32, page_size: u64) -> Result<Mapped> {
         let page_list = self
             .page_list()
             .ok_or_else(|| refuse!(EINVAL, "the MR is not from alloc_mr"))?;
-        page_list.clear(page_size)
-    }
-
-    #[inline]
-    fn set_page(&self, addr: u64) -> Result {
-        self.page_list().ok_or(EINVAL)?.push(addr)
+        page_list.map(sg_list, sg_offset, page_size)
     }
 }
 
-#[inline]
+#[inline(always)]
 fn supported_access() -> AccessFlags {
     use AccessFlag::*;
     LocalWrite | RemoteRead | RemoteWrite | RemoteAtomic | MwBind | ZeroBased
 }
 
-fn refuse_access(error: Error, access: AccessFlags) -> Error {
+/// Fails with `error` if the device does not support one of the flags.
+fn checked_access(access: AccessFlags, error: Error) -> Result<MrAccess> {
+    if supported_access().contains_all(access) {
+        return Ok(mr_access(access));
+    }
     let (access, supported) = (u32::from(access), u32::from(supported_access()));
-    refuse!(
+    Err(refuse!(
         error,
         "access {access:#x} has flags outside the supported {supported:#x}"
-    )
+    ))
 }
 
-/// The device's form of an MR's access flags. Returns `None` if it does not support one of them.
-#[inline]
-fn mr_access(access: AccessFlags) -> Option<MrAccess> {
+/// The device's form of an MR's access flags.
+#[inline(always)]
+fn mr_access(access: AccessFlags) -> MrAccess {
     use AccessFlag::*;
-    supported_access().contains_all(access).then(|| MrAccess {
+    MrAccess {
         local_write: access.contains(LocalWrite),
         remote_read: access.contains(RemoteRead),
         remote_write: access.contains(RemoteWrite),
         remote_atomic: access.contains(RemoteAtomic),
         bind_mw: access.contains(MwBind),
-    })
+    }
 }
 
 /// Device memory.

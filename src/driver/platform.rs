@@ -2,6 +2,8 @@
 
 //! Connects the `gdma` crate to the kernel: its types, its allocator and its errors.
 
+use core::sync::atomic::AtomicU64;
+
 use gdma::{
     hw::wqe::GdmaSge,
     platform::{OutOfMemory, Platform},
@@ -17,11 +19,11 @@ use kernel::{
 
 use super::cqe_log::report_cqe;
 use crate::{
-    kernel_ext::work::WorkHandle,
+    kernel_ext::{work::WorkHandle, wrapping_array::WrappingArray},
     mana::{Doorbell, GdmaDev, Ring},
     rdma::{
         wc::QpPointer,
-        wr::{AtomicWrId, Sge, WrId},
+        wr::{AtomicWrId, Sge, WrId, WrSlot},
     },
 };
 
@@ -38,6 +40,7 @@ impl Platform for Kernel {
     type Boxed<T> = KBox<T>;
     type Shared<T> = Arc<T>;
     type Array<T> = KVVec<T>;
+    type Slots = WrappingArray<WrSlot>;
 
     #[inline(always)]
     fn load_wr_id(cell: &AtomicWrId) -> WrId {
@@ -65,6 +68,16 @@ impl Platform for Kernel {
                 .map_err(|_| OutOfMemory)?;
         }
         Ok(array)
+    }
+
+    fn slots(mask: u32) -> Result<Self::Slots, OutOfMemory> {
+        WrappingArray::zeroed(mask).map_err(|_| OutOfMemory)
+    }
+
+    #[inline(always)]
+    fn slot(slots: &Self::Slots, index: u32) -> (&AtomicWrId, &AtomicU64) {
+        let slot = slots.at(index);
+        (&slot.wr_id, &slot.data)
     }
 }
 

@@ -119,7 +119,7 @@ impl rdma::qp::Qp<Device> for Qp {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn post_send(&self, wrs: &mut SendWrList<'_, Device>) -> Result {
         self.kernel_qp()?.queues().post_send(wrs)
     }

@@ -12,7 +12,7 @@ use super::platform::{Kernel, QpRef};
 use crate::{
     bindings,
     rdma::{
-        wc::{IbWcOpcode, Wc, WcArray},
+        wc::{Wc, WcArray, WcEx},
         wr::WrId,
     },
 };
@@ -25,16 +25,19 @@ impl WcSink<Kernel> for WcArray<'_> {
 
     #[inline(always)]
     fn push(&mut self, qp: &QpRef, completion: WorkCompletion<WrId>) {
-        let mut wc = Wc::new(qp.qp, completion.wr_id, ib_wc_opcode(completion.opcode))
-            .with_status(completion.status as u32, completion.vendor_err)
-            .with_byte_len(completion.byte_len);
-        if let Some(src_qp) = completion.src_qp {
-            wc = wc.with_src_qp(src_qp);
-        }
-        let wc = match completion.ex {
-            ImmOrInv::None => wc,
-            ImmOrInv::ImmData(imm_data) => wc.with_imm_data(imm_data),
-            ImmOrInv::InvalidateRkey(rkey) => wc.with_invalidate_rkey(rkey),
+        let wc = Wc {
+            wr_id: completion.wr_id,
+            status: completion.status as u32,
+            opcode: completion.opcode as u32,
+            vendor_err: completion.vendor_err,
+            byte_len: completion.byte_len,
+            qp: qp.qp,
+            ex: match completion.ex {
+                ImmOrInv::None => WcEx::NONE,
+                ImmOrInv::ImmData(imm_data) => WcEx::imm_data(imm_data),
+                ImmOrInv::InvalidateRkey(rkey) => WcEx::invalidate_rkey(rkey),
+            },
+            src_qp: completion.src_qp,
         };
         WcArray::push(self, wc);
     }
@@ -50,20 +53,16 @@ impl WcSink<Kernel> for WcArray<'_> {
     }
 }
 
-#[inline(always)]
-fn ib_wc_opcode(opcode: WcOpcode) -> IbWcOpcode {
-    match opcode {
-        WcOpcode::Send => IbWcOpcode::Send,
-        WcOpcode::RdmaWrite => IbWcOpcode::RdmaWrite,
-        WcOpcode::RdmaRead => IbWcOpcode::RdmaRead,
-        WcOpcode::RegMr => IbWcOpcode::RegMr,
-        WcOpcode::LocalInv => IbWcOpcode::LocalInv,
-        WcOpcode::Recv => IbWcOpcode::Recv,
-        WcOpcode::RecvRdmaWithImm => IbWcOpcode::RecvRdmaWithImm,
-    }
-}
+// A `WcOpcode` goes into `struct ib_wc` as it is.
+static_assert!(WcOpcode::Send as u32 == bindings::IB_WC_SEND);
+static_assert!(WcOpcode::RdmaWrite as u32 == bindings::IB_WC_RDMA_WRITE);
+static_assert!(WcOpcode::RdmaRead as u32 == bindings::IB_WC_RDMA_READ);
+static_assert!(WcOpcode::LocalInv as u32 == bindings::IB_WC_LOCAL_INV);
+static_assert!(WcOpcode::RegMr as u32 == bindings::IB_WC_REG_MR);
+static_assert!(WcOpcode::Recv as u32 == bindings::IB_WC_RECV);
+static_assert!(WcOpcode::RecvRdmaWithImm as u32 == bindings::IB_WC_RECV_RDMA_WITH_IMM);
 
-// A `WcStatus` goes into `struct ib_wc` as it is.
+// So does a `WcStatus`.
 static_assert!(WcStatus::Success as u32 == bindings::IB_WC_SUCCESS);
 static_assert!(WcStatus::LocLenErr as u32 == bindings::IB_WC_LOC_LEN_ERR);
 static_assert!(WcStatus::LocQpOpErr as u32 == bindings::IB_WC_LOC_QP_OP_ERR);

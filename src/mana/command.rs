@@ -146,14 +146,13 @@ impl GdmaDev {
     fn with_held_deferring_release<R>(
         &self,
         work: impl FnOnce(&mut HeldObjects) -> R,
-    ) -> Option<(R, KVVec<KVec<DmaMemory>>)> {
+    ) -> Option<(R, Option<KVVec<KVec<DmaMemory>>>)> {
         let mut held = self.session.held.lock();
         let held = (*held).as_mut().filter(|_| !self.session.is_closed())?;
         let result = work(held);
         // An unresponsive device confirms nothing, and its list may be long, so skip the search.
         let search = !held.is_empty() && !self.is_unresponsive();
-        let released = search.then(|| held.take_destroyed());
-        Some((result, released.unwrap_or_default()))
+        Some((result, search.then(|| held.take_destroyed())))
     }
 
     /// As [`Self::send_with`], and finds out how much of the reply the firmware has written.

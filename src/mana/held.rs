@@ -51,7 +51,7 @@ impl DmaMemory {
 #[derive(Clone, Copy)]
 pub(crate) struct DestroyCommand {
     pub(super) info: &'static CommandInfo,
-    object_type: ObjectType,
+    pub(crate) object_type: ObjectType,
     pub(super) handle: Handle,
     body: [u8; MAX_DESTROY_SIZE],
     size: u8,

@@ -5,6 +5,8 @@
 //! A ring holds no pointer into mana.ko, so it can outlive unbinding if the device may still write
 //! it.
 
+mod allocation;
+
 use core::{
     marker::PhantomData,
     sync::atomic::{compiler_fence, Ordering},
@@ -16,8 +18,6 @@ use gdma::hw::{
     wqe::{BasicUnit, BU_SIZE},
 };
 use kernel::{
-    alloc::flags::__GFP_NOWARN,
-    dma::Coherent,
     page::{PAGE_SHIFT, PAGE_SIZE},
     prelude::*,
     sync::{
@@ -27,16 +27,7 @@ use kernel::{
 };
 
 use super::raw::RawGdmaDev;
-
-/// # Invariants
-///
-/// `pages` has the start of each host page of `blocks`.
-struct Allocation {
-    /// One block for the whole ring or, if memory is too fragmented for that, one for each host
-    /// page.
-    blocks: KVVec<Coherent<[u8]>>,
-    pages: KVVec<*mut u8>,
-}
+use allocation::Allocation;
 
 /// Coherent memory that is shared with the device. Dropping the last clone may sleep.
 ///
@@ -45,7 +36,7 @@ struct Allocation {
 /// # Invariants
 ///
 /// `mask` is one less than the ring's size, which is a power of two and at least
-/// [`MANA_PAGE_SIZE`]. `pages` is the start of `allocation.pages`, which covers the ring.
+/// [`MANA_PAGE_SIZE`]. `pages` is the start of `allocation.pages()`, which covers the ring.
 #[derive(Clone)]
 pub(crate) struct Ring {
     pages: *const *mut u8,
@@ -61,32 +52,10 @@ unsafe impl Sync for Ring {}
 impl Ring {
     /// Allocates `size` zeroed bytes.
     pub(crate) fn new(mdev: &RawGdmaDev, size: u32) -> Result<Self> {
-        let count = page_count(size)?;
-        let mut blocks = KVVec::new();
-        match Coherent::zeroed_slice(mdev.device(), size as usize, GFP_KERNEL | __GFP_NOWARN) {
-            Ok(whole) => blocks.push(whole, GFP_KERNEL)?,
-            Err(error) if count == 1 => return Err(error),
-            Err(_) => {
-                for _ in 0..count {
-                    let page = Coherent::zeroed_slice(mdev.device(), PAGE_SIZE, GFP_KERNEL)?;
-                    blocks.push(page, GFP_KERNEL)?;
-                }
-            }
-        }
-
-        let mut pages = KVVec::with_capacity(count, GFP_KERNEL)?;
-        for block in blocks.iter() {
-            for offset in (0..block.size()).step_by(PAGE_SIZE) {
-                pages.push(
-                    block.as_mut_ptr().cast::<u8>().wrapping_add(offset),
-                    GFP_KERNEL,
-                )?;
-            }
-        }
-        // INVARIANT: The pages were just listed, and `page_count` has checked the size.
-        let allocation = Arc::new(Allocation { blocks, pages }, GFP_KERNEL)?;
+        let allocation = Arc::new(Allocation::new(mdev, size)?, GFP_KERNEL)?;
+        // INVARIANT: `Allocation::new` has checked the size, and the table no longer moves.
         Ok(Self {
-            pages: allocation.pages.as_ptr(),
+            pages: allocation.pages().as_ptr(),
             mask: size.wrapping_sub(1),
             allocation,
         })
@@ -94,7 +63,7 @@ impl Ring {
 
     /// The DMA address of each [`MANA_PAGE_SIZE`] bytes.
     pub(crate) fn dma_pages(&self) -> impl Iterator<Item = u64> + '_ {
-        self.allocation.blocks.iter().flat_map(|block| {
+        self.allocation.blocks().iter().flat_map(|block| {
             let offsets = (0..block.size() as u64).step_by(MANA_PAGE_SIZE as usize);
             offsets.map(|offset| block.dma_address().wrapping_add(offset))
         })
@@ -103,7 +72,26 @@ impl Ring {
     /// The CPU address of each host page, and whether the pages were allocated one by one.
     #[cfg(kunit)]
     pub(crate) fn layout(&self) -> (&[*mut u8], bool) {
-        (&self.allocation.pages, self.allocation.blocks.len() > 1)
+        let count = (self.mask as usize / PAGE_SIZE).wrapping_add(1);
+        let pages = self.allocation.pages().get(..count);
+        (
+            pages.unwrap_or_default(),
+            self.allocation.blocks().len() > 1,
+        )
+    }
+
+    /// Writes as many of `words` as fit to the block at `offset`.
+    #[inline(always)]
+    fn write_block<const SIZE: u32>(&self, offset: u32, words: &[u64]) {
+        let block = self.block::<SIZE>(offset).cast::<u64>();
+        for (index, &word) in words
+            .iter()
+            .take(const { SIZE as usize / size_of::<u64>() })
+            .enumerate()
+        {
+            // SAFETY: The block is aligned, and the word is inside it.
+            unsafe { block.add(index).write_volatile(word) };
+        }
     }
 
     /// The block of `SIZE` bytes that holds `offset`. It is aligned to its size.
@@ -122,14 +110,6 @@ impl Ring {
     }
 }
 
-/// The number of host pages in a ring of `size` bytes, if a ring can have that size.
-fn page_count(size: u32) -> Result<usize> {
-    if !size.is_power_of_two() || size < MANA_PAGE_SIZE {
-        return Err(EINVAL);
-    }
-    Ok((size as usize).div_ceil(PAGE_SIZE))
-}
-
 impl gdma::platform::Ring for Ring {
     #[inline]
     fn size(&self) -> u32 {
@@ -138,11 +118,12 @@ impl gdma::platform::Ring for Ring {
 
     #[inline]
     fn write(&self, offset: u32, unit: BasicUnit) {
-        let block = self.block::<BU_SIZE>(offset).cast::<u64>();
-        for (index, word) in unit.into_iter().enumerate() {
-            // SAFETY: The block is aligned, and as large as a unit.
-            unsafe { block.add(index).write_volatile(word) };
-        }
+        self.write_block::<BU_SIZE>(offset, &unit);
+    }
+
+    #[inline]
+    fn write_aligned_pair(&self, offset: u32, units: [BasicUnit; 2]) {
+        self.write_block::<{ 2 * BU_SIZE }>(offset, units.as_flattened());
     }
 
     fn read(&self, offset: u32) -> BasicUnit {

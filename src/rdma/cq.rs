@@ -40,7 +40,11 @@ pub(crate) trait KernelCq {
     fn is_known_empty(&self) -> bool;
 
     /// Adds completions to `wcs` until it is full or the CQ is empty.
-    fn poll_cq(&self, wcs: &mut WcArray<'_>) -> Result;
+    fn poll_cq(&self, wcs: &mut WcArray<'_>, expect_rc: bool) -> Result;
+
+    /// Whether the CQ may get RC completions. The result is the `expect_rc` of [`Self::poll_cq`],
+    /// and affects only its speed.
+    fn has_had_rc_qp(&self) -> bool;
 
     /// Arms the CQ. With `report_missed_events`, returns whether completions are already waiting.
     ///
@@ -153,7 +157,12 @@ pub(super) unsafe extern "C" fn poll_cq<P: Provider>(
     match unsafe { CqObject::<P>::data(cq) }.data.kernel_cq() {
         Ok(cq) if cq.is_known_empty() => 0,
         // SAFETY: The caller of `ib_poll_cq` passes an array of `num_entries` completions.
-        Ok(cq) => unsafe { poll_cq_slow_path(cq, num_entries, wc) },
+        Ok(cq) => unsafe {
+            match cq.has_had_rc_qp() {
+                true => poll_cq_locked::<true>(cq, num_entries, wc),
+                false => poll_cq_locked::<false>(cq, num_entries, wc),
+            }
+        },
         Err(error) => error.to_errno(),
     }
 }
@@ -164,14 +173,14 @@ pub(super) unsafe extern "C" fn poll_cq<P: Provider>(
 ///
 /// `wc` must be valid for writing `num_entries` completions.
 #[inline(never)]
-unsafe fn poll_cq_slow_path(
+unsafe fn poll_cq_locked<const EXPECT_RC: bool>(
     cq: &impl KernelCq,
     num_entries: c_int,
     wc: *mut bindings::ib_wc,
 ) -> c_int {
     // SAFETY: The caller guarantees the size of the array.
     let mut wcs = unsafe { WcArray::new(wc, num_entries) };
-    match cq.poll_cq(&mut wcs) {
+    match cq.poll_cq(&mut wcs, EXPECT_RC) {
         Ok(()) => wcs.count(),
         Err(error) => error.to_errno(),
     }

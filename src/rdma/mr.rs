@@ -4,15 +4,12 @@
 
 use core::ptr::null_mut;
 
-use kernel::{
-    error::{from_result, to_result},
-    impl_flags,
-    prelude::*,
-};
+use kernel::{error::from_result, impl_flags, prelude::*};
 
 use super::{
     device::provider,
     object::{no_udata_io, ptr_verb, verb, DmObject, MrObject, MwObject, PdObject},
+    sg_list::{Mapped, SgList},
     umem::UserRange,
     Provider,
 };
@@ -43,11 +40,9 @@ pub(crate) trait Mr<P: Provider>: Sized + Send + Sync {
     /// Only the `rkey` of the result is used.
     fn alloc_mw(provider: &P, pd: &P::Pd, mw_type: MwType) -> Result<(Self, MrKeys)>;
 
-    /// Empties the page list of an MR from [`Self::alloc_mr`]. Runs in any context.
-    fn begin_map_mr_sg(&self, page_size: u64) -> Result;
-
-    /// Appends the page at the DMA address `addr` to the page list. Runs in any context.
-    fn set_page(&self, addr: u64) -> Result;
+    /// Sets the pages of an MR from [`Self::alloc_mr`], as `ib_sg_to_pages` would.
+    /// Runs in any context.
+    fn map_mr_sg(&self, sg_list: SgList<'_>, sg_offset: u32, page_size: u64) -> Result<Mapped>;
 }
 
 /// Device memory.
@@ -248,15 +243,20 @@ pub(super) unsafe extern "C" fn map_mr_sg<P: Provider>(
     sg_offset: *mut c_uint,
 ) -> c_int {
     // SAFETY: The caller of `ib_map_mr_sg` passes a live MR that no other thread is mapping, a
-    // DMA-mapped list of `sg_nents` entries, and a null or valid offset. `ib_sg_to_pages` passes
-    // the same MR to `set_page`.
+    // DMA-mapped list of `sg_nents` entries, and a null or valid offset.
     from_result(|| unsafe {
-        MrObject::<P>::data(mr).begin_map_mr_sg((*mr).page_size.into())?;
-        let mapped = bindings::ib_sg_to_pages(mr, sg, sg_nents, sg_offset, Some(set_page::<P>));
+        let (sg_list, sg_offset) = (SgList::new(sg, sg_nents), sg_offset.as_mut());
+        let start = sg_offset.as_deref().copied().unwrap_or(0);
+        let mapped = MrObject::<P>::data(mr).map_mr_sg(sg_list, start, (*mr).page_size.into())?;
+        ((*mr).iova, (*mr).length) = (mapped.iova, mapped.length);
+        if let Some(sg_offset) = sg_offset {
+            *sg_offset = mapped.sg_offset;
+        }
+        let mapped = sg_nents.wrapping_sub(mapped.entries_left as c_int);
         if mapped != sg_nents {
             log_short_mapping(mapped, sg_nents);
         }
-        to_result(mapped).map(|()| mapped)
+        Ok(mapped)
     })
 }
 
@@ -266,15 +266,6 @@ fn log_short_mapping(mapped: c_int, sg_nents: c_int) {
     debug(fmt!(
         "map_mr_sg gives {mapped} for {sg_nents} entries: a gap, or more pages than max_num_sg"
     ));
-}
-
-/// # Safety
-///
-/// `mr` must be a live MR of `P`.
-unsafe extern "C" fn set_page<P: Provider>(mr: *mut bindings::ib_mr, addr: u64) -> c_int {
-    // SAFETY: The caller guarantees that the MR is live.
-    let mr = unsafe { MrObject::<P>::data(mr) };
-    from_result(|| mr.set_page(addr).map(|()| 0))
 }
 
 /// # Safety

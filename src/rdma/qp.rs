@@ -195,13 +195,36 @@ pub(super) unsafe extern "C" fn post_send<P: Provider>(
     wr: *const bindings::ib_send_wr,
     bad_wr: *mut *const bindings::ib_send_wr,
 ) -> c_int {
+    use bindings::{IB_QPT_GSI, IB_QPT_MAX, IB_QPT_RC, IB_QPT_UD};
+    // SAFETY: The caller of `ib_post_send` passes a live QP, and each arm passes on its type.
+    unsafe {
+        match (*qp).qp_type {
+            IB_QPT_RC => post_send_on::<P, IB_QPT_RC>(qp, wr, bad_wr),
+            IB_QPT_UD => post_send_on::<P, IB_QPT_UD>(qp, wr, bad_wr),
+            IB_QPT_GSI => post_send_on::<P, IB_QPT_GSI>(qp, wr, bad_wr),
+            _ => post_send_on::<P, IB_QPT_MAX>(qp, wr, bad_wr),
+        }
+    }
+}
+
+/// The QP's type is a constant here, so each instance has only the code for that type.
+///
+/// # Safety
+///
+/// As for [`post_send`]. `QP_TYPE` must be the type of `qp`, or `IB_QPT_MAX`.
+#[inline(never)]
+unsafe fn post_send_on<P: Provider, const QP_TYPE: u32>(
+    qp: *mut bindings::ib_qp,
+    wr: *const bindings::ib_send_wr,
+    bad_wr: *mut *const bindings::ib_send_wr,
+) -> c_int {
     if trace::is_on() {
         // SAFETY: The caller passes a live QP and a valid list, and nothing is posted yet.
         unsafe { bindings::rs_trace_post_send(qp, wr) };
     }
     // SAFETY: The caller of `ib_post_send` passes a live QP, and a valid list of work requests of
     // the structs that the QP's type requires.
-    let (qp, mut wrs) = unsafe { (QpObject::<P>::data(qp), SendWrList::new(wr, (*qp).qp_type)) };
+    let (qp, mut wrs) = unsafe { (QpObject::<P>::data(qp), SendWrList::new(wr, QP_TYPE)) };
     let Err(error) = qp.data.post_send(&mut wrs) else {
         return 0;
     };

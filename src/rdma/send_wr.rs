@@ -54,6 +54,11 @@ impl<P: Provider> SendWrList<'_, P> {
         }
     }
 
+    #[inline(always)]
+    pub(crate) fn is_rc(&self) -> bool {
+        self.qp_type == bindings::IB_QPT_RC
+    }
+
     /// The first work request that has not been posted.
     #[inline]
     pub(super) fn bad_wr(&self) -> *const bindings::ib_send_wr {
@@ -124,8 +129,11 @@ pub(crate) struct UdWr<'a, P: Provider> {
 /// The opcode of a work request on an RC QP, with the fields that belong to the opcode.
 pub(crate) enum RcWr<'a, P: Provider> {
     Transfer(TransferWr),
-    RegMr(RegWr<'a, P>),
-    LocalInv { invalidate_rkey: u32 },
+    /// `None` if the MR is null.
+    RegMr(Option<RegWr<'a, P>>),
+    LocalInv {
+        invalidate_rkey: u32,
+    },
 }
 
 /// The RC opcodes that transfer the data of `sg_list`. `imm_data` is in host order.
@@ -153,7 +161,6 @@ pub(crate) struct RegWr<'a, P: Provider> {
     pub(crate) access: AccessFlags,
     pub(crate) iova: u64,
     pub(crate) length: u64,
-    pub(crate) page_size: u64,
 }
 
 impl<'a, P: Provider> SendWr<'a, P> {
@@ -210,11 +217,19 @@ impl<'a, P: Provider> SendWr<'a, P> {
         }
     }
 
-    /// Returns `None` for an opcode that [`RcWr`] lacks. Fails on another QP type or a null MR.
+    /// Returns `None` on another QP type, and for an opcode that [`RcWr`] lacks.
+    pub(crate) fn rc_wr(&self) -> Option<RcWr<'a, P>> {
+        self.with_rc_wr(|rc_wr| rc_wr)
+    }
+
+    /// Calls `f` with [`Self::rc_wr`].
+    ///
+    /// Each opcode has its own call, so that an inlined `f` need not look at the opcode again.
     #[inline(always)]
-    pub(crate) fn rc_wr(&self) -> Result<Option<RcWr<'a, P>>> {
+    pub(crate) fn with_rc_wr<R>(&self, f: impl FnOnce(Option<RcWr<'a, P>>) -> R) -> R {
+        use TransferWr::*;
         if self.qp_type != bindings::IB_QPT_RC {
-            return Err(EINVAL);
+            return f(None);
         }
         // SAFETY: The QP is RC, so by the type invariant `raw` starts the struct that its opcode
         // requires, and the MR of an `ib_reg_wr` is null or live. Each arm reads only the fields
@@ -226,39 +241,43 @@ impl<'a, P: Provider> SendWr<'a, P> {
                 rkey: read_field!(rdma, rkey),
             };
 
-            let transfer = match read_field!(self.raw, opcode) {
-                bindings::IB_WR_SEND => TransferWr::Send,
-                bindings::IB_WR_SEND_WITH_IMM => TransferWr::SendWithImm {
-                    imm_data: u32::from_be(*read_field!(self.raw, ex.imm_data)),
-                },
-                bindings::IB_WR_SEND_WITH_INV => TransferWr::SendWithInv {
-                    invalidate_rkey: *read_field!(self.raw, ex.invalidate_rkey),
-                },
-                bindings::IB_WR_RDMA_WRITE => TransferWr::RdmaWrite(rdma_wr()),
-                bindings::IB_WR_RDMA_WRITE_WITH_IMM => TransferWr::RdmaWriteWithImm {
+            let imm_data = || u32::from_be(*read_field!(self.raw, ex.imm_data));
+            let invalidate_rkey = || *read_field!(self.raw, ex.invalidate_rkey);
+            let transfer = |transfer| Some(RcWr::Transfer(transfer));
+
+            match read_field!(self.raw, opcode) {
+                bindings::IB_WR_SEND => f(transfer(Send)),
+                bindings::IB_WR_SEND_WITH_IMM => f(transfer(SendWithImm {
+                    imm_data: imm_data(),
+                })),
+                bindings::IB_WR_SEND_WITH_INV => f(transfer(SendWithInv {
+                    invalidate_rkey: invalidate_rkey(),
+                })),
+                bindings::IB_WR_RDMA_WRITE => f(transfer(RdmaWrite(rdma_wr()))),
+                bindings::IB_WR_RDMA_WRITE_WITH_IMM => f(transfer(RdmaWriteWithImm {
                     wr: rdma_wr(),
-                    imm_data: u32::from_be(*read_field!(self.raw, ex.imm_data)),
-                },
-                bindings::IB_WR_RDMA_READ => TransferWr::RdmaRead(rdma_wr()),
-                bindings::IB_WR_LOCAL_INV => {
-                    let invalidate_rkey = *read_field!(self.raw, ex.invalidate_rkey);
-                    return Ok(Some(RcWr::LocalInv { invalidate_rkey }));
-                }
+                    imm_data: imm_data(),
+                })),
+                bindings::IB_WR_RDMA_READ => f(transfer(RdmaRead(rdma_wr()))),
+                bindings::IB_WR_LOCAL_INV => f(Some(RcWr::LocalInv {
+                    invalidate_rkey: invalidate_rkey(),
+                })),
                 bindings::IB_WR_REG_MR => {
                     let reg = self.raw.cast::<bindings::ib_reg_wr>();
                     let mr = read_field!(reg, mr);
-                    return Ok(Some(RcWr::RegMr(RegWr {
-                        mr: MrObject::<P>::data_or_none(mr).ok_or(EINVAL)?,
+                    let Some(data) = MrObject::<P>::data_or_none(mr) else {
+                        return f(Some(RcWr::RegMr(None)));
+                    };
+                    f(Some(RcWr::RegMr(Some(RegWr {
+                        mr: data,
                         key: read_field!(reg, key),
                         access: AccessFlags::from_raw(read_field!(reg, access) as u32),
                         iova: (*mr).iova,
                         length: (*mr).length,
-                        page_size: (*mr).page_size.into(),
-                    })));
+                    }))))
                 }
-                _ => return Ok(None),
-            };
-            Ok(Some(RcWr::Transfer(transfer)))
+                _ => f(None),
+            }
         }
     }
 }

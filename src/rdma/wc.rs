@@ -18,72 +18,72 @@ unsafe impl Send for QpPointer {}
 // SAFETY: As for `Send`.
 unsafe impl Sync for QpPointer {}
 
-/// `enum ib_wc_opcode`.
-#[derive(Clone, Copy)]
-#[repr(u32)]
-pub(crate) enum IbWcOpcode {
-    Send = bindings::IB_WC_SEND,
-    RdmaWrite = bindings::IB_WC_RDMA_WRITE,
-    RdmaRead = bindings::IB_WC_RDMA_READ,
-    RegMr = bindings::IB_WC_REG_MR,
-    LocalInv = bindings::IB_WC_LOCAL_INV,
-    Recv = bindings::IB_WC_RECV,
-    RecvRdmaWithImm = bindings::IB_WC_RECV_RDMA_WITH_IMM,
-}
-
-/// A `struct ib_wc`. Fields that no method sets are zero.
+/// A `struct ib_wc`. Its other fields are zero.
 ///
 /// Consumers trust a completion, just as the kernel trusts the addresses that a driver gives to its
 /// device for DMA. [`WrId`] says which part of that the types check.
-pub(crate) struct Wc(bindings::ib_wc);
-
-impl Wc {
-    /// A completion with the status `IB_WC_SUCCESS`.
-    #[inline]
-    pub(crate) fn new(qp: QpPointer, wr_id: WrId, opcode: IbWcOpcode) -> Self {
-        let mut wc: bindings::ib_wc = pin_init::zeroed();
-        wc.__bindgen_anon_1.wr_id = ManuallyDrop::new(wr_id.0);
-        wc.status = bindings::IB_WC_SUCCESS;
-        wc.opcode = opcode as u32;
-        wc.qp = qp.0;
-        Self(wc)
-    }
-
-    /// `status` is an `enum ib_wc_status`.
-    #[inline]
-    pub(crate) fn with_status(mut self, status: u32, vendor_err: u32) -> Self {
-        self.0.status = status;
-        self.0.vendor_err = vendor_err;
-        self
-    }
-
-    #[inline]
-    pub(crate) fn with_byte_len(mut self, byte_len: u32) -> Self {
-        self.0.byte_len = byte_len;
-        self
-    }
-
-    #[inline]
-    pub(crate) fn with_invalidate_rkey(mut self, rkey: u32) -> Self {
-        self.0.ex.invalidate_rkey = ManuallyDrop::new(rkey);
-        self.0.wc_flags |= bindings::IB_WC_WITH_INVALIDATE as c_int;
-        self
-    }
-
+pub(crate) struct Wc {
+    pub(crate) wr_id: WrId,
+    /// An `enum ib_wc_status`.
+    pub(crate) status: u32,
+    /// An `enum ib_wc_opcode`.
+    pub(crate) opcode: u32,
+    pub(crate) vendor_err: u32,
+    pub(crate) byte_len: u32,
+    pub(crate) qp: QpPointer,
+    pub(crate) ex: WcEx,
     /// Also sets `IB_WC_GRH`, because every UD receive on RoCE starts with the network header.
-    #[inline]
-    pub(crate) fn with_src_qp(mut self, src_qp: u32) -> Self {
-        self.0.src_qp = src_qp;
-        self.0.wc_flags |= bindings::IB_WC_GRH as c_int;
-        self
-    }
+    pub(crate) src_qp: Option<u32>,
+}
+
+/// The `ex` union of `struct ib_wc`, and its bit in `wc_flags`.
+pub(crate) struct WcEx {
+    value: u32,
+    flag: u32,
+}
+
+impl WcEx {
+    pub(crate) const NONE: Self = Self { value: 0, flag: 0 };
 
     /// `imm_data` is in host order.
-    #[inline]
-    pub(crate) fn with_imm_data(mut self, imm_data: u32) -> Self {
-        self.0.ex.imm_data = ManuallyDrop::new(imm_data.to_be());
-        self.0.wc_flags |= bindings::IB_WC_WITH_IMM as c_int;
-        self
+    #[inline(always)]
+    pub(crate) fn imm_data(imm_data: u32) -> Self {
+        Self {
+            value: imm_data.to_be(),
+            flag: bindings::IB_WC_WITH_IMM,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn invalidate_rkey(rkey: u32) -> Self {
+        Self {
+            value: rkey,
+            flag: bindings::IB_WC_WITH_INVALIDATE,
+        }
+    }
+}
+
+impl Wc {
+    /// Writes field by field, because a whole `ib_wc` would be built on the stack and then copied.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be valid for writes, and not be accessed by anything else meanwhile.
+    #[inline(always)]
+    unsafe fn write_to(self, raw: *mut bindings::ib_wc) {
+        // SAFETY: The caller guarantees access, and zero is valid for all fields.
+        let wc = unsafe {
+            raw.write_bytes(0, 1);
+            &mut *raw
+        };
+        let grh = self.src_qp.map_or(0, |_| bindings::IB_WC_GRH);
+        wc.__bindgen_anon_1.wr_id = ManuallyDrop::new(self.wr_id.0);
+        (wc.status, wc.opcode) = (self.status, self.opcode);
+        (wc.vendor_err, wc.byte_len) = (self.vendor_err, self.byte_len);
+        wc.qp = self.qp.0;
+        wc.ex.invalidate_rkey = ManuallyDrop::new(self.ex.value);
+        (wc.src_qp, wc.slid) = (self.src_qp.unwrap_or(0), 0);
+        wc.wc_flags = (self.ex.flag | grh) as c_int;
     }
 }
 
@@ -121,11 +121,11 @@ impl WcArray<'_> {
     }
 
     /// Appends `wc`, or discards it if the array is full.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, wc: Wc) {
         if self.has_room() {
             // SAFETY: `remaining` is positive, so by the type invariant `next` is valid for writes.
-            unsafe { self.next.write(wc.0) };
+            unsafe { wc.write_to(self.next) };
             // INVARIANT: `next` advances by one element, and `remaining` drops by one.
             self.next = self.next.wrapping_add(1);
             self.remaining = self.remaining.wrapping_sub(1);

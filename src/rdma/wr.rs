@@ -39,7 +39,6 @@ pub(crate) struct WrId(pub(super) u64);
 /// Until the first store it holds 0, a null `wr_cqe`, which the driver is trusted not to complete.
 /// The atomic is `core`'s. The `kernel` crate's calls C, which would add 12 instructions to each
 /// WR.
-#[derive(Default)]
 pub(crate) struct AtomicWrId(AtomicU64);
 
 impl AtomicWrId {
@@ -53,6 +52,15 @@ impl AtomicWrId {
         self.0.store(wr_id.0, Relaxed);
     }
 }
+
+/// What a driver remembers of a pending work request.
+pub(crate) struct WrSlot {
+    pub(crate) wr_id: AtomicWrId,
+    pub(crate) data: AtomicU64,
+}
+
+// SAFETY: Both fields are atomic integers.
+unsafe impl Zeroable for WrSlot {}
 
 /// `struct ib_sge`.
 #[derive(Clone, Copy)]

@@ -134,22 +134,37 @@ impl SeqNumbers {
     }
 }
 
+/// The header of a WQE with one SGE, apart from the bits that depend on the WR.
+#[derive(Clone, Copy)]
+pub(crate) struct SqHeader(u64);
+
+impl SqHeader {
+    /// For an SQ whose WQEs have `wqe_size` bytes, and a path MTU of `mtu` bytes.
+    pub(crate) fn new(wqe_size: u32, mtu: u32) -> Self {
+        let sge_slots = sge_slots(wqe_size);
+        Self(join_words(
+            sge_slots.wrapping_sub(1) | HEADER_GENERATION_1,
+            sge_slots | INLINE_OOB_32_BYTES | client_data_unit(mtu),
+        ))
+    }
+}
+
 /// The header and the OOB (`struct rdma_send_oob`) of a WQE on the SQ or the MMQ.
 pub(crate) struct RcWqe {
-    header: [u32; 2],
+    header: u64,
     oob: [u32; 8],
 }
 
 impl RcWqe {
-    /// A WQE for `dma_len` bytes, which uses `num_sge` of its `sge_slots`.
+    /// A WQE for `dma_len` bytes, which has `further_sges` after its first.
     #[inline(always)]
     pub(crate) fn for_sq(
+        header: SqHeader,
         op: SqOp,
         flags: WqeFlags,
         seq: SeqNumbers,
         dma_len: u32,
-        (num_sge, sge_slots): (u32, u32),
-        mtu: u32,
+        further_sges: usize,
     ) -> Self {
         let rdma = |RdmaTarget { remote_addr, rkey }, imm_or_rsn| {
             let (address_hi, address_low) = ((remote_addr >> u32::BITS) as u32, remote_addr as u32);
@@ -170,10 +185,7 @@ impl RcWqe {
         let fence = if flags.is_fenced() { HEADER_FENCE } else { 0 };
         let w0 = first_oob_word(wqe_type, flags, seq.psn);
         Self {
-            header: [
-                sge_slots.wrapping_sub(num_sge) | HEADER_GENERATION_1,
-                sge_slots | INLINE_OOB_32_BYTES | check | fence | client_data_unit(mtu),
-            ],
+            header: header.0.wrapping_sub(further_sges as u64) | join_words(0, check | fence),
             oob: [w0, seq.ssn & MASK_24_BITS, w2, w3, w4, w5, w6, 0],
         }
     }
@@ -183,11 +195,11 @@ impl RcWqe {
     /// This needs the header's fence bit, so `IB_SEND_FENCE` moves to the extended fence bit.
     #[inline(always)]
     pub(crate) fn wait_for_mmq(&mut self, fsn: u32) {
-        let ([_, header_flags], [oob_flags, .., oob_fsn]) = (&mut self.header, &mut self.oob);
-        *header_flags |= match *header_flags & HEADER_FENCE {
-            0 => HEADER_FENCE,
-            _ => HEADER_EXTENDED_FENCE,
-        };
+        let [oob_flags, .., oob_fsn] = &mut self.oob;
+        // The addition carries a fence bit that is set into the next bit, the extended one.
+        const { assert!(HEADER_EXTENDED_FENCE == 2 * HEADER_FENCE) };
+        let fence = join_words(0, HEADER_FENCE);
+        self.header = self.header.wrapping_add(fence) | fence;
         *oob_flags |= OOB_FENCE;
         *oob_fsn = fsn & MASK_24_BITS;
     }
@@ -212,7 +224,7 @@ impl RcWqe {
         let w0 = first_oob_word(wqe_type, flags, seq.fsn);
         let (ssn, psn) = (seq.ssn & MASK_24_BITS, seq.psn & MASK_24_BITS);
         let wqe = Self {
-            header: [HEADER_GENERATION_1, header_flags],
+            header: join_words(HEADER_GENERATION_1, header_flags),
             oob: [w0, ssn, mkey, 0, 0, 0, 0, psn],
         };
         (wqe, sge)
@@ -221,10 +233,10 @@ impl RcWqe {
     /// The first two basic units of the WQE, which end with `first_sge`.
     #[inline(always)]
     pub(crate) fn units(&self, first_sge: GdmaSge) -> [BasicUnit; 2] {
-        let ([h0, h1], [w0, w1, w2, w3, w4, w5, w6, w7]) = (self.header, self.oob);
+        let [w0, w1, w2, w3, w4, w5, w6, w7] = self.oob;
         let join = join_words;
         [
-            [join(h0, h1), join(w0, w1), join(w2, w3), join(w4, w5)],
+            [self.header, join(w0, w1), join(w2, w3), join(w4, w5)],
             unit_from_halves([join(w6, w7), 0], first_sge.half_unit()),
         ]
     }

@@ -100,6 +100,12 @@ impl WqeFlags {
         Self(self.0 | other.0)
     }
 
+    /// Those two flags, as bits 0 and 1.
+    #[inline]
+    pub(crate) const fn fence_and_signaled(self) -> u32 {
+        (self.0 & (OOB_FENCE | OOB_SIGNALED)) / OOB_FENCE
+    }
+
     #[inline]
     pub(crate) const fn is_fenced(self) -> bool {
         self.0 & OOB_FENCE != 0

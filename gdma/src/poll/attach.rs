@@ -13,6 +13,9 @@ use crate::{
     platform::{OutOfMemory, Platform},
 };
 
+/// Most CQs have a few QPs, whose keys then rarely collide.
+const MIN_CAPACITY: usize = 8;
+
 /// An RC requester has an RQ, and a responder has an SQ, so CQEs for those two queues carry the key
 /// of the QP's other side. An alias maps that key to the key of the right completer.
 struct Alias {
@@ -55,20 +58,13 @@ impl<P: Platform> QueueTables<P> {
         })
     }
 
-    #[inline]
-    pub(super) fn completer_for_cqe(
-        &mut self,
-        key: QueueKey,
-        rc_queue: RcQueue,
-    ) -> Option<&mut QueueCompleter<P>> {
-        let key = match rc_queue {
-            RcQueue::REQUESTER_RQ | RcQueue::RESPONDER_SQ => self
-                .aliases
-                .get(key)
-                .map_or(key, |alias| alias.completer_key),
-            _ => key,
-        };
-        self.completers.get(key)
+    /// The key of the completer for a CQE with `key`.
+    #[inline(always)]
+    pub(super) fn completer_key(&mut self, key: QueueKey, rc_queue: RcQueue) -> QueueKey {
+        if !rc_queue.is_on_other_side() {
+            return key;
+        }
+        (self.aliases.with(key, |alias| alias.completer_key)).unwrap_or(key)
     }
 }
 
@@ -76,7 +72,7 @@ impl<P: Platform> CompletionQueue<P> {
     /// The capacity to [`grow`](Self::grow) to, if the tables are too full to attach a queue.
     pub fn capacity_needed(&self) -> Option<usize> {
         let completers = &self.tables.completers;
-        let doubled = completers.capacity().saturating_mul(2).max(2);
+        let doubled = completers.capacity().saturating_mul(2).max(MIN_CAPACITY);
         completers.is_full().then_some(doubled)
     }
 

@@ -120,6 +120,11 @@ impl<P: Platform> QueueCompleter<P> {
         }
     }
 
+    /// Whether the work queue belongs to an RC QP.
+    pub fn is_rc(&self) -> bool {
+        self.other_side_key().is_some()
+    }
+
     /// Discards the pending WRs and the error state.
     pub(super) fn reset(&mut self, ignore_cqes_before: u64) {
         self.shadow.clear();
@@ -165,7 +170,7 @@ impl<P: Platform> QueueCompleter<P> {
     ///
     /// Such a CQE does not say which WR failed. With `fail_oldest`, the oldest pending WR gets the
     /// error, even if that WR is an unsignaled send that had succeeded.
-    #[cold]
+    #[inline(always)]
     pub(super) fn handle_error_cqe(
         &mut self,
         header: CqeHeader,
@@ -184,7 +189,7 @@ impl<P: Platform> QueueCompleter<P> {
     }
 
     /// Drops all further CQEs, and asks the driver to move the QP to the error state.
-    #[cold]
+    #[inline(always)]
     pub(super) fn fail_queue(&mut self, wcs: &mut impl WcSink<P>) {
         self.ignore_cqes_before = IGNORE_ALL_CQES;
         wcs.qp_failed(&self.qp);

@@ -7,7 +7,6 @@
 
 use super::{
     completer::{QueueCompleter, IGNORE_ALL_CQES},
-    rc_ack::WrStatus,
     CompletionQueue,
 };
 use crate::{
@@ -38,7 +37,7 @@ impl<P: Platform> CompletionQueue<P> {
     }
 
     /// Flushes the listed queues in turn. If the budget runs out, the current one goes to the back.
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll_flushed(&mut self, wcs: &mut impl WcSink<P>) {
         let (completers, flush_list) = (&mut self.tables.completers, &mut self.tables.flush_list);
         while wcs.has_room() {
@@ -55,7 +54,7 @@ impl<P: Platform> CompletionQueue<P> {
 }
 
 /// Completes pending WRs as flushed, signaled or not, while `wcs` has room.
-#[inline]
+#[inline(always)]
 fn flush_wrs<P: Platform>(queue: &mut QueueCompleter<P>, wcs: &mut impl WcSink<P>) {
     let mut pending = queue.shadow.pending();
     if pending.peek().is_some() {
@@ -65,12 +64,9 @@ fn flush_wrs<P: Platform>(queue: &mut QueueCompleter<P>, wcs: &mut impl WcSink<P
         // On RC, unacknowledged WRs may precede the one that failed. They are flushed, and the
         // failed WR reports its own error.
         while let Some(wqe) = wcs.has_room().then(|| pending.next()).flatten() {
-            let vendor_err = match acks.status_of_oldest(&wqe) {
-                WrStatus::Failed(vendor_err) => vendor_err,
-                _ => VENDOR_ERR_SW_FLUSHED,
-            };
+            let vendor_err = acks.error_of_oldest().unwrap_or(VENDOR_ERR_SW_FLUSHED);
             let wc = WorkCompletion::error(wqe.wr_id, wqe.opcode(), vendor_err);
-            acks.note_oldest_retired(&wqe);
+            acks.note_retired(1, wqe.psn_after(acks.base_psn));
             wcs.push(&queue.qp, wc);
         }
     } else {

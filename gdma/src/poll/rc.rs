@@ -5,10 +5,7 @@
 //! A CQE on the receive side completes one WR. A CQE on the send side can complete many:
 //! `rc_ack.rs` works out which.
 
-use super::{
-    completer::{CqeResult, QueueCompleter, IGNORE_ALL_CQES},
-    rc_ack::WrStatus,
-};
+use super::completer::{CqeResult, QueueCompleter, IGNORE_ALL_CQES};
 use crate::{
     hw::{
         cqe::{
@@ -34,13 +31,30 @@ impl<P: Platform> QueueCompleter<P> {
         if rc_queue != RcQueue::RESPONDER_RQ {
             return self.handle_error_cqe(cqe.header, false, wcs);
         }
-        let (opcode, ex) = match cqe.header.cqe_type() {
-            CQE_TYPE_RC_SEND => (WcOpcode::Recv, ImmOrInv::None),
-            CQE_TYPE_RC_SEND_IMM => (WcOpcode::Recv, ImmOrInv::ImmData(cqe.imm_data)),
-            CQE_TYPE_RC_SEND_INV => (WcOpcode::Recv, ImmOrInv::InvalidateRkey(cqe.imm_data)),
-            CQE_TYPE_RC_WRITE_IMM => (WcOpcode::RecvRdmaWithImm, ImmOrInv::ImmData(cqe.imm_data)),
-            _ => return self.handle_error_cqe(cqe.header, true, wcs),
-        };
+        // A call for each type, so that each compiles to its own stores.
+        let (imm_data, rkey) = (
+            ImmOrInv::ImmData(cqe.imm_data),
+            ImmOrInv::InvalidateRkey(cqe.imm_data),
+        );
+        match cqe.header.cqe_type() {
+            CQE_TYPE_RC_SEND => self.complete_rc_recv(&cqe, WcOpcode::Recv, ImmOrInv::None, wcs),
+            CQE_TYPE_RC_SEND_IMM => self.complete_rc_recv(&cqe, WcOpcode::Recv, imm_data, wcs),
+            CQE_TYPE_RC_SEND_INV => self.complete_rc_recv(&cqe, WcOpcode::Recv, rkey, wcs),
+            CQE_TYPE_RC_WRITE_IMM => {
+                self.complete_rc_recv(&cqe, WcOpcode::RecvRdmaWithImm, imm_data, wcs)
+            }
+            _ => self.handle_error_cqe(cqe.header, true, wcs),
+        }
+    }
+
+    #[inline(always)]
+    fn complete_rc_recv(
+        &mut self,
+        cqe: &RecvCqe,
+        opcode: WcOpcode,
+        ex: ImmOrInv,
+        wcs: &mut impl WcSink<P>,
+    ) -> CqeResult {
         let Some(wqe) = self.retire_oldest_if(|wqe| wqe.is_at(cqe.wqe_offset)) else {
             return CqeResult::Unmatched;
         };
@@ -75,7 +89,7 @@ impl<P: Platform> QueueCompleter<P> {
             true if cqe.header.cqe_type() == CQE_TYPE_ERROR => CqeResult::Failed,
             true => CqeResult::Consumed,
             false => {
-                let result = acks.record_cqe(&cqe, rc_queue, self.shadow.pending());
+                let result = acks.record_cqe(cqe, rc_queue, &mut self.shadow);
                 if result == CqeResult::Failed {
                     wcs.qp_failed(&self.qp);
                 }
@@ -83,29 +97,41 @@ impl<P: Platform> QueueCompleter<P> {
             }
         };
 
-        let mut pending = self.shadow.pending();
-        while let Some(wqe) = pending.peek() {
-            let status = acks.status_of_oldest(&wqe);
-            let needs_wc = wqe.is_signaled() || status != WrStatus::Succeeded;
-            if status == WrStatus::Unknown || (needs_wc && !wcs.has_room()) {
-                self.cqe_unfinished = status != WrStatus::Unknown;
-                break;
-            }
-            pending.advance();
-            acks.note_oldest_retired(&wqe);
-            if let WrStatus::Failed(vendor_err) = status {
-                self.ignore_cqes_before = IGNORE_ALL_CQES;
-                let wc = WorkCompletion::error(wqe.wr_id, wqe.opcode(), vendor_err);
-                wcs.push(&self.qp, wc);
-                break;
-            } else if needs_wc {
-                let wc = WorkCompletion::success(wqe.wr_id, wqe.opcode(), wqe.length);
+        let pending = self.shadow.pending();
+        let mut succeeded = pending.first(acks.count_succeeded(&pending));
+        let (count, mut base_psn) = (succeeded.len(), acks.base_psn);
+        while let Some(wqe) = succeeded.peek_without_wr_id() {
+            if wqe.is_signaled() {
+                if !wcs.has_room() {
+                    break;
+                }
+                let wc =
+                    WorkCompletion::success(P::load_wr_id(wqe.wr_id), wqe.opcode(), wqe.length);
                 wcs.push(&self.qp, wc);
             }
+            base_psn = wqe.psn_after(base_psn);
+            succeeded.advance();
         }
-        pending.retire();
-        if self.cqe_unfinished {
+        let left = succeeded.len();
+        acks.note_retired(count.wrapping_sub(left), base_psn);
+        succeeded.retire();
+
+        let error = acks.error_of_oldest();
+        if left != 0 || error.is_some() && !wcs.has_room() {
+            self.cqe_unfinished = true;
             return CqeResult::Unfinished;
+        }
+        if let Some(vendor_err) = error {
+            let mut pending = self.shadow.pending();
+            if let Some(wqe) = pending.next() {
+                acks.note_retired(1, wqe.psn_after(base_psn));
+                wcs.push(
+                    &self.qp,
+                    WorkCompletion::error(wqe.wr_id, wqe.opcode(), vendor_err),
+                );
+            }
+            pending.retire();
+            self.ignore_cqes_before = IGNORE_ALL_CQES;
         }
         if !self.flushing {
             acks.rearm_psn(self.shadow.pending());

@@ -21,18 +21,12 @@ use crate::{
         QueueId, RcQueue, MASK_24_BITS,
     },
     platform::{Doorbell, Platform},
-    post::{shadow::Cursor, ShadowWqe, WrSeq},
+    post::{
+        shadow::{Consumer, Cursor},
+        ShadowWqe, WrSeq,
+    },
     wc::WcOpcode,
 };
-
-/// What the CQEs so far have shown about a pending WR.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum WrStatus {
-    Unknown,
-    Succeeded,
-    /// It failed with this vendor error.
-    Failed(u32),
-}
 
 /// The acknowledgements and errors that an RC requester has received, and its armed PSN.
 pub struct RcAckState<P: Platform> {
@@ -40,7 +34,7 @@ pub struct RcAckState<P: Platform> {
     /// PSNs are armed through the doorbell of this queue.
     requester_rq: QueueId,
     /// The first PSN of the oldest pending WR on the SQ or, if there is none, of the next one.
-    base_psn: u32,
+    pub(super) base_psn: u32,
     /// The PSN that is armed. While `must_rearm` is set, the first one that is not acknowledged.
     armed_psn: u32,
     /// The CQE for the armed PSN has come, so no further ACK is reported until a PSN is armed.
@@ -85,25 +79,28 @@ impl<P: Platform> RcAckState<P> {
         self.ring_doorbell();
     }
 
-    /// Records what a CQE for `rc_queue` says about the `pending` WRs. Only the QP's first error
+    /// Records what a CQE for `rc_queue` says about the WRs in `shadow`. Only the QP's first error
     /// CQE gives [`CqeResult::Failed`].
-    #[inline]
+    #[inline(always)]
     pub(super) fn record_cqe(
         &mut self,
-        cqe: &RequesterCqe,
+        cqe: RequesterCqe,
         rc_queue: RcQueue,
-        pending: Cursor<'_, P>,
+        shadow: &mut Consumer<P>,
     ) -> CqeResult {
+        let psn_or_fsn = cqe.psn_or_fsn;
         match (cqe.header.cqe_type(), rc_queue) {
-            (CQE_TYPE_ARMED_CMPL, RcQueue::REQUESTER_RQ) => self.record_ack(cqe, pending),
-            (CQE_TYPE_LWR, RcQueue::MMQ) => self.record_mm_op(cqe.psn_or_fsn, pending),
-            (CQE_TYPE_ERROR, _) => self.record_error(cqe, rc_queue, pending),
+            (CQE_TYPE_ARMED_CMPL, RcQueue::REQUESTER_RQ) => self.record_ack(cqe, shadow.pending()),
+            (CQE_TYPE_LWR, RcQueue::MMQ) => self.record_mm_op(psn_or_fsn, shadow.pending()),
+            (CQE_TYPE_ERROR, _) => {
+                self.record_error(cqe.header.vendor_err(), psn_or_fsn, rc_queue, shadow)
+            }
             _ => CqeResult::Unmatched,
         }
     }
 
-    #[inline]
-    fn record_ack(&mut self, cqe: &RequesterCqe, pending: Cursor<'_, P>) -> CqeResult {
+    #[inline(always)]
+    fn record_ack(&mut self, cqe: RequesterCqe, pending: Cursor<'_, P>) -> CqeResult {
         let psn = cqe.psn_or_fsn;
         if cqe.is_ack && psn_precedes(psn, self.armed_psn) {
             return CqeResult::Stale;
@@ -118,17 +115,23 @@ impl<P: Platform> RcAckState<P> {
             self.armed_psn = self.base_psn;
             return CqeResult::Consumed;
         }
-        let Some((position, wqe)) = self.find_psn(psn, with_positions(pending)) else {
+        // An ACK is mostly for the newest WR, which saves the search.
+        let count = pending.len();
+        let newest = pending.newest().filter(|wqe| !wqe.is_flush_only());
+        let succeeded = if newest.is_some_and(|wqe| wqe.last_psn() == Some(psn)) {
+            count
+        } else if let Some((position, wqe)) = self.find_psn(psn, pending) {
+            position.wrapping_add((wqe.last_psn() == Some(psn)).into())
+        } else {
             return CqeResult::Unmatched;
         };
-        let is_last_packet = wqe.seq() == WrSeq::LastPsn(psn);
         // This covers earlier WRs on the MMQ too, because a WR on the SQ waits for them.
-        self.mark_succeeded(position.wrapping_add(is_last_packet.into()));
+        self.mark_succeeded(succeeded);
         self.armed_psn = psn.wrapping_add(1);
         CqeResult::Consumed
     }
 
-    #[inline]
+    #[inline(always)]
     fn record_mm_op(&mut self, fsn: u32, pending: Cursor<'_, P>) -> CqeResult {
         let (position, last_fence) = match find_fsn(fsn, pending) {
             Ok(found) => found,
@@ -146,23 +149,25 @@ impl<P: Platform> RcAckState<P> {
 
     /// Finds the WR that failed, and the WRs that must have succeeded before it.
     #[cold]
+    #[inline(never)]
     fn record_error(
         &mut self,
-        cqe: &RequesterCqe,
+        vendor_err: u32,
+        psn_or_fsn: u32,
         rc_queue: RcQueue,
-        pending: Cursor<'_, P>,
+        shadow: &mut Consumer<P>,
     ) -> CqeResult {
-        let vendor_err = cqe.header.vendor_err();
+        let pending = shadow.pending();
         let position = match rc_queue {
             // It is not known which PSN such a CQE carries. The remaining WRs are flushed anyway.
             _ if vendor_err == VENDOR_ERR_RX_NOT_EMPTY_ON_DISABLE => None,
-            RcQueue::REQUESTER_SQ => self.record_sq_error(cqe.psn_or_fsn, pending),
+            RcQueue::REQUESTER_SQ => self.record_sq_error(psn_or_fsn, pending),
             // A read's buffers can fail while earlier WRs are in flight, so those stay unknown.
             RcQueue::REQUESTER_RQ => self
-                .find_psn(cqe.psn_or_fsn, with_positions(pending))
+                .find_psn(psn_or_fsn, pending)
                 .filter(|(_, wqe)| wqe.opcode() == WcOpcode::RdmaRead)
                 .map(|(position, _)| position),
-            RcQueue::MMQ => find_fsn(cqe.psn_or_fsn, pending)
+            RcQueue::MMQ => find_fsn(psn_or_fsn, pending)
                 .ok()
                 .map(|(position, last_fence)| {
                     self.mark_succeeded(last_fence);
@@ -186,32 +191,38 @@ impl<P: Platform> RcAckState<P> {
     /// that are signaled therefore need their own CQE to succeed. Otherwise a key that still works
     /// could be reported as invalidated.
     fn record_sq_error(&mut self, psn: u32, pending: Cursor<'_, P>) -> Option<u32> {
-        // `unconfirmed` is the first signaled MMQ WR without a CQE since the previous SQ WR. When
-        // the search reaches the next SQ WR, it moves to `waited_for`.
-        let (mut unconfirmed, mut waited_for) = (None, None);
-        let pending = with_positions(pending).inspect(|&(position, wqe)| match wqe.seq() {
-            WrSeq::LastPsn(_) => waited_for = unconfirmed.take(),
-            WrSeq::Fsn(_) if wqe.is_signaled() && position >= self.mmq_succeeded_before => {
-                unconfirmed = unconfirmed.or(Some(position))
+        let (failed, _) = self.find_psn(psn, pending.first(u32::MAX))?;
+        // The first signaled MMQ WR without a CQE, among those since the previous SQ WR.
+        let mut unconfirmed = None;
+        for (position, wqe) in (0..failed).zip(pending) {
+            if wqe.last_psn().is_some() {
+                unconfirmed = None;
+            } else if wqe.is_signaled() && position >= self.mmq_succeeded_before {
+                unconfirmed = unconfirmed.or(Some(position));
             }
-            WrSeq::Fsn(_) => {}
-        });
-        let (position, _) = self.find_psn(psn, pending)?;
-        self.mark_succeeded(waited_for.unwrap_or(position));
-        Some(position)
+        }
+        self.mark_succeeded(unconfirmed.unwrap_or(failed));
+        Some(failed)
     }
 
     /// The WR on the SQ that includes the packet `psn`, and its position.
-    #[inline]
-    fn find_psn(
+    #[inline(always)]
+    fn find_psn<'a>(
         &self,
         psn: u32,
-        mut pending: impl Iterator<Item = (u32, ShadowWqe<P::WrId>)>,
-    ) -> Option<(u32, ShadowWqe<P::WrId>)> {
-        let wanted = psn_distance(self.base_psn, psn);
-        pending.find(|(_, wqe)| {
-            matches!(wqe.seq(), WrSeq::LastPsn(last) if psn_distance(self.base_psn, last) >= wanted)
-        })
+        mut pending: Cursor<'a, P>,
+    ) -> Option<(u32, ShadowWqe<&'a P::WrIdCell>)> {
+        let (wanted, count) = (psn_distance(self.base_psn, psn), pending.len());
+        loop {
+            let wqe = peek_posted(&pending)?;
+            if wqe
+                .last_psn()
+                .is_some_and(|last| psn_distance(self.base_psn, last) >= wanted)
+            {
+                return Some((count.wrapping_sub(pending.len()), wqe));
+            }
+            pending.advance();
+        }
     }
 
     #[inline]
@@ -219,62 +230,75 @@ impl<P: Platform> RcAckState<P> {
         self.succeeded_before = self.succeeded_before.max(before_position);
     }
 
-    #[inline]
-    pub(super) fn status_of_oldest(&self, oldest: &ShadowWqe<P::WrId>) -> WrStatus {
-        match (self.failed_wr, oldest.seq()) {
-            (Some((0, vendor_err)), _) => WrStatus::Failed(vendor_err),
-            _ if self.succeeded_before != 0 => WrStatus::Succeeded,
-            (_, WrSeq::Fsn(_)) if self.mmq_succeeded_before != 0 => WrStatus::Succeeded,
-            _ => WrStatus::Unknown,
+    /// How many of the oldest `pending` WRs are known to have succeeded.
+    #[inline(always)]
+    pub(super) fn count_succeeded(&self, pending: &Cursor<'_, P>) -> u32 {
+        let mut count = self.succeeded_before;
+        while count < self.mmq_succeeded_before
+            && pending
+                .get(count)
+                .is_some_and(|wqe| wqe.last_psn().is_none())
+        {
+            count = count.wrapping_add(1);
         }
+        self.failed_wr
+            .map_or(count, |(position, _)| count.min(position))
     }
 
-    /// Shifts all positions down by one, because `oldest` is leaving the shadow queue.
-    #[inline]
-    pub(super) fn note_oldest_retired(&mut self, oldest: &ShadowWqe<P::WrId>) {
-        if let WrSeq::LastPsn(last_psn) = oldest.seq() {
-            self.base_psn = last_psn.wrapping_add(1);
+    /// The vendor error of the oldest pending WR, if that is the one that failed.
+    #[inline(always)]
+    pub(super) fn error_of_oldest(&self) -> Option<u32> {
+        let (position, vendor_err) = self.failed_wr?;
+        (position == 0).then_some(vendor_err)
+    }
+
+    /// Shifts all positions down, because `count` WRs have left the shadow queue.
+    #[inline(always)]
+    pub(super) fn note_retired(&mut self, count: u32, base_psn: u32) {
+        self.base_psn = base_psn;
+        self.succeeded_before = self.succeeded_before.saturating_sub(count);
+        self.mmq_succeeded_before = self.mmq_succeeded_before.saturating_sub(count);
+        if let Some((position, vendor_err)) = self.failed_wr {
+            self.failed_wr = position
+                .checked_sub(count)
+                .map(|position| (position, vendor_err));
         }
-        self.succeeded_before = self.succeeded_before.saturating_sub(1);
-        self.mmq_succeeded_before = self.mmq_succeeded_before.saturating_sub(1);
-        self.failed_wr = self
-            .failed_wr
-            .and_then(|(position, vendor_err)| Some((position.checked_sub(1)?, vendor_err)));
     }
 
     /// Arms a PSN, if the last arming is used up. Call it after retiring the finished WRs.
     ///
     /// It arms the last PSN that the next signaled WR depends on. If there is none, it arms the
     /// first unacknowledged PSN, because a signaled WR can be posted at any time.
-    #[inline]
-    pub(super) fn rearm_psn(&mut self, pending: Cursor<'_, P>) {
+    #[inline(always)]
+    pub(super) fn rearm_psn(&mut self, mut pending: Cursor<'_, P>) {
         if !core::mem::take(&mut self.must_rearm) || self.qp_failed {
             return;
         }
         let mut latest_psn = None;
-        let needed_psn = with_positions(pending).find_map(|(_, wqe)| {
-            if let WrSeq::LastPsn(last_psn) = wqe.seq() {
-                latest_psn = Some(last_psn);
+        while let Some(wqe) = peek_posted(&pending) {
+            latest_psn = wqe.last_psn().or(latest_psn);
+            if let (Some(psn), true) = (latest_psn, wqe.is_signaled()) {
+                self.armed_psn = psn;
+                break;
             }
-            latest_psn.filter(|_| wqe.is_signaled())
-        });
-        self.armed_psn = needed_psn.unwrap_or(self.armed_psn);
+            pending.advance();
+        }
         self.ring_doorbell();
     }
 
-    #[inline]
+    #[inline(always)]
     fn ring_doorbell(&self) {
         let value = doorbell::arm_psn(self.requester_rq, self.armed_psn);
         self.doorbell.ring(DoorbellOffset::ArmPsn, value);
     }
 }
 
-/// The pending WRs that have a WQE, each with its position.
-#[inline]
-fn with_positions<P: Platform>(
-    pending: Cursor<'_, P>,
-) -> impl Iterator<Item = (u32, ShadowWqe<P::WrId>)> + '_ {
-    (0..u32::MAX).zip(pending.take_while(|wqe| !wqe.is_flush_only()))
+/// The WR at the cursor, unless that and all later ones were posted only to be flushed.
+#[inline(always)]
+fn peek_posted<'a, P: Platform>(pending: &Cursor<'a, P>) -> Option<ShadowWqe<&'a P::WrIdCell>> {
+    pending
+        .peek_without_wr_id()
+        .filter(|wqe| !wqe.is_flush_only())
 }
 
 /// Finds the MMQ WR `fsn`. Returns its position, and `last_fence`: the position of the last fenced
@@ -284,10 +308,13 @@ fn with_positions<P: Platform>(
 /// for `fsn` shows that all WRs before `last_fence` have succeeded.
 ///
 /// An `fsn` before that of every pending WR is stale: the ACK of a later WR has retired its WR.
-#[inline]
-fn find_fsn<P: Platform>(fsn: u32, pending: Cursor<'_, P>) -> Result<(u32, u32), CqeResult> {
+#[inline(always)]
+fn find_fsn<P: Platform>(fsn: u32, mut pending: Cursor<'_, P>) -> Result<(u32, u32), CqeResult> {
     let (mut last_fence, mut miss) = (0, CqeResult::Stale);
-    for (position, wqe) in with_positions(pending) {
+    let count = pending.len();
+    while let Some(wqe) = peek_posted(&pending) {
+        let position = count.wrapping_sub(pending.len());
+        pending.advance();
         let WrSeq::Fsn(wqe_fsn) = wqe.seq() else {
             continue;
         };

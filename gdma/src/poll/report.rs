@@ -33,13 +33,14 @@ impl<P: Platform> CompletionQueue<P> {
     #[inline(never)]
     pub(super) fn report_cqe(&mut self, result: CqeResult) {
         let (cq_id, index) = (self.ring.id, self.ring.head);
-        let Some((cqe, cqe_info)) = self.ring.peek() else {
+        let Ok((cqe, cqe_info)) = self.ring.peek() else {
             return;
         };
         let words @ [header, ..] = cqe.cqe_data::<5>();
         let (header, rc_queue) = (CqeHeader(header), RcQueue::from_cqe_info(cqe_info));
         let mut queue = QueueKey::from_cqe_info(cqe_info)
-            .and_then(|key| self.tables.completer_for_cqe(key, rc_queue));
+            .map(|key| self.tables.completer_key(key, rc_queue))
+            .and_then(|key| self.tables.completers.get(key));
 
         self.dropped = self.dropped.wrapping_add(result.is_dropped().into());
         if let Some(queue) = &mut queue {

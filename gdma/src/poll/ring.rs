@@ -10,6 +10,7 @@ use crate::{
     hw::{
         cqe::{CqeSlot, CQE_SIZE},
         doorbell::{self, DoorbellOffset},
+        wqe::join_words,
         QueueId, OWNER_LAPS, OWNER_SHIFT,
     },
     platform::{Doorbell, Platform, Ring},
@@ -19,7 +20,7 @@ const CREDIT_LAPS: u64 = 4;
 
 /// The owner bits of one lap, in their place in `cqe_info`. The lower bits are ignored.
 #[derive(Clone, Copy)]
-pub(super) struct OwnerBits(pub(super) u32);
+struct OwnerBits(u32);
 
 impl OwnerBits {
     const ONE_LAP: u32 = 1 << OWNER_SHIFT;
@@ -30,8 +31,29 @@ impl OwnerBits {
     }
 
     #[inline]
-    pub(super) fn matches(self, cqe_info: u32) -> bool {
+    fn matches(self, cqe_info: u32) -> bool {
         self.0 ^ cqe_info < Self::ONE_LAP
+    }
+}
+
+/// Where the device will write the next CQE, and the owner bits that are there until it does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct NextCqe(pub(super) u64);
+
+impl NextCqe {
+    /// The CQ may not be empty. No CQE has this offset.
+    pub(super) const UNKNOWN: Self = Self(1);
+
+    #[inline(always)]
+    fn at(offset: u32, OwnerBits(owner_bits): OwnerBits) -> Self {
+        Self(join_words(offset, owner_bits))
+    }
+
+    /// Whether that CQE of the ring `memory` is known not to have been written.
+    #[inline(always)]
+    pub(super) fn is_unwritten(self, memory: &impl Ring) -> bool {
+        let (offset, owner_bits) = (self.0 as u32, OwnerBits((self.0 >> u32::BITS) as u32));
+        self != Self::UNKNOWN && owner_bits.matches(memory.cqe(offset).cqe_info())
     }
 }
 
@@ -82,19 +104,20 @@ impl<P: Platform> CqRing<P> {
         !self.overrun && self.is_written(self.head)
     }
 
-    /// The CQE at `head` and its `cqe_info`, if the device has written it.
+    /// The CQE at `head` and its `cqe_info`, or else how to tell when the device has written it.
     #[inline(always)]
-    pub(super) fn peek(&mut self) -> Option<(impl CqeSlot + '_, u32)> {
-        let expected = self.owner_bits(self.head);
-        let cqe = self.memory.cqe(cqe_offset(self.head));
+    pub(super) fn peek(&mut self) -> Result<(impl CqeSlot + '_, u32), NextCqe> {
+        let (offset, expected) = (cqe_offset(self.head), self.owner_bits(self.head));
+        let cqe = self.memory.cqe(offset);
         let cqe_info = cqe.cqe_info();
         if expected.matches(cqe_info) {
-            return Some((cqe, cqe_info));
-        }
-        if !expected.previous_lap().matches(cqe_info) {
+            Ok((cqe, cqe_info))
+        } else if expected.previous_lap().matches(cqe_info) {
+            Err(NextCqe::at(offset, expected.previous_lap()))
+        } else {
             self.overrun = true;
+            Err(NextCqe::UNKNOWN)
         }
-        None
     }
 
     /// Consumes the CQE at `head`. Returns whether there is credit left.
@@ -120,13 +143,6 @@ impl<P: Platform> CqRing<P> {
             // Not `head` itself, because a later arming at `head` would then be a repeat.
             self.ring_doorbell(self.head.wrapping_sub(1), false);
         }
-    }
-
-    /// The offset of the next CQE, and the owner bits that it has until the device writes it.
-    #[inline]
-    pub(super) fn next_cqe_while_empty(&self) -> (u32, OwnerBits) {
-        let owner_bits = self.owner_bits(self.head).previous_lap();
-        (cqe_offset(self.head), owner_bits)
     }
 
     /// The index after the last CQE that the device has written so far.

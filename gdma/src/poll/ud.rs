@@ -96,6 +96,10 @@ impl<P: Platform> QueueCompleter<P> {
     /// Retires nothing if a signaled send comes first.
     #[inline(always)]
     fn retire_ud_sends(&mut self, wqe_offset: u32) -> Option<ShadowWqe<P::WrId>> {
+        // Mostly it is the oldest, and trying that first saves setting up the loop.
+        if let Some(wqe) = self.retire_oldest_if(|wqe| wqe.is_at(wqe_offset)) {
+            return Some(wqe);
+        }
         let mut pending = self.shadow.pending();
         loop {
             // Only the last of these sends needs its `wr_id` read.

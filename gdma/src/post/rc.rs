@@ -7,15 +7,14 @@
 //! complete in posting order.
 
 use super::{
-    num_sge,
-    ring::WqRing,
-    shadow_wqe::{ShadowWqe, WrSeq},
-    size::WqSize,
-    split_sg_list, total_length, PostError, WorkQueue,
+    num_sge, ring::WqRing, shadow_wqe::ShadowWqe, size::WqSize, split_sg_list, total_length,
+    PostError, WorkQueue,
 };
 use crate::{
     hw::{
-        rc_wqe::{self, psn_distance, MmOp, RcWqe, SeqNumbers, SqOp, MAX_MSG_SIZE, MIN_WQE_SIZE},
+        rc_wqe::{
+            self, psn_distance, MmOp, RcWqe, SeqNumbers, SqHeader, SqOp, MAX_MSG_SIZE, MIN_WQE_SIZE,
+        },
         wqe::{unit_from_halves, GdmaSge, WqeFlags, MAX_SQE_SIZE},
     },
     platform::Platform,
@@ -34,6 +33,7 @@ pub struct RcRequester<P: Platform> {
     max_sge_rd: u32,
     mmq: WqRing<P>,
     sq_wqe_size: u32,
+    sq_header: SqHeader,
     log2_mtu: u32,
     seq: SeqNumbers,
     /// No pending WR ends before this PSN. It is updated only when the window seems full.
@@ -45,11 +45,13 @@ pub struct RcRequester<P: Platform> {
 impl<P: Platform> RcRequester<P> {
     /// The WQEs of `read_rq` must have room for `max_sge_rd` SGEs.
     pub fn new(sq_size: WqSize, read_rq: WqRing<P>, max_sge_rd: u32, mmq: WqRing<P>) -> Self {
+        let sq_wqe_size = rc_wqe::fixed_wqe_size(sq_size.max_sge).unwrap_or(MAX_SQE_SIZE);
         Self {
             read_rq,
             max_sge_rd,
             mmq,
-            sq_wqe_size: rc_wqe::fixed_wqe_size(sq_size.max_sge).unwrap_or(MAX_SQE_SIZE),
+            sq_wqe_size,
+            sq_header: SqHeader::new(sq_wqe_size, 0),
             log2_mtu: 0,
             seq: SeqNumbers::starting_at(0),
             window_start: 0,
@@ -60,6 +62,7 @@ impl<P: Platform> RcRequester<P> {
     /// Starts a connection. `mtu` is in bytes, and a power of two.
     pub fn start(&mut self, seq: SeqNumbers, mtu: u32) {
         self.log2_mtu = mtu.trailing_zeros();
+        self.sq_header = SqHeader::new(self.sq_wqe_size, mtu);
         (self.seq, self.window_start) = (seq, seq.psn);
         self.last_was_mm_op = false;
     }
@@ -74,12 +77,31 @@ impl<P: Platform> RcRequester<P> {
         flags: WqeFlags,
         sg_list: &[S],
     ) -> Result<(), PostError> {
-        let (opcode, max_sge) = match op {
-            SqOp::Send(_) => (WcOpcode::Send, sq.max_sge),
-            SqOp::RdmaWrite(..) => (WcOpcode::RdmaWrite, sq.max_sge),
-            SqOp::RdmaRead(_) => (WcOpcode::RdmaRead, self.max_sge_rd),
+        let max_sge = match op {
+            SqOp::RdmaRead(_) => self.max_sge_rd,
+            _ => sq.max_sge,
         };
-        let (mut first, mut rest) = split_sg_list(sg_list, max_sge)?;
+        // One SGE is the common case. With its own arm it compiles to straight-line code.
+        match sg_list {
+            [only] => self.write_wqes::<S>(sq, wr_id, op, flags, ((*only).into(), &[])),
+            _ => self.write_wqes(sq, wr_id, op, flags, split_sg_list(sg_list, max_sge)?),
+        }
+    }
+
+    #[inline(always)]
+    fn write_wqes<S: Copy + Into<GdmaSge>>(
+        &mut self,
+        sq: &mut WorkQueue<P>,
+        wr_id: P::WrId,
+        op: SqOp,
+        flags: WqeFlags,
+        (mut first, mut rest): (GdmaSge, &[S]),
+    ) -> Result<(), PostError> {
+        let opcode = match op {
+            SqOp::Send(_) => WcOpcode::Send,
+            SqOp::RdmaWrite(..) => WcOpcode::RdmaWrite,
+            SqOp::RdmaRead(_) => WcOpcode::RdmaRead,
+        };
         let length = total_length(first, rest);
         if length > MAX_MSG_SIZE {
             return Err(PostError::TooLong);
@@ -93,6 +115,8 @@ impl<P: Platform> RcRequester<P> {
         sq.push_shadow(ShadowWqe::rc_requester(
             wr_id, opcode, last_psn, flags, length,
         ))?;
+        self.seq.psn = last_psn.wrapping_add(1);
+        self.seq.ssn = seq.ssn.wrapping_add(1);
 
         if opcode == WcOpcode::RdmaRead {
             let unit = unit_from_halves(
@@ -104,15 +128,12 @@ impl<P: Platform> RcRequester<P> {
             self.seq.rsn = seq.rsn.wrapping_add(1);
             (first, rest) = (GdmaSge::DUMMY, &[]);
         }
-        let sge_counts = (num_sge(rest), rc_wqe::sge_slots(self.sq_wqe_size));
-        let mtu = 1u32.wrapping_shl(self.log2_mtu);
-        let mut wqe = RcWqe::for_sq(op, flags, seq, length, sge_counts, mtu);
-        if core::mem::take(&mut self.last_was_mm_op) {
-            wqe.wait_for_mmq(seq.fsn);
+        let mut wqe = RcWqe::for_sq(self.sq_header, op, flags, seq, length, rest.len());
+        if self.last_was_mm_op {
+            self.last_was_mm_op = false;
+            wqe.wait_for_mmq(self.seq.fsn);
         }
         write_fixed_size_wqe(&mut sq.ring, wqe, first, rest, self.sq_wqe_size);
-        self.seq.psn = last_psn.wrapping_add(1);
-        self.seq.ssn = seq.ssn.wrapping_add(1);
         Ok(())
     }
 
@@ -145,7 +166,7 @@ impl<P: Platform> RcRequester<P> {
 
     /// Makes the posted WRs visible to the poller, and then to the device. The SQ comes last,
     /// because its WQEs depend on those of the other two rings.
-    #[inline]
+    #[inline(always)]
     pub fn ring_doorbells(&mut self, sq: &mut WorkQueue<P>) {
         sq.shadow.publish();
         self.read_rq.ring_doorbell(0);
@@ -154,12 +175,11 @@ impl<P: Platform> RcRequester<P> {
     }
 
     /// Moves the window to the oldest pending WR on the SQ. Fails if `last_psn` is still outside.
-    #[cold]
+    ///
+    /// This is rare, but a call would make the posting loop keep its values on the stack.
+    #[inline(always)]
     fn advance_window(&mut self, sq: &WorkQueue<P>, last_psn: u32) -> Result<(), PostError> {
-        let oldest = sq.shadow.pending().find_map(|wqe| match wqe.seq() {
-            WrSeq::LastPsn(psn) => Some(psn),
-            WrSeq::Fsn(_) => None,
-        });
+        let oldest = sq.shadow.pending().find_map(|wqe| wqe.last_psn());
         self.window_start = oldest.unwrap_or(last_psn);
         let fits = psn_distance(self.window_start, last_psn) < PSN_WINDOW;
         fits.then_some(()).ok_or(PostError::Full)
@@ -175,8 +195,8 @@ fn write_fixed_size_wqe<P: Platform, S: Copy + Into<GdmaSge>>(
     rest: &[S],
     wqe_size: u32,
 ) {
-    let (wqe_offset, [unit_0, unit_1]) = (ring.head, wqe.units(first));
-    let offset = ring.write_unit(ring.write_unit(wqe_offset, unit_0), unit_1);
+    let wqe_offset = ring.head;
+    let offset = ring.write_two_units(wqe_offset, wqe.units(first));
     ring.finish_wqe(offset, rest.iter().copied());
     ring.head = wqe_offset.wrapping_add(wqe_size);
 }

@@ -16,7 +16,7 @@ pub struct WqRing<P: Platform> {
     memory: P::Ring,
     doorbell: P::Doorbell,
     id: QueueId,
-    side: Side,
+    register: DoorbellOffset,
     /// The offset of the next WQE in bytes. It is not reduced to the size of the ring.
     pub(super) head: u32,
     /// The `head` in the last doorbell.
@@ -30,7 +30,10 @@ impl<P: Platform> WqRing<P> {
             memory,
             doorbell,
             id,
-            side,
+            register: match side {
+                Side::Send => DoorbellOffset::Sq,
+                Side::Recv => DoorbellOffset::Rq,
+            },
             head,
             announced: head,
         }
@@ -41,6 +44,13 @@ impl<P: Platform> WqRing<P> {
     pub(super) fn write_unit(&self, offset: u32, unit: BasicUnit) -> u32 {
         self.memory.write(offset, unit);
         offset.wrapping_add(BU_SIZE)
+    }
+
+    /// As two calls of [`Self::write_unit`], for an `offset` that is a multiple of their size.
+    #[inline(always)]
+    pub(super) fn write_two_units(&self, offset: u32, units: [BasicUnit; 2]) -> u32 {
+        self.memory.write_aligned_pair(offset, units);
+        offset.wrapping_add(2 * BU_SIZE)
     }
 
     /// Writes the remaining `sges` of a WQE at `offset`, pads it, and moves `head` past it.
@@ -73,12 +83,8 @@ impl<P: Platform> WqRing<P> {
     pub(super) fn ring_doorbell(&mut self, wqe_cnt: u8) {
         if self.announced != self.head {
             self.announced = self.head;
-            let offset = match self.side {
-                Side::Send => DoorbellOffset::Sq,
-                Side::Recv => DoorbellOffset::Rq,
-            };
             let value = doorbell::wq(self.id, self.head, wqe_cnt);
-            self.doorbell.ring(offset, value);
+            self.doorbell.ring(self.register, value);
         }
     }
 }

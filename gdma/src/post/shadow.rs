@@ -9,9 +9,9 @@
 //! The atomics are `core`'s, because no C code sees them and the kernel's would be function calls.
 
 #[cfg(not(loom))]
-use core::sync::atomic::{AtomicU32, AtomicU64};
+use core::sync::atomic::AtomicU32;
 #[cfg(loom)]
-use loom::sync::atomic::{AtomicU32, AtomicU64};
+use loom::sync::atomic::AtomicU32;
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -21,22 +21,11 @@ use crate::{
     platform::{OutOfMemory, Platform},
 };
 
-/// The `wr_id` of a [`ShadowWqe`], and its `tag` and `length` in one word.
-type Slot<P> = (<P as Platform>::WrIdCell, AtomicU64);
-
 struct ShadowQueue<P: Platform> {
     producer: AtomicU32,
     consumer: AtomicU32,
-    /// The number of slots is a power of two, so that the indices can wrap.
-    slots: P::Array<Slot<P>>,
-    index_mask: u32,
-}
-
-impl<P: Platform> ShadowQueue<P> {
-    #[inline]
-    fn slot(&self, index: u32) -> Option<&Slot<P>> {
-        self.slots.get((index & self.index_mask) as usize)
-    }
+    /// Each has the `wr_id` of a [`ShadowWqe`], and its `tag` and `length` in one word.
+    slots: P::Slots,
 }
 
 /// Allocates a shadow queue for `max_wr` WRs. Both of its indices start at `first_index`.
@@ -48,8 +37,7 @@ pub fn new<P: Platform>(
     let queue = P::share(ShadowQueue {
         producer: AtomicU32::new(first_index),
         consumer: AtomicU32::new(first_index),
-        slots: P::array(slots as usize, Slot::<P>::default)?,
-        index_mask: slots.wrapping_sub(1),
+        slots: P::slots(slots.wrapping_sub(1))?,
     })?;
     let producer = Producer {
         queue: queue.clone(),
@@ -72,7 +60,7 @@ pub struct Producer<P: Platform> {
 
 impl<P: Platform> Producer<P> {
     /// Appends `wqe`, or returns `false` if the queue is full. The consumer does not see it yet.
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub fn push(&mut self, wqe: ShadowWqe<P::WrId>) -> bool {
         let queue = &*self.queue;
@@ -82,9 +70,7 @@ impl<P: Platform> Producer<P> {
                 return false;
             }
         }
-        let Some((wr_id, tag_and_length)) = queue.slot(self.next) else {
-            return false;
-        };
+        let (wr_id, tag_and_length) = P::slot(&queue.slots, self.next);
         self.next = self.next.wrapping_add(1);
         P::store_wr_id(wr_id, wqe.wr_id);
         tag_and_length.store(join_words(wqe.tag, wqe.length), Relaxed);
@@ -92,19 +78,19 @@ impl<P: Platform> Producer<P> {
     }
 
     /// Makes all pushed entries visible to the consumer.
-    #[inline]
+    #[inline(always)]
     pub fn publish(&mut self) {
         self.queue.producer.store(self.next, Release);
     }
 
     /// How many entries were pushed since the last [`Self::publish`].
-    #[inline]
+    #[inline(always)]
     pub(super) fn unpublished(&self) -> u32 {
         self.next.wrapping_sub(self.queue.producer.load(Relaxed))
     }
 
     /// The pending entries, published or not. The consumer may be retiring them concurrently.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pending(&self) -> impl Iterator<Item = ShadowWqe<P::WrId>> + '_ {
         Cursor {
             queue: &*self.queue,
@@ -121,21 +107,23 @@ pub struct Consumer<P: Platform> {
 
 impl<P: Platform> Consumer<P> {
     /// The producer index and the consumer index.
-    #[inline]
+    #[inline(always)]
     pub fn indices(&self) -> (u32, u32) {
         let queue = &*self.queue;
         (queue.producer.load(Acquire), queue.consumer.load(Relaxed))
     }
 
     /// The published entries, oldest first.
-    #[inline]
+    #[inline(always)]
     pub fn pending(&mut self) -> Cursor<'_, P> {
-        let (queue, (end, next)) = (&*self.queue, self.indices());
+        let queue = &*self.queue;
+        let end = queue.producer.load(Acquire);
+        let next = queue.consumer.load(Relaxed);
         Cursor { queue, next, end }
     }
 
     /// Whether all published entries are retired.
-    #[inline]
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
         let (producer, consumer) = self.indices();
         producer == consumer
@@ -157,31 +145,60 @@ pub struct Cursor<'a, P: Platform> {
 
 impl<'a, P: Platform> Cursor<'a, P> {
     /// The entry that `next` would return. The cursor does not move.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn peek(&self) -> Option<ShadowWqe<P::WrId>> {
         Some(self.peek_without_wr_id()?.map_wr_id(P::load_wr_id))
     }
 
     /// As [`Self::peek`], but does not read `wr_id`. Read that before the entry is retired.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn peek_without_wr_id(&self) -> Option<ShadowWqe<&'a P::WrIdCell>> {
         if self.next == self.end {
             return None;
         }
-        let (wr_id, tag_and_length) = self.queue.slot(self.next)?;
+        let (wr_id, tag_and_length) = P::slot(&self.queue.slots, self.next);
         let tag_and_length = tag_and_length.load(Relaxed);
         let (tag, length) = (tag_and_length as u32, (tag_and_length >> u32::BITS) as u32);
         Some(ShadowWqe { wr_id, tag, length })
     }
 
+    /// The number of entries that are left.
+    #[inline(always)]
+    pub(crate) fn len(&self) -> u32 {
+        self.end.wrapping_sub(self.next)
+    }
+
+    /// The last entry before the cursor's end.
+    #[inline(always)]
+    pub(crate) fn newest(&self) -> Option<ShadowWqe<&'a P::WrIdCell>> {
+        let next = self.end.wrapping_sub(1);
+        Self { next, ..*self }
+            .peek_without_wr_id()
+            .filter(|_| self.next != self.end)
+    }
+
+    /// The entry that comes `position` entries after the cursor.
+    #[inline(always)]
+    pub(crate) fn get(&self, position: u32) -> Option<ShadowWqe<&'a P::WrIdCell>> {
+        let next = self.first(position).end;
+        Self { next, ..*self }.peek_without_wr_id()
+    }
+
+    /// A second cursor at the same entry, which ends after at most `count` entries.
+    #[inline(always)]
+    pub(crate) fn first(&self, count: u32) -> Self {
+        let end = self.next.wrapping_add(count.min(self.len()));
+        Self { end, ..*self }
+    }
+
     /// Moves past the entry that [`Self::peek`] has returned, without reading it again.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn advance(&mut self) {
         self.next = self.next.wrapping_add(1);
     }
 
     /// Removes the entries before the cursor from the queue, which frees their slots for posting.
-    #[inline]
+    #[inline(always)]
     pub fn retire(self) {
         self.queue.consumer.store(self.next, Release);
     }
@@ -190,7 +207,7 @@ impl<'a, P: Platform> Cursor<'a, P> {
 impl<P: Platform> Iterator for Cursor<'_, P> {
     type Item = ShadowWqe<P::WrId>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         let wqe = self.peek()?;
         self.advance();

@@ -8,14 +8,16 @@ use crate::{
 };
 
 // The flags in the low bits of a tag.
-const SIGNALED: u32 = 0x1;
-const FLUSH_ONLY: u32 = 0x2;
-const RC_REQUESTER: u32 = 0x4;
-const FENCED: u32 = 0x8;
+const FENCED: u32 = WqeFlags::new(true, false, false).fence_and_signaled();
+const SIGNALED: u32 = WqeFlags::new(false, true, false).fence_and_signaled();
+const FLUSH_ONLY: u32 = 0x4;
+const RC_REQUESTER: u32 = 0x8;
 
 // The rest of a tag that has `RC_REQUESTER` or `FLUSH_ONLY`.
 const OPCODE_SHIFT: u32 = 4;
-const OPCODE_MASK: u32 = 0x7;
+const OPCODE_MASK: u32 = 0xf;
+/// Of a requester's opcodes, only those for the MMQ have one of these bits.
+const MMQ_OPCODES: u32 = 0xc << OPCODE_SHIFT;
 const SEQ_SHIFT: u32 = 8;
 
 /// The bits of a WQE's offset that every CQE is known to report: 24 bits that count basic units.
@@ -42,24 +44,24 @@ pub struct ShadowWqe<WrId> {
 }
 
 impl<WrId> ShadowWqe<WrId> {
-    #[inline]
+    #[inline(always)]
     fn new(wr_id: WrId, tag: u32, length: u32) -> Self {
         Self { wr_id, tag, length }
     }
 
     /// A receive into `length` bytes of buffers.
-    #[inline]
+    #[inline(always)]
     pub fn recv(wr_id: WrId, wqe_offset: u32, length: u32) -> Self {
         Self::new(wr_id, wqe_offset, length)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn ud_send(wr_id: WrId, wqe_offset: u32, signaled: bool) -> Self {
         Self::new(wr_id, wqe_offset | if signaled { SIGNALED } else { 0 }, 0)
     }
 
     /// Any WR of an RC requester. `seq` is its last PSN, or its FSN if it goes to the MMQ.
-    #[inline]
+    #[inline(always)]
     pub(super) fn rc_requester(
         wr_id: WrId,
         op: WcOpcode,
@@ -67,14 +69,15 @@ impl<WrId> ShadowWqe<WrId> {
         flags: WqeFlags,
         len: u32,
     ) -> Self {
-        let signaled = if flags.is_signaled() { SIGNALED } else { 0 };
-        let fenced = if flags.is_fenced() { FENCED } else { 0 };
-        let tag = seq << SEQ_SHIFT | (op as u32) << OPCODE_SHIFT | RC_REQUESTER | fenced | signaled;
+        let tag = seq << SEQ_SHIFT
+            | (op as u32) << OPCODE_SHIFT
+            | RC_REQUESTER
+            | flags.fence_and_signaled();
         Self::new(wr_id, tag, len)
     }
 
     /// A WR that has no WQE, so that no CQE matches it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn flush_only(wr_id: WrId, op: WcOpcode) -> Self {
         Self::new(
             wr_id,
@@ -83,13 +86,13 @@ impl<WrId> ShadowWqe<WrId> {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn map_wr_id<T>(self, f: impl FnOnce(WrId) -> T) -> ShadowWqe<T> {
         ShadowWqe::new(f(self.wr_id), self.tag, self.length)
     }
 
     /// Whether this is the UD send or the receive that a CQE with `wqe_offset` refers to.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_at(&self, wqe_offset: u32) -> bool {
         self.tag & (WQE_OFFSET_MASK | FLUSH_ONLY | RC_REQUESTER) == wqe_offset & WQE_OFFSET_MASK
     }
@@ -105,39 +108,55 @@ impl<WrId> ShadowWqe<WrId> {
     }
 
     /// The opcode of a WR of an RC requester.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn opcode(&self) -> WcOpcode {
-        match self.tag >> OPCODE_SHIFT & OPCODE_MASK {
-            op if op == WcOpcode::Send as u32 => WcOpcode::Send,
-            op if op == WcOpcode::RdmaWrite as u32 => WcOpcode::RdmaWrite,
-            op if op == WcOpcode::RdmaRead as u32 => WcOpcode::RdmaRead,
-            op if op == WcOpcode::RegMr as u32 => WcOpcode::RegMr,
-            _ => WcOpcode::LocalInv,
-        }
+        use WcOpcode::*;
+        // Each opcode is at the index of its value. The kernel is built without jump tables, so a
+        // `match` would compare with each value in turn.
+        const OPCODES: [WcOpcode; 16] = [
+            Send, RdmaWrite, RdmaRead, Send, Send, Send, LocalInv, Send, Send, Send, RegMr, Send,
+            Send, Send, Send, Send,
+        ];
+        let opcode = OPCODES.get((self.tag >> OPCODE_SHIFT & OPCODE_MASK) as usize);
+        opcode.copied().unwrap_or(Send)
     }
 
     /// The sequence number of a WR of an RC requester.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn seq(&self) -> WrSeq {
-        // `RegMr` and `LocalInv` go to the MMQ, and are the highest opcodes that a requester has.
-        if self.tag & OPCODE_MASK << OPCODE_SHIFT >= (WcOpcode::RegMr as u32) << OPCODE_SHIFT {
+        if self.tag & MMQ_OPCODES != 0 {
             WrSeq::Fsn(self.tag >> SEQ_SHIFT)
         } else {
             WrSeq::LastPsn(self.tag >> SEQ_SHIFT)
         }
     }
 
-    #[inline]
+    /// `None` for a WR on the MMQ.
+    #[inline(always)]
+    pub(crate) fn last_psn(&self) -> Option<u32> {
+        match self.seq() {
+            WrSeq::LastPsn(psn) => Some(psn),
+            WrSeq::Fsn(_) => None,
+        }
+    }
+
+    /// The first PSN after this WR, given the first after the WR before it.
+    #[inline(always)]
+    pub(crate) fn psn_after(&self, before: u32) -> u32 {
+        self.last_psn().map_or(before, |last| last.wrapping_add(1))
+    }
+
+    #[inline(always)]
     pub(crate) fn is_fenced(&self) -> bool {
         self.tag & FENCED != 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_flush_only(&self) -> bool {
         self.tag & FLUSH_ONLY != 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_signaled(&self) -> bool {
         self.tag & SIGNALED != 0
     }

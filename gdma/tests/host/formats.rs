@@ -6,6 +6,7 @@ mod av;
 mod commands;
 mod cqe;
 mod page;
+mod page_list;
 mod rc_wqe;
 mod status;
 mod wqe;

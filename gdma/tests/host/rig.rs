@@ -163,6 +163,7 @@ pub struct Rig {
     pub log: CqLog,
     device: Rc<RefCell<Device>>,
     origins: Origins,
+    random: u32,
     queues: BTreeMap<Queue, WorkQueue<Host>>,
     in_error: BTreeMap<u32, bool>,
 }
@@ -187,6 +188,7 @@ impl Rig {
             handler_calls: 0,
             device,
             origins,
+            random: origins.shadow ^ entries,
             queues: BTreeMap::new(),
             in_error: BTreeMap::new(),
         }
@@ -310,11 +312,14 @@ impl Rig {
             ..Polled::default()
         };
         if !self.empty_hint.is_empty() {
-            self.cq.poll_cq(&mut polled);
-            if polled.completions.is_empty() {
-                self.empty_hint.update(&self.cq);
-            } else {
-                self.empty_hint.invalidate();
+            // Both loops must give the same results, so they take turns at random.
+            self.random = self
+                .random
+                .wrapping_mul(1_664_525)
+                .wrapping_add(1_013_904_223);
+            match self.random >> 31 {
+                0 => self.cq.poll_cq(&mut polled, &self.empty_hint),
+                _ => self.cq.poll_cq_expecting_ud(&mut polled, &self.empty_hint),
             }
         }
         self.failed_qps.extend(&polled.failed_qps);

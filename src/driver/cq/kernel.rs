@@ -5,6 +5,8 @@
 //! This file adds the lock and the work item. `gdma/src/poll.rs` turns CQEs into work completions,
 //! and `src/driver/wc.rs` writes each of them as an `ib_wc`.
 
+use core::sync::atomic::{AtomicBool, Ordering};
+
 use gdma::{
     hw::{QueueId, QueueKey},
     poll::{
@@ -40,6 +42,8 @@ struct CqInner {
     #[pin]
     cq: IrqSaveLock<CompletionQueue<Kernel>>,
     empty_hint: EmptyHint<Kernel>,
+    /// The `kernel` crate's atomic would add a call to each poll.
+    has_had_rc_qp: AtomicBool,
     comp_handler: CompHandler,
     /// An overrun lasts for the life of the CQ, and is reported only once.
     overrun_reported: AtomicFlag,
@@ -64,6 +68,8 @@ impl CqInner {
 
 impl CqListener for CqInner {
     fn on_completion_event(&self) {
+        // The poll that follows will find a CQE, so it need not look before it locks.
+        self.empty_hint.invalidate();
         if self.cq.with(CompletionQueue::disarm) {
             self.comp_handler.call();
         }
@@ -92,22 +98,31 @@ impl rdma::cq::KernelCq for KernelCq {
         self.inner.empty_hint.is_empty()
     }
 
+    #[inline]
+    fn has_had_rc_qp(&self) -> bool {
+        self.inner.has_had_rc_qp.load(Ordering::Relaxed)
+    }
+
     #[inline(always)]
-    fn poll_cq(&self, wcs: &mut WcArray<'_>) -> Result {
+    fn poll_cq(&self, wcs: &mut WcArray<'_>, expect_rc: bool) -> Result {
         let inner = &*self.inner;
-        inner.cq.with(|cq| {
-            cq.poll_cq(wcs);
-            if wcs.count() != 0 {
-                inner.empty_hint.invalidate();
-                wcs.trace();
-                return Ok(());
-            }
-            inner.empty_hint.update(cq);
-            if cq.is_overrun() {
-                return Err(inner.report_overrun(cq));
-            }
-            Ok(())
-        })
+        inner.cq.with(
+            #[inline(always)]
+            |cq| {
+                match expect_rc {
+                    true => cq.poll_cq(wcs, &inner.empty_hint),
+                    false => cq.poll_cq_expecting_ud(wcs, &inner.empty_hint),
+                }
+                if wcs.count() != 0 {
+                    wcs.trace();
+                    return Ok(());
+                }
+                if cq.is_overrun() {
+                    return Err(inner.report_overrun(cq));
+                }
+                Ok(())
+            },
+        )
     }
 
     #[inline]
@@ -135,8 +150,7 @@ impl KernelCq {
         let inner = pin_init!(CqInner {
             cq <- new_irqsave_lock!(cq, c"CqInner::cq"),
             empty_hint: EmptyHint::new(ring),
-            comp_handler,
-            overrun_reported: AtomicFlag::new(false),
+            has_had_rc_qp: AtomicBool::new(false), comp_handler, overrun_reported: AtomicFlag::new(false),
             mdev: mdev.clone(),
         });
         let inner = Arc::pin_init(inner, GFP_KERNEL)?;
@@ -195,6 +209,9 @@ impl KernelCq {
         key: QueueKey,
         mut completer: QueueCompleter<Kernel>,
     ) -> Result<CqAttachment> {
+        self.inner
+            .has_had_rc_qp
+            .fetch_or(completer.is_rc(), Ordering::Relaxed);
         let lock = &self.inner.cq;
         // Larger tables are allocated without the lock, so another QP may fill them meanwhile.
         while let Err((refused, capacity)) = lock.with(|cq| {

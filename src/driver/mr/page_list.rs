@@ -7,12 +7,16 @@ use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use gdma::hw::{page_list, wqe::GdmaSge};
 use kernel::{dma::Coherent, page::PAGE_SIZE, prelude::*};
 
-use super::mr_access;
+use super::{mr_access, supported_access};
 use crate::{
     driver::device::Device,
     kernel_ext::refuse,
-    mana::write_word,
-    rdma::{mr::AccessFlag, send_wr::RegWr},
+    mana::WordWriter,
+    rdma::{
+        mr::AccessFlag,
+        send_wr::RegWr,
+        sg_list::{Mapped, SgList},
+    },
 };
 
 const BUFFER_WORDS: usize = PAGE_SIZE / size_of::<u64>();
@@ -20,8 +24,9 @@ const BUFFER_WORDS: usize = PAGE_SIZE / size_of::<u64>();
 /// The pages of one MR. A client maps and registers an MR from one thread at a time.
 pub(crate) struct PageList {
     buffer: Coherent<[u64; BUFFER_WORDS]>,
-    /// The `kernel` crate's atomic is a call into C, which would add 24 instructions to each page.
+    /// The `kernel` crate's atomic is a call into C, which the data path avoids.
     len: AtomicU32,
+    page_type: AtomicU32,
     max_num_sg: u32,
     page_size_cap: u64,
 }
@@ -39,45 +44,52 @@ impl PageList {
         Ok(Self {
             buffer: Coherent::zeroed(device.fw.mdev.device(), GFP_KERNEL)?,
             len: AtomicU32::new(0),
+            page_type: AtomicU32::new(0),
             max_num_sg,
             page_size_cap: device.attr.page_size_cap,
         })
     }
 
-    /// Empties the list. Fails if the device does not support `page_size`.
-    pub(super) fn clear(&self, page_size: u64) -> Result {
-        self.len.store(0, Relaxed);
-        let supported = self.page_size_cap;
-        if !page_size.is_power_of_two() || page_size & supported == 0 {
-            return Err(refuse!(
-                EINVAL,
-                "page size {page_size:#x} is not one of {supported:#x}"
-            ));
-        }
-        Ok(())
-    }
-
+    /// Replaces the pages with those of `sg_list`, as far as they fit and have no gap.
     #[inline]
-    pub(super) fn push(&self, dma_address: u64) -> Result {
-        let len = self.len.load(Relaxed);
-        if len >= self.max_num_sg {
-            return Err(ENOMEM);
-        }
-        self.len.store(len.wrapping_add(1), Relaxed);
-        write_word(&self.buffer, len, page_list::entry(dma_address))
+    pub(super) fn map(
+        &self,
+        sg_list: SgList<'_>,
+        sg_offset: u32,
+        page_size: u64,
+    ) -> Result<Mapped> {
+        self.len.store(0, Relaxed);
+        let page_type = page_list::page_type(page_size)
+            .filter(|_| page_size & self.page_size_cap != 0)
+            .ok_or_else(|| refuse_page_size(page_size, self.page_size_cap))?;
+        self.page_type.store(page_type, Relaxed);
+        let mut entries = WordWriter::new(&self.buffer, 0, self.max_num_sg);
+        let write = |entry| entries.write([entry]);
+        let mapping = page_list::map(sg_list, sg_offset, page_size, write)
+            .ok_or_else(|| refuse_sg_offset(sg_offset))?;
+        self.len.store(mapping.pages, Relaxed);
+        Ok(Mapped {
+            iova: mapping.iova,
+            length: mapping.length,
+            entries_left: mapping.segments_left,
+            sg_offset: mapping.offset,
+        })
     }
 
     /// Writes the MR descriptor for `wr` after the pages. Returns the SGE for the whole list.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn finish(&self, wr: &RegWr<'_, Device>, local_dma_lkey: u32) -> Option<GdmaSge> {
         // The descriptor has no encoding for a zero-based MR.
-        let access = mr_access(wr.access).filter(|_| !wr.access.contains(AccessFlag::ZeroBased));
-
-        let descriptor = page_list::descriptor(wr.iova, wr.length, wr.page_size, access?);
+        if !supported_access().contains_all(wr.access) || wr.access.contains(AccessFlag::ZeroBased)
+        {
+            return None;
+        }
+        let page_type = self.page_type.load(Relaxed);
+        let descriptor = page_list::descriptor(wr.iova, wr.length, page_type, mr_access(wr.access));
         let len = self.len.load(Relaxed);
-        let indices = page_list::descriptor_start(len)..page_list::words(len);
-        for (index, word) in indices.zip(descriptor.filter(|_| len != 0)?) {
-            write_word(&self.buffer, index, word).ok()?;
+        let mut words = WordWriter::new(&self.buffer, page_list::descriptor_start(len), u32::MAX);
+        if len == 0 || !words.write(descriptor) {
+            return None;
         }
         Some(GdmaSge {
             address: self.buffer.dma_address(),
@@ -85,4 +97,22 @@ impl PageList {
             size: page_list::words(len).wrapping_mul(size_of::<u64>() as u32),
         })
     }
+}
+
+#[cold]
+#[inline(never)]
+fn refuse_sg_offset(sg_offset: u32) -> Error {
+    refuse!(
+        EINVAL,
+        "the scatterlist is empty, or sg_offset {sg_offset} is beyond its first entry"
+    )
+}
+
+#[cold]
+#[inline(never)]
+fn refuse_page_size(page_size: u64, supported: u64) -> Error {
+    refuse!(
+        EINVAL,
+        "page size {page_size:#x} is not one of {supported:#x}"
+    )
 }

@@ -180,7 +180,7 @@ impl MrAccess {
     const REMOTE_ATOMIC_SHIFT: u32 = 4;
     const BIND_MW_SHIFT: u32 = 5;
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn bits(self) -> u32 {
         Self::LOCAL_READ
             | u32::from(self.local_write) << Self::LOCAL_WRITE_SHIFT

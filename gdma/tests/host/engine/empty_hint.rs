@@ -21,6 +21,17 @@ fn the_hint_says_empty_from_an_empty_poll_until_the_next_cqe() {
 }
 
 #[test]
+fn the_hint_says_empty_after_a_poll_that_drains_the_cq_but_not_after_a_full_one() {
+    let mut rig = Rig::with_qps(&[A]);
+    for (budget, is_empty) in [(2, true), (1, false)].repeat(20) {
+        rig.send(A, 1);
+        rig.device().transmit(A);
+        assert_eq!(rig.poll(budget).len(), 1);
+        assert_eq!(rig.empty_hint.is_empty(), is_empty);
+    }
+}
+
+#[test]
 fn the_hint_never_says_empty_while_wrs_are_left_to_flush() {
     let mut rig = Rig::with_qps(&[A]);
     rig.move_to_error(A);

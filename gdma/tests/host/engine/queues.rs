@@ -66,18 +66,21 @@ fn growing_keeps_the_queues_and_the_order_of_the_flush_list() {
 fn tables_that_are_no_larger_are_handed_back() {
     let mut rig = Rig::with_qps(&[A, B]);
     let spare = rig.cq.grow(QueueTables::new(1).unwrap());
-    assert_eq!(rig.cq.capacity_needed(), Some(8));
+    assert_eq!(rig.cq.capacity_needed(), None);
+    rig.create(0x100, 8, 2);
+    rig.create(0x200, 8, 2);
+    assert_eq!(rig.cq.capacity_needed(), Some(16));
 
     let mut other = Rig::with_qps(&[]);
     other.cq.grow(spare);
     assert!(other.cq.attach(completer(SQ)).is_ok());
-    assert_eq!(other.cq.capacity_needed(), Some(2));
+    assert_eq!(other.cq.capacity_needed(), Some(8));
 }
 
 #[test]
 fn attaching_needs_capacity_and_a_free_key() {
     let mut cq = Rig::with_qps(&[]).cq;
-    assert_eq!(cq.capacity_needed(), Some(2));
+    assert_eq!(cq.capacity_needed(), Some(8));
     assert!(cq.attach(completer(SQ)).is_err());
 
     cq.grow(QueueTables::new(2).unwrap());
@@ -86,7 +89,7 @@ fn attaching_needs_capacity_and_a_free_key() {
     assert!(cq.attach(completer(Queue::send(A | 1))).is_err());
     assert!(cq.attach(completer(RQ)).is_ok());
     assert!(cq.attach(completer(Queue::send(B))).is_err());
-    assert_eq!(cq.capacity_needed(), Some(4));
+    assert_eq!(cq.capacity_needed(), Some(8));
 
     assert!(cq.detach(RQ.key()).is_some());
     assert!(cq.attach(completer(Queue::send(B))).is_ok());

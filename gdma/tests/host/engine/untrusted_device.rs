@@ -255,8 +255,8 @@ fn a_poll_returns_although_invalid_cqes_keep_coming() {
     let mut rig = Rig::with_qps(&[A]);
     let ring = rig.device().cq.clone();
     let mut writer = InvalidCqeWriter(Device::new(ring, 16).into());
-    rig.cq.poll_cq(&mut writer);
+    rig.cq.poll_cq(&mut writer, &rig.empty_hint);
     assert_eq!(rig.cq.stats().dropped, 17);
-    rig.cq.poll_cq(&mut writer);
+    rig.cq.poll_cq(&mut writer, &rig.empty_hint);
     assert_eq!(rig.cq.stats().dropped, 34);
 }

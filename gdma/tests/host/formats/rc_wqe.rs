@@ -183,10 +183,13 @@ fn page_lists() {
         remote_write: true,
         ..MrAccess::default()
     };
-    let descriptor = |page_size| page_list::descriptor(5, 6, page_size, rights);
+    let descriptor = |page_size| {
+        page_list::page_type(page_size).map(|it| page_list::descriptor(5, 6, it, rights))
+    };
     assert_eq!(
         descriptor(1 << 14),
         Some([0x02c9_0200 << 32, 0, 5, 6, 0, 0, 0, 0])
     );
+    assert_eq!(page_list::page_type(1 << 43), Some(31));
     assert_eq!([2048, 4097, 1 << 44].map(descriptor), [None; 3]);
 }

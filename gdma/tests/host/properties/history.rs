@@ -185,8 +185,9 @@ impl History {
         let expected = self.reference.poll(budget);
         assert_eq!(polled.completions, expected.completions);
         assert_eq!(polled.failed_qps, expected.failed_qps);
-        let idle = polled.completions.is_empty() && self.reference.arming() == MissedEvents::None;
-        assert_eq!(self.rig.empty_hint.is_empty(), idle);
+        let is_idle = self.reference.arming() == MissedEvents::None;
+        assert!(is_idle || !self.rig.empty_hint.is_empty());
+
         polled
             .completions
             .iter()

@@ -5,6 +5,7 @@
 use std::{
     cell::{Cell, RefCell},
     rc::Rc,
+    sync::atomic::AtomicU64,
 };
 
 use gdma::{
@@ -46,6 +47,7 @@ impl Platform for Host {
     type Boxed<T> = Box<T>;
     type Shared<T> = Rc<T>;
     type Array<T> = Vec<T>;
+    type Slots = Vec<(Cell<u64>, AtomicU64)>;
 
     fn load_wr_id(cell: &Cell<u64>) -> u64 {
         cell.get()
@@ -65,6 +67,16 @@ impl Platform for Host {
 
     fn array<T>(len: usize, element: impl FnMut() -> T) -> Result<Vec<T>, OutOfMemory> {
         allocate().map(|()| std::iter::repeat_with(element).take(len).collect())
+    }
+
+    fn slots(mask: u32) -> Result<Self::Slots, OutOfMemory> {
+        assert!((mask + 1).is_power_of_two());
+        Self::array(mask as usize + 1, Default::default)
+    }
+
+    fn slot(slots: &Self::Slots, index: u32) -> (&Cell<u64>, &AtomicU64) {
+        let (wr_id, word) = &slots[index as usize % slots.len()];
+        (wr_id, word)
     }
 }
 
@@ -98,6 +110,12 @@ impl Ring for Memory {
             self.word(position, index).set(pair as u32);
             self.word(position, index + 1).set((pair >> 32) as u32);
         }
+    }
+
+    fn write_aligned_pair(&self, position: u32, [first, second]: [BasicUnit; 2]) {
+        assert_eq!(position % 64, 0, "a pair may straddle two pages");
+        self.write(position, first);
+        self.write(position + 32, second);
     }
 
     fn read(&self, position: u32) -> BasicUnit {

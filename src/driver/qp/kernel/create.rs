@@ -2,15 +2,11 @@
 
 //! `create_qp` for a kernel client.
 //!
-//! `create_ud.rs` or `create_rc.rs` creates the QP in the firmware. This file then adds the locks
-//! and the work item, and connects the QP to its CQs and to the QP table.
+//! `create_ud.rs` or `create_rc.rs` creates the QP in the firmware. This file then adds
+//! the work item, and connects the QP to its CQs and to the QP table.
 
 use gdma::{hw::Side, poll::QueueCompleter};
-use kernel::{
-    new_mutex,
-    prelude::*,
-    sync::{atomic::AtomicFlag, Arc},
-};
+use kernel::{prelude::*, sync::Arc};
 
 use super::{
     create_rc::create_rc,
@@ -18,8 +14,7 @@ use super::{
     error::KernelQpEvents,
     gsi::{GsiRestart, SendWatchdog},
     new_qp::NewQp,
-    post::{WorkQueues, WrLimits},
-    DestroyOnDrop, KernelQp, QpInner, QpLocked,
+    KernelQp,
 };
 use crate::{
     driver::{
@@ -46,7 +41,7 @@ impl KernelQp {
             }
             _ => create_ud(rnic, &mut init)?,
         };
-        let qp_num = new.qp.qp_num;
+        let qp_num = new.inner.0.queues.limits.qp_num;
         Ok((Self::finish(rnic, init, new, gsi_spec)?, qp_num))
     }
 
@@ -57,29 +52,8 @@ impl KernelQp {
         new: NewQp,
         gsi_spec: Option<KBox<UdQpSpec>>,
     ) -> Result<Self> {
-        let (sq, rq, is_gsi) = (new.sq, new.rq, gsi_spec.is_some());
-        let qp_num = new.qp.qp_num;
-        let limits = WrLimits {
-            qp_num,
-            cap: init.cap,
-            max_sge_rd: new.max_sge_rd,
-        };
-        let queues = WorkQueues::new(sq.posting, new.sq_type, rq.posting, new.rq_type, limits);
-        let locked = QpLocked {
-            qp: new.qp,
-            gsi: None,
-            table_entry: None,
-            attachments: None,
-            stop_unconfirmed: false,
-        };
-        let failed = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
-        let inner = pin_init!(QpInner {
-            queues <- queues,
-            locked <- new_mutex!(locked, "QpInner::locked"),
-            failed,
-            no_restart: AtomicFlag::new(false),
-        });
-        let inner = DestroyOnDrop(Arc::pin_init(inner, GFP_KERNEL)?);
+        let (inner, [sq, rq], is_gsi) = (new.inner, new.polling, gsi_spec.is_some());
+        let qp_num = inner.0.queues.limits.qp_num;
         // Restarting a GSI QP allocates memory, which a reclaim work item must not do.
         let error_work = if is_gsi {
             new_owned_work!(System, inner.0.clone())?
@@ -109,15 +83,12 @@ impl KernelQp {
             gsi_watchdog: is_gsi.then(SendWatchdog::new),
         };
         let events = Arc::new(events, GFP_KERNEL)?;
-        let attach = |side, shadow, kind| {
+        let attach = |side, (shadow, kind)| {
             let key = inner.queues.key(side);
             let completer = QueueCompleter::new(key, shadow, qp_ref.clone(), kind);
             inner.queues.cq(side).attach(key, completer)
         };
-        let attachments = [
-            attach(Side::Send, sq.shadow, sq.kind)?,
-            attach(Side::Recv, rq.shadow, rq.kind)?,
-        ];
+        let attachments = [attach(Side::Send, sq)?, attach(Side::Recv, rq)?];
         let table_entry = rnic.qps.add(&rnic.fw.mdev.log, new.rq_id, events.clone())?;
         let gsi = gsi_spec.map(|spec| GsiRestart::new(rnic, init.port_num, spec, qp_ref, events));
         let gsi = gsi.transpose()?;

@@ -84,18 +84,11 @@ pub(super) fn create_rc(device: &Device, init: &mut QpInitAttr<'_, Device>) -> R
         other_side_key: QueueKey::new(Side::Send, sq_id),
     };
     let handle = reply.handle;
-    Ok(NewQp {
-        sq: sq.into_wq(rnic, sq_id, send_cq, sq_kind)?,
-        sq_type: SqType::Rc(KBox::new(
-            RcSq::new(requester, rnic.features, init),
-            GFP_KERNEL,
-        )?),
-        rq: rq.into_wq(rnic, rq_id, recv_cq, rq_kind)?,
-        rq_type: RqType::Rc,
-        rq_id,
-        max_sge_rd,
-        qp: RnicQp::new(rnic, FwQp { handle, _fw_object }, rq_id.get(), init)?,
-    })
+    let sq_type = SqType::Rc(RcSq::new(requester, rnic.features, init));
+    let sq = (sq.into_wq(rnic, sq_id, send_cq, sq_kind)?, sq_type);
+    let rq = (rq.into_wq(rnic, rq_id, recv_cq, rq_kind)?, RqType::Rc);
+    let qp = RnicQp::new(rnic, FwQp { handle, _fw_object }, rq_id.get(), init)?;
+    NewQp::new(qp, sq, rq, rq_id, max_sge_rd)
 }
 
 /// Returns the ids of the requester's SQ and the responder's RQ.

@@ -91,15 +91,9 @@ fn create(
         created.rq_id.get()
     };
     let qp = RnicQp::new(rnic, created.fw_qp, qp_num, init)?;
-    let new = NewQp {
-        sq: created.sq,
-        sq_type: SqType::Ud(UdSq::new(qp.port.clone(), init)),
-        rq: created.rq,
-        rq_type,
-        rq_id: created.rq_id,
-        max_sge_rd: 0,
-        qp,
-    };
+    let sq_type = SqType::Ud(UdSq::new(qp.port.clone(), init));
+    let (sq, rq) = ((created.sq, sq_type), (created.rq, rq_type));
+    let new = NewQp::new(qp, sq, rq, created.rq_id, 0)?;
     Ok((new, spec))
 }
 

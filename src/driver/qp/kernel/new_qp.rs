@@ -7,9 +7,16 @@ use gdma::{
     poll::QueueKind,
     post::{shadow, WorkQueue, WqRing, WqSize},
 };
-use kernel::prelude::*;
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{atomic::AtomicFlag, Arc, UniqueArc},
+};
 
-use super::post::{PostMode, RqType, SqType, WqState};
+use super::{
+    post::{PostMode, RqType, SqType, WorkQueues, WqState, WrLimits},
+    DestroyOnDrop, QpInner, QpLocked,
+};
 use crate::{
     driver::{
         cq::KernelCq,
@@ -28,14 +35,51 @@ use crate::{
 
 /// A QP that exists in the firmware, but is not yet attached to its CQs.
 pub(super) struct NewQp {
-    pub(super) qp: RnicQp,
-    pub(super) sq: NewWq,
-    pub(super) sq_type: SqType,
-    pub(super) rq: NewWq,
-    pub(super) rq_type: RqType,
+    pub(super) inner: DestroyOnDrop,
+    /// The polling ends of the SQ and of the RQ.
+    pub(super) polling: [(shadow::Consumer<Kernel>, QueueKind<Kernel>); 2],
     pub(super) rq_id: QueueId,
-    /// The most SGEs in an RDMA read, which only an RC QP has.
-    pub(super) max_sge_rd: u32,
+}
+
+impl NewQp {
+    /// `max_sge_rd` is the most SGEs in an RDMA read, which only an RC QP has.
+    ///
+    /// The parts are large, so this is inlined and moves each of them straight to the heap.
+    #[inline(always)]
+    pub(super) fn new(
+        qp: RnicQp,
+        (sq, sq_type): (NewWq, SqType),
+        (rq, rq_type): (NewWq, RqType),
+        rq_id: QueueId,
+        max_sge_rd: u32,
+    ) -> Result<Self> {
+        let failed = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
+        let memory = UniqueArc::new_uninit(GFP_KERNEL)?;
+        let limits = WrLimits {
+            qp_num: qp.qp_num,
+            cap: qp.attr.cap,
+            max_sge_rd,
+        };
+        let queues = WorkQueues::new(sq.posting, sq_type, rq.posting, rq_type, limits);
+        let locked = QpLocked {
+            qp,
+            gsi: None,
+            table_entry: None,
+            attachments: None,
+            stop_unconfirmed: false,
+        };
+        let inner = memory.write_pin_init(pin_init!(QpInner {
+            queues <- queues,
+            locked <- new_mutex!(locked, "QpInner::locked"),
+            failed,
+            no_restart: AtomicFlag::new(false),
+        }))?;
+        Ok(Self {
+            inner: DestroyOnDrop(inner.into()),
+            polling: [(sq.shadow, sq.kind), (rq.shadow, rq.kind)],
+            rq_id,
+        })
+    }
 }
 
 /// The SQ or the RQ of a [`NewQp`].

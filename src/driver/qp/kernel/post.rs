@@ -52,7 +52,7 @@ pub(crate) struct WqState {
 pub(super) enum SqType {
     /// UD or GSI.
     Ud(UdSq),
-    Rc(KBox<RcSq>),
+    Rc(RcSq),
 }
 
 pub(super) enum RqType {
@@ -62,6 +62,7 @@ pub(super) enum RqType {
 }
 
 impl WorkQueues {
+    #[inline(always)]
     pub(super) fn new(
         (sq, send_cq): (WqState, KernelCq),
         sq_type: SqType,
@@ -79,21 +80,23 @@ impl WorkQueues {
     }
 
     /// Writes a WQE for each WR, and then rings the doorbell once.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn post_send(&self, wrs: &mut SendWrList<'_, Device>) -> Result {
-        let result = self.sq.with(|(sq, sq_type)| {
-            if sq.mode != PostMode::Running {
-                return wrs.with_copy(|wrs| self.post_send_while_not_running(sq, sq_type, wrs));
-            }
-            match sq_type {
-                SqType::Ud(ud) => {
+        // `is_rc` agrees with `sq_type`, but is a constant, which removes the other arm.
+        let result = self.sq.with(
+            #[inline(always)]
+            |(sq, sq_type)| match (sq.mode, sq_type, wrs.is_rc()) {
+                (PostMode::Running, SqType::Ud(ud), false) => {
                     let result = ud.write_wqes(&mut sq.wq, wrs);
                     sq.wq.ring_doorbell();
                     result
                 }
-                SqType::Rc(rc) => wrs.with_copy(|wrs| rc.post_send(&mut sq.wq, wrs)),
-            }
-        });
+                (PostMode::Running, SqType::Rc(rc), true) => rc.post_send(&mut sq.wq, wrs),
+                (_, sq_type, _) => {
+                    wrs.with_copy(|wrs| self.post_send_while_not_running(sq, sq_type, wrs))
+                }
+            },
+        );
         result.map_err(|refusal| self.limits.refuse_send(refusal, wrs.first()))
     }
 

@@ -18,7 +18,7 @@ use crate::{
     rdma::{
         qp::QpInitAttr,
         qp_attr::QpAttr,
-        send_wr::{RcWr, RdmaWr, SendWr, SendWrList, TransferWr},
+        send_wr::{RcWr, RdmaWr, RegWr, SendWr, SendWrList, TransferWr},
     },
 };
 
@@ -53,40 +53,54 @@ impl RcSq {
     }
 
     /// Writes the WQEs for each WR, and then rings the doorbells.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn post_send(
         &mut self,
         sq: &mut WorkQueue<Kernel>,
         wrs: &mut SendWrList<'_, Device>,
     ) -> Result<(), WrRefusal> {
-        let requester = &mut self.requester;
-        let result = wrs.post_each(|wr| {
-            let rc_wr = wr
-                .rc_wr()
-                .map_err(|_| WrRefusal::InvalidRegMr)?
-                .ok_or(WrRefusal::RcOpcode)?;
-            let wr_id = wr.wr_id();
-            let flags = wqe_flags(wr.send_flags())?.union(self.qp_flags);
-            let mm_op = match rc_wr {
-                RcWr::Transfer(transfer) => {
-                    let sg_list = wr.sg_list().ok_or(WrRefusal::MalformedSgList)?;
-                    return Ok(requester.post_send(sq, wr_id, sq_op(transfer), flags, sg_list)?);
-                }
-                RcWr::RegMr(reg_wr) => MmOp::RegMr {
-                    key: reg_wr.key,
-                    page_list: reg_wr
-                        .mr
-                        .page_list()
-                        .and_then(|list| list.finish(&reg_wr, self.local_dma_lkey))
-                        .ok_or(WrRefusal::InvalidRegMr)?,
-                    page_list_is_oob: self.page_list_is_oob,
-                },
-                RcWr::LocalInv { invalidate_rkey } => MmOp::LocalInv(invalidate_rkey),
-            };
-            Ok(requester.post_mm_op(sq, wr_id, mm_op, flags)?)
-        });
-        requester.ring_doorbells(sq);
+        let result = wrs.post_each(
+            #[inline(always)]
+            |wr| {
+                wr.with_rc_wr(
+                    #[inline(always)]
+                    |rc_wr| self.write_wqes(sq, &wr, rc_wr),
+                )
+            },
+        );
+        self.requester.ring_doorbells(sq);
         result
+    }
+
+    #[inline(always)]
+    fn write_wqes(
+        &mut self,
+        sq: &mut WorkQueue<Kernel>,
+        wr: &SendWr<'_, Device>,
+        rc_wr: Option<RcWr<'_, Device>>,
+    ) -> Result<(), WrRefusal> {
+        let rc_wr = rc_wr.ok_or(WrRefusal::RcOpcode)?;
+        let flags = wqe_flags(wr.send_flags())?.union(self.qp_flags);
+        let mm_op = match rc_wr {
+            RcWr::Transfer(transfer) => {
+                let (wr_id, op) = (wr.wr_id(), sq_op(transfer));
+                let sg_list = wr.sg_list().ok_or(WrRefusal::MalformedSgList)?;
+                return Ok(self.requester.post_send(sq, wr_id, op, flags, sg_list)?);
+            }
+            RcWr::RegMr(Some(reg_wr)) => self.reg_mr(&reg_wr).ok_or(WrRefusal::InvalidRegMr)?,
+            RcWr::RegMr(None) => return Err(WrRefusal::InvalidRegMr),
+            RcWr::LocalInv { invalidate_rkey } => MmOp::LocalInv(invalidate_rkey),
+        };
+        Ok(self.requester.post_mm_op(sq, wr.wr_id(), mm_op, flags)?)
+    }
+
+    #[inline(always)]
+    fn reg_mr(&self, wr: &RegWr<'_, Device>) -> Option<MmOp> {
+        Some(MmOp::RegMr {
+            key: wr.key,
+            page_list: wr.mr.page_list()?.finish(wr, self.local_dma_lkey)?,
+            page_list_is_oob: self.page_list_is_oob,
+        })
     }
 }
 
@@ -108,10 +122,10 @@ fn sq_op(transfer: TransferWr) -> SqOp {
 pub(super) fn wc_opcode(wr: &SendWr<'_, Device>) -> WcOpcode {
     use TransferWr::*;
     match wr.rc_wr() {
-        Ok(Some(RcWr::RegMr(_))) => WcOpcode::RegMr,
-        Ok(Some(RcWr::LocalInv { .. })) => WcOpcode::LocalInv,
-        Ok(Some(RcWr::Transfer(RdmaRead(_)))) => WcOpcode::RdmaRead,
-        Ok(Some(RcWr::Transfer(RdmaWrite(_) | RdmaWriteWithImm { .. }))) => WcOpcode::RdmaWrite,
+        Some(RcWr::RegMr(_)) => WcOpcode::RegMr,
+        Some(RcWr::LocalInv { .. }) => WcOpcode::LocalInv,
+        Some(RcWr::Transfer(RdmaRead(_))) => WcOpcode::RdmaRead,
+        Some(RcWr::Transfer(RdmaWrite(_) | RdmaWriteWithImm { .. })) => WcOpcode::RdmaWrite,
         _ => WcOpcode::Send,
     }
 }

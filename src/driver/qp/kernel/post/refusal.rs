@@ -84,7 +84,7 @@ impl WrLimits {
             ),
             WrRefusal::TooManySges => {
                 let (name, limit) = match wr.rc_wr() {
-                    Ok(Some(RcWr::Transfer(TransferWr::RdmaRead(_)))) => {
+                    Some(RcWr::Transfer(TransferWr::RdmaRead(_))) => {
                         ("max_sge_rd", self.max_sge_rd)
                     }
                     _ => ("max_send_sge", cap.max_send_sge),

@@ -61,14 +61,15 @@ impl UdSq {
                 if ud_wr.pkey_index != 0 {
                     return Err(WrRefusal::PkeyIndex);
                 }
-                let sg_list = wr.sg_list().ok_or(WrRefusal::MalformedSgList)?;
                 let send = UdSendWr {
                     send_flags: wqe_flags(wr.send_flags())?,
                     av_address: ud_wr.ah.av_address(),
                     remote_qpn: ud_wr.remote_qpn,
                     remote_qkey: ud_wr.remote_qkey,
                 };
-                Ok(self.sender.post_send(sq, wr.wr_id(), &send, sg_list)?)
+                let wr_id = wr.wr_id();
+                let sg_list = wr.sg_list().ok_or(WrRefusal::MalformedSgList)?;
+                Ok(self.sender.post_send(sq, wr_id, &send, sg_list)?)
             },
         )
     }
