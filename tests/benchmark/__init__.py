@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The benchmark of the two drivers. docs/performance.md has its results and its method."""
+"""The benchmark of the two drivers. README.md has its method."""

@@ -52,7 +52,8 @@ def main() -> int:
     if options.steps:
         options.steps.write_text(report.listing(rust))
     if options.update_docs:
-        PAGE.write_text(GENERATED.sub(lambda _: f"\n{tables}\n\n", PAGE.read_text()))
+        brief = report.tables(c, rust, brief=True)
+        PAGE.write_text(GENERATED.sub(lambda _: f"\n{brief}\n\n", PAGE.read_text()))
         CHART.write_text(chart.svg(c, rust))
     return 0
 

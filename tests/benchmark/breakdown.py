@@ -1,15 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0
 """Breaks the cost of a sleeping verb down by kind of work, from QEMU's instruction log."""
 
-import bisect
 import itertools
 import re
 from collections import Counter
 from collections.abc import Callable
-from operator import itemgetter
 
-from harness.bench import Bench
 from harness.host import BenchError
+
+from .instruction_log import InstructionLog, Run
 
 KINDS = {
     "Driver and its helpers": r"rust_helper_|.*\[mana_ib\]",
@@ -25,61 +24,31 @@ The driver comes first and is matched by its module, so the names of its functio
 All other code costs the same under both drivers, apart from interrupts that fall into a call.
 """
 
-# Two functions of the client's meter. Return thunks count as part of the function that they end.
+# Two functions of the client's meter.
 _CLOCK, _SWITCH = "busy_clock [", "note_switch"
-_THUNK = re.compile(r"\w*thunk")
-_LOGGED_ADDRESS = re.compile(r"^Trace [^/]*/([0-9a-f]+)/", re.MULTILINE)
-
-_Run = tuple[str, int]
-"""A function, and how many of its instructions ran in a row."""
 
 
-class Profiler:
-    """Profiles a guest with one vCPU. Create it after all modules are loaded."""
-
-    def __init__(self, bench: Bench) -> None:
-        self._guest = bench.guests[0]
-        self._log = bench.shared / "instructions"
-        lines = self._guest.run("grep -i ' t ' /proc/kallsyms").stdout.splitlines()
-        self._functions = sorted(
-            (int(address, 16), " ".join(name)) for address, _, *name in map(str.split, lines)
-        )
-
-    def breakdown(self, metered: Callable[[], int]) -> Counter[str]:
-        """Calls `metered`, which returns a busy-time count, and breaks that count down."""
-        self._monitor("one-insn-per-tb on", f"logfile {self._log}", "log exec,nochain")
+def by_kind(log: InstructionLog, metered: Callable[[], int]) -> Counter[str]:
+    """Calls `metered`, which returns a busy-time count, and breaks that count down."""
+    with log.record() as runs:
         counted = metered()
-        self._monitor("log none", "one-insn-per-tb off")
+    runs = _busy(runs)
+    logged = sum(run.instructions for run in runs)
+    if abs(logged - counted) > counted / 10:
+        raise BenchError(f"the meter counts {counted} instructions, and the log {logged}")
 
-        runs = _busy(self._runs())
-        logged = sum(instructions for _, instructions in runs)
-        if abs(logged - counted) > counted / 10:
-            raise BenchError(f"the meter counts {counted} instructions, and the log {logged}")
-
-        totals: Counter[str] = Counter()
-        for function, instructions in runs:
-            kinds = (kind for kind, pattern in KINDS.items() if re.match(pattern, function))
-            if kind := next(kinds, None):
-                totals[kind] += instructions
-        return totals
-
-    def _monitor(self, *commands: str) -> None:
-        for command in commands:
-            self._guest.qmp("human-monitor-command", **{"command-line": command})
-
-    def _runs(self) -> list[_Run]:
-        functions = [""]
-        for address in _LOGGED_ADDRESS.findall(self._log.read_text()):
-            index = bisect.bisect(self._functions, int(address, 16), key=itemgetter(0))
-            function = self._functions[index - 1][1]
-            functions.append(functions[-1] if _THUNK.match(function) else function)
-        self._log.unlink()
-        return [(function, len(list(run))) for function, run in itertools.groupby(functions)]
+    totals: Counter[str] = Counter()
+    for run in runs:
+        kinds = (kind for kind, pattern in KINDS.items() if re.match(pattern, run.function))
+        if kind := next(kinds, None):
+            totals[kind] += run.instructions
+    return totals
 
 
-def _busy(runs: list[_Run]) -> list[_Run]:
+def _busy(runs: list[Run]) -> list[Run]:
     """Returns the runs between the two readings of the clock, without those of the idle task."""
-    readings = [index for index, (function, _) in enumerate(runs) if function.startswith(_CLOCK)]
+    readings = [index for index, run in enumerate(runs) if run.function.startswith(_CLOCK)]
     between = runs[readings[0] + 1 : readings[-1]]
-    turns = (list(turn) for _, turn in itertools.groupby(between, lambda run: _SWITCH in run[0]))
-    return [run for turn in turns if "schedule_idle" not in dict(turn) for run in turn]
+    turns = (list(it) for _, it in itertools.groupby(between, lambda run: _SWITCH in run.function))
+    busy = (turn for turn in turns if all(run.function != "schedule_idle" for run in turn))
+    return [run for turn in busy for run in turn]

@@ -4,7 +4,7 @@
 from collections.abc import Iterator
 from math import log
 
-from .data_path import QP_COUNTS
+from .drain import QP_COUNTS
 from .figures import Figures
 
 _WIDTH, _HEIGHT = 720, 400

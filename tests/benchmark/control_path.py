@@ -15,7 +15,8 @@ from tests.support.mana import PAGE
 from tests.support.programs import program
 from tests.support.verbs import QpState
 
-from .breakdown import Profiler
+from .breakdown import by_kind
+from .instruction_log import InstructionLog
 
 REPEATS = 41
 QP_SIZE = {"max_send_wr": 128, "max_recv_wr": 128}
@@ -76,10 +77,10 @@ def breakdown(client: Client, bench: Bench) -> dict[str, Counter[str]]:
     for _ in range(100):
         client.qp(cq, None, QpState.RESET, **QP_SIZE)
         client.cq(CQ_ENTRIES)
-    profiler = Profiler(bench)
+    log = InstructionLog(bench)
 
     def split(name: str, **arguments: int) -> Counter[str]:
-        return profiler.breakdown(lambda: _count(client, name, **arguments))
+        return by_kind(log, lambda: _count(client, name, **arguments))
 
     sizes = {"qp": {"send_cq": cq.id, "recv_cq": cq.id, **QP_SIZE}, "cq": {"cqe": CQ_ENTRIES}}
     found = {}

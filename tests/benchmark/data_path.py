@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 """Counts the instructions, locks and doorbells of posting and polling."""
 
-import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -25,7 +24,7 @@ from tests.support.verbs import GRH_SIZE, QpState, WcStatus
 LIST = 32
 PAYLOAD = 64
 REPEATS = 32
-QP_COUNTS = [2**power for power in range(11)]
+
 
 _METER_COUNT, _METER_STEPS = 1, 2
 _LOCK_ENTRY = re.compile(r"_raw_(spin|read|write)_(try)?lock\w*\+0x0/")
@@ -175,29 +174,17 @@ def poll_flushes(client: Client) -> Cost:
     return measure(client, trial, LIST)
 
 
-def sweep(client: Client) -> dict[int, tuple[Cost, Cost]]:
-    """Polls one completion, and then none, with more and more QPs on the CQ."""
-    cq = client.cq(256)
-    qps: list[Qp] = []
-    # A prime stride, so that the QP that completes is neither always new nor always old.
-    turns = itertools.count(step=37)
+def busy_poll(client: Client) -> Cost:
+    """Polls one completion without an event, after a poll that found nothing."""
+    qp, cq = _queue(client)
 
-    def one(meter: int) -> Reply:
-        turn = next(turns)
-        reply, wcs = metered_poll(cq, qps[turn % len(qps)].post_commands(Send(turn)), meter)
-        check(wcs, [turn])
+    def trial(meter: int) -> Reply:
+        check(cq.poll(), [])
+        reply, wcs = metered_poll(cq, qp.post_commands(Send(0)), meter)
+        check(wcs, [0])
         return reply
 
-    def none(meter: int) -> Reply:
-        reply = client.call("poll_cq", cq=cq.id, budget=LIST, meter=meter)
-        check([Wc.parse(fields) for fields in reply["wcs"]], [])
-        return reply
-
-    costs = {}
-    for count in QP_COUNTS:
-        qps += [client.qp(cq) for _ in range(count - len(qps))]
-        costs[count] = measure(client, one), measure(client, none)
-    return costs
+    return measure(client, trial)
 
 
 def doorbells(client: Client, device: Device) -> tuple[int, int]:

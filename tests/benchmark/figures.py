@@ -4,6 +4,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
 from harness.bench import boot
@@ -14,8 +15,9 @@ from tests.support.kernel_client import Client, Device
 from tests.support.mana import Feature
 from tests.support.verbs import QpState
 
-from . import control_path, data_path, rc_path
+from . import control_path, data_path, drain, nvme_io, rc_path
 from .data_path import LIST, Cost, WrongCompletions
+from .drain import Step
 
 _T = TypeVar("_T")
 
@@ -25,53 +27,55 @@ class Operation:
     """A row of the data path's table."""
 
     name: str
-    run: Callable[[Client], Cost] | None = None
-    """If None, the figure is taken from the sweep over QP counts, at `qps` and `empty`."""
-    qps: int = 1
-    empty: bool = False
+    run: Callable[[Client], Cost] | None
+    """If None, the figure is the first poll of the sweep at `SWEEP_ROW` QPs."""
+    upstream: int | None = None
+    """What `UPSTREAM` took, in one earlier run. The bench cannot build that driver."""
     c_defect: str | None = None
     """Why the C driver has no figure: how its completions are wrong."""
 
 
+UPSTREAM = "76da3c7497c3"
+SWEEP_ROW = 256
+
 OPERATIONS = [
+    Operation("UD send", partial(data_path.post_sends, count=1), 546),
+    Operation("UD send, in a list of 32", partial(data_path.post_sends, count=LIST), 429),
+    Operation("UD receive, in a list of 32", data_path.post_receives, 240),
+    Operation("Poll one UD send, after its event", partial(drain.one_qp, step=Step.POLL), 667),
+    Operation("The empty poll after that", partial(drain.one_qp, step=Step.POLL_AGAIN), 138),
+    Operation("Arming after that", partial(drain.one_qp, step=Step.ARM)),
+    Operation("The empty poll after arming", partial(drain.one_qp, step=Step.POLL_AFTER_ARMING)),
+    Operation(f"Poll one UD send, {SWEEP_ROW} QPs on the CQ", None, 667),
+    Operation("Poll one UD send, after an empty poll", data_path.busy_poll),
+    Operation("Poll 32 UD sends, each", data_path.poll_sends, 530),
+    Operation("Poll 32 UD sends of 32 QPs, each", data_path.poll_interleaved),
+    Operation("Poll 32 UD receives, each", data_path.poll_receives),
     Operation(
-        "Post a list of 32 sends, per send",
-        lambda client: data_path.post_sends(client, LIST),
-    ),
-    Operation("Post a list of 32 receives, per receive", data_path.post_receives),
-    Operation("Poll 32 completions, per completion", data_path.poll_sends),
-    Operation("Post one send", lambda client: data_path.post_sends(client, 1)),
-    Operation("Poll one completion"),
-    Operation("Poll an empty CQ", empty=True),
-    Operation("Poll one completion, 256 QPs on the CQ", qps=256),
-    Operation("Poll an empty CQ, 256 QPs on it", qps=256, empty=True),
-    Operation("Poll 32 receive completions, per completion", run=data_path.poll_receives),
-    Operation("Poll 32 completions of 32 QPs, per completion", run=data_path.poll_interleaved),
-    Operation(
-        "Poll 31 unsignalled sends and one signalled, per send",
-        run=lambda client: data_path.poll_sends(client, signal_each=False),
+        "Poll 32 UD sends, the last signalled, each",
+        partial(data_path.poll_sends, signal_each=False),
         c_defect="wrong request",
     ),
-    Operation(
-        "Poll 32 flushed requests, per request", run=data_path.poll_flushes, c_defect="no flush"
-    ),
+    Operation("Poll 32 flushed requests, each", data_path.poll_flushes, c_defect="no flush"),
 ]
 
-RC_OPERATIONS: dict[str, Callable[[Client], Cost]] = {
-    "Post a list of 32 RC sends, per send": lambda client: rc_path.post_sends(client, LIST),
-    "Post a list of 32 RC reads, per read": rc_path.post_reads,
-    "Post a list of 32 RC receives, per receive": rc_path.post_receives,
-    "Post one RC send": lambda client: rc_path.post_sends(client, 1),
-    "Post a registration and an RC send": rc_path.post_io,
-    "Map 32 pages for a registration, per page": rc_path.map_pages,
-    "Poll 32 RC sends, per completion": lambda client: rc_path.poll_sends(client, LIST),
-    "Poll 31 unsignalled RC sends and one signalled, per send": lambda client: rc_path.poll_sends(
-        client, LIST, signal_each=False
+RC_OPERATIONS = [
+    Operation("RC send", partial(rc_path.post_sends, count=1), 638),
+    Operation("RC send, in a list of 32", partial(rc_path.post_sends, count=LIST), 446),
+    Operation("RC read, in a list of 32", rc_path.post_reads, 670),
+    Operation("RC receive, in a list of 32", rc_path.post_receives, 240),
+    Operation("A registration and an RC send", rc_path.post_io, 1176),
+    Operation("Map 32 pages, each", rc_path.map_pages, 76),
+    Operation("Poll one RC send, after its event", rc_path.poll_one_send, 793),
+    Operation("Poll 32 RC sends, each", partial(rc_path.poll_sends, count=LIST), 191),
+    Operation(
+        "Poll 32 RC sends, the last signalled, each",
+        partial(rc_path.poll_sends, count=LIST, signal_each=False),
+        140,
     ),
-    "Poll one RC send": lambda client: rc_path.poll_sends(client, 1),
-    "Poll 32 RC receives, per completion": rc_path.poll_receives,
-}
-"""How to measure each row of the table for kernel RC, which the C driver does not have."""
+    Operation("Poll 32 RC receives, each", rc_path.poll_receives, 487),
+]
+"""The C driver of Linux 7.3 has no kernel RC."""
 
 Scaled = dict[str, float]
 """One cost at several sizes, smallest first. The last size is about ten times the previous one."""
@@ -89,6 +93,7 @@ class Figures:
     control: dict[str, Scaled] = field(default_factory=dict)
     breakdown: dict[str, Counter[str]] = field(default_factory=dict)
     """The instructions of some control verbs, by the kind of work."""
+    nvme: dict[str, nvme_io.IoCost] = field(default_factory=dict)
 
 
 def collect(driver: Driver, *, quick: bool) -> Figures:
@@ -99,7 +104,8 @@ def collect(driver: Driver, *, quick: bool) -> Figures:
         with Client(guest) as client:
             # First, while the slab caches have no free objects from other measurements.
             memory = None if quick else _measure_and_clear(client, control_path.memory)
-            _data_path(figures, client, driver)
+            figures.sweep = _measure_and_clear(client, drain.sweep)
+            _operations(figures, client, driver, OPERATIONS)
 
             sends, receives = _measure_and_clear(client, data_path.doorbells, Device(bench.model))
             figures.resources["Doorbells for a list of 32 sends"] = sends
@@ -112,9 +118,10 @@ def collect(driver: Driver, *, quick: bool) -> Figures:
             if driver == "rust":
                 # Last, so that all other figures use the same firmware features as the C driver.
                 set_features(guest, bench.model, Feature.ALL)
-                for name, run in RC_OPERATIONS.items():
-                    figures.operations[name] = _measure_and_clear(client, run)
+                _operations(figures, client, driver, RC_OPERATIONS)
         bench.check()
+    if driver == "rust" and not quick:
+        figures.nvme = nvme_io.collect()
     return figures
 
 
@@ -125,11 +132,10 @@ def _measure_and_clear(client: Client, run: Callable[..., _T], *arguments: objec
         client.clear()
 
 
-def _data_path(figures: Figures, client: Client, driver: Driver) -> None:
-    figures.sweep = _measure_and_clear(client, data_path.sweep)
-    for operation in OPERATIONS:
+def _operations(figures: Figures, client: Client, driver: Driver, rows: list[Operation]) -> None:
+    for operation in rows:
         if not operation.run:
-            figures.operations[operation.name] = figures.sweep[operation.qps][operation.empty]
+            figures.operations[operation.name] = figures.sweep[SWEEP_ROW][0]
             continue
         try:
             figures.operations[operation.name] = _measure_and_clear(client, operation.run)

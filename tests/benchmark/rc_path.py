@@ -4,10 +4,21 @@
 from collections.abc import Sequence
 
 from tests.support import verbs
-from tests.support.kernel_client import Client, Mr, Recv, Reply, Send, SgBuffer, Wc, rc_pair
+from tests.support.kernel_client import (
+    Client,
+    Command,
+    Mr,
+    Recv,
+    Reply,
+    Send,
+    SgBuffer,
+    Wc,
+    rc_pair,
+)
 from tests.support.mana import PAGE
 
 from .data_path import LIST, PAYLOAD, Cost, WrongCompletions, check, measure, metered_poll
+from .drain import Step, drain
 
 IO_PAGES = 32
 
@@ -76,6 +87,17 @@ def post_receives(client: Client) -> Cost:
         return reply
 
     return measure(client, trial, LIST)
+
+
+def poll_one_send(client: Client) -> Cost:
+    """Polls the ACK of one send, after its completion event."""
+    link = _Link(client)
+
+    def post(wr_id: int) -> list[Command]:
+        link.peer.cq.poll()
+        return link.peer.post_commands(Recv(0)) + link.qp.post_commands(Send(wr_id))
+
+    return drain(link.qp.cq, post, Step.POLL)
 
 
 def poll_sends(client: Client, count: int, *, signal_each: bool = True) -> Cost:

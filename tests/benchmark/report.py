@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from .breakdown import KINDS
-from .data_path import QP_COUNTS, Cost
+from .data_path import Cost
+from .drain import QP_COUNTS
 from .figures import OPERATIONS, RC_OPERATIONS, Figures
 
 _Row = Sequence[str]
@@ -23,18 +24,30 @@ def _table(header: _Row, rows: Sequence[_Row]) -> str:
 
 
 def _data_path(c: Figures, rust: Figures) -> Iterator[_Row]:
-    for operation in OPERATIONS:
-        ours = rust.operations[operation.name].instructions
-        if operation.name not in c.operations:
-            yield operation.name, f"({operation.c_defect})", f"{ours:,.0f}", ""
-            continue
-        theirs = c.operations[operation.name].instructions
-        yield operation.name, f"{theirs:,.0f}", f"{ours:,.0f}", f"{ours / theirs:.3f}"
+    for operation in (*OPERATIONS, *RC_OPERATIONS):
+        ours, upstream = rust.operations[operation.name].instructions, operation.upstream
+        stock = c.operations.get(operation.name)
+        absent = f"({operation.c_defect})" if operation.c_defect else ""
+        yield (
+            operation.name,
+            f"{stock.instructions:,.0f}" if stock else absent,
+            f"{upstream:,}" if upstream else "",
+            f"{ours:,.0f}",
+            f"{ours / stock.instructions:.2f}" if stock else "",
+            f"{ours / upstream:.2f}" if upstream else "",
+        )
 
 
-def _kernel_rc(_: Figures, rust: Figures) -> Iterator[_Row]:
-    for name in RC_OPERATIONS:
-        yield name, f"{rust.operations[name].instructions:,.0f}"
+def _nvme(_: Figures, rust: Figures) -> Iterator[_Row]:
+    for name, cost in rust.nvme.items():
+        counts = (cost.locks, cost.doorbells, cost.interrupts)
+        yield name, f"{cost.instructions:,.0f}", *(f"{count:.1f}" for count in counts)
+
+
+def _control_summary(c: Figures, rust: Figures) -> Iterator[_Row]:
+    """One size of each verb."""
+    rows = _control_path(c, rust)
+    return (row for row in rows if row[0].endswith(("100 live", "25 MiB", "100 connections")))
 
 
 def _synchronisation(c: Figures, rust: Figures) -> Iterator[_Row]:
@@ -42,7 +55,7 @@ def _synchronisation(c: Figures, rust: Figures) -> Iterator[_Row]:
         return (str(cost.locks), str(cost.atomics)) if cost else ("", "")
 
     for name, ours in rust.operations.items():
-        yield name.partition(", per ")[0], *cells(c.operations.get(name)), *cells(ours)
+        yield name.removesuffix(", each"), *cells(c.operations.get(name)), *cells(ours)
 
 
 def _resources(c: Figures, rust: Figures) -> Iterator[_Row]:
@@ -86,17 +99,22 @@ def _growth(c: Figures, rust: Figures) -> Iterator[_Row]:
         yield row(f"{name}, from {small} to {large}", theirs, ours)
 
 
-def tables(c: Figures, rust: Figures) -> str:
-    """Returns every table that has rows."""
+def tables(c: Figures, rust: Figures, *, brief: bool = False) -> str:
+    """Returns every table that has rows or, with `brief`, those of the docs."""
+    control = ("Control path, in instructions", "C 7.3", "Rust", "Rust / C")
+    ratios = ("Rust / C", "Rust / upstream")
     sections = [
-        (("Data path, in instructions", "C", "Rust", "Rust / C"), _data_path),
-        (("Kernel RC, in instructions", "Rust"), _kernel_rc),
+        (("Data path, in instructions", "C 7.3", "Upstream", "Rust", *ratios), _data_path),
+        (("One NVMe I/O, on the host", "Instructions", "Locks", "Doorbells", "Interrupts"), _nvme),
+        (control, _control_summary if brief else _control_path),
+    ]
+    details = [
         (("In one call", "C locks", "C atomics", "Rust locks", "Rust atomics"), _synchronisation),
         (("Doorbells and memory", "C", "Rust"), _resources),
-        (("Control path, in instructions", "C", "Rust", "Rust / C"), _control_path),
         (("Kind of work, in instructions: C / Rust", *rust.breakdown), _breakdown),
         (("Growth with size, as a factor", "C", "Rust"), _growth),
     ]
+    sections += [] if brief else details
     filled = [(header, list(rows(c, rust))) for header, rows in sections]
     parts = [_table(header, rows) for header, rows in filled if rows]
     return "\n\n".join((f"Measured on Linux {rust.kernel}.", *parts))
@@ -109,7 +127,7 @@ def profile(figures: Figures) -> str:
         functions: Counter[str] = Counter()
         for place, times in cost.steps.items():
             functions[place.partition("+")[0]] += times
-        lines.append(f"{name.partition(', per ')[0]}: {functions.total()} instructions")
+        lines.append(f"{name.removesuffix(', each')}: {functions.total()} instructions")
         lines += [f"{times:8} {function}" for function, times in functions.most_common()]
     return "\n".join(lines)
 

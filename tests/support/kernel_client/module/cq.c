@@ -160,11 +160,27 @@ static struct cq *arg_cq(struct command *cmd, int poll_ctx)
 	return cq && cq->poll_ctx == poll_ctx ? cq : NULL;
 }
 
+struct notify_call {
+	struct ib_cq *cq;
+	enum ib_cq_notify_flags flags;
+};
+
+static int call_notify(void *context)
+{
+	struct notify_call *call = context;
+
+	return ib_req_notify_cq(call->cq, call->flags);
+}
+
 int cmd_req_notify_cq(struct command *cmd)
 {
 	struct cq *cq = arg_cq(cmd, CQ_MANUAL);
+	struct notify_call call = { .flags = arg(cmd, "flags", IB_CQ_NEXT_COMP) };
 
-	return cq ? ib_req_notify_cq(cq->ib, arg(cmd, "flags", IB_CQ_NEXT_COMP)) : -ENOENT;
+	if (!cq)
+		return -ENOENT;
+	call.cq = cq->ib;
+	return meter_call(cmd, call_notify, &call);
 }
 
 int cmd_events(struct command *cmd)
