@@ -136,7 +136,6 @@ impl<P: Platform> CompletionQueue<P> {
             let index = self.ring.head;
             let (cqe, cqe_info) = match self.ring.peek() {
                 Ok(found) => found,
-
                 Err(_) if !self.tables.flush_list.is_empty() => return false,
                 Err(next_cqe) => {
                     hint.set(next_cqe);
@@ -265,7 +264,6 @@ fn handle_cqe<P: Platform>(
 ) -> CqeResult {
     match &queue.kind {
         _ if index < queue.ignore_cqes_before => CqeResult::Stale,
-
         QueueKind::RcRecv { .. } => queue.handle_rc_recv_cqe(RecvCqe::read(cqe), rc_queue, wcs),
         QueueKind::RcSend { .. } => queue.handle_rc_send_cqe(cqe, rc_queue, wcs),
         _ if queue.key.side() == Side::Send => queue.handle_ud_send_cqe(UdSendCqe::read(cqe), wcs),

@@ -253,6 +253,7 @@ impl<P: Platform> RcAckState<P> {
     }
 
     /// Shifts all positions down, because `count` WRs have left the shadow queue.
+    /// `base_psn` is the first PSN after them.
     #[inline(always)]
     pub(super) fn note_retired(&mut self, count: u32, base_psn: u32) {
         self.base_psn = base_psn;

@@ -150,7 +150,9 @@ impl KernelCq {
         let inner = pin_init!(CqInner {
             cq <- new_irqsave_lock!(cq, c"CqInner::cq"),
             empty_hint: EmptyHint::new(ring),
-            has_had_rc_qp: AtomicBool::new(false), comp_handler, overrun_reported: AtomicFlag::new(false),
+            has_had_rc_qp: AtomicBool::new(false),
+            comp_handler,
+            overrun_reported: AtomicFlag::new(false),
             mdev: mdev.clone(),
         });
         let inner = Arc::pin_init(inner, GFP_KERNEL)?;

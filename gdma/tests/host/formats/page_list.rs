@@ -27,6 +27,14 @@ fn bytes(segments: &[Segment]) -> Vec<u64> {
     segments.iter().flat_map(range).collect()
 }
 
+/// Up to two pages long. Over half start at the edge of a page.
+fn segment() -> impl Strategy<Value = Segment> {
+    let often_zero = || prop_oneof![Just(0), 0..PAGE];
+    (0..4u64, often_zero(), 1..3u64, often_zero()).prop_map(|(page, start, pages, short)| {
+        (page * PAGE + start, (pages * PAGE - short) as u32)
+    })
+}
+
 #[test]
 fn a_list_that_is_empty_or_shorter_than_the_offset_is_refused() {
     assert_eq!(mapped(&[], 0, 9), None);
@@ -37,11 +45,10 @@ fn a_list_that_is_empty_or_shorter_than_the_offset_is_refused() {
 proptest! {
     #[test]
     fn the_mr_is_the_longest_start_of_the_list_that_pages_can_describe(
-        segments in prop::collection::vec((0..4u64, prop_oneof![Just(0), 0..PAGE], 1..3u32, prop_oneof![Just(0), 0..4u32]), 1..6),
+        segments in prop::collection::vec(segment(), 1..6),
         offset in 0..3u32,
         max_pages in 1..8usize,
     ) {
-        let segments: Vec<Segment> = segments.iter().map(|&(page, start, pages, short)| (page * PAGE + start, pages * 4 - short)).collect();
         prop_assume!(offset < segments[0].1);
         let (mapping, pages) = mapped(&segments, offset, max_pages).unwrap();
         let wanted = &bytes(&segments)[offset as usize..];
@@ -55,7 +62,8 @@ proptest! {
         prop_assert_eq!(mapping.iova, wanted[0]);
         prop_assert_eq!((0..mapping.length).map(reached).collect::<Vec<_>>(), &wanted[..length]);
         prop_assert_eq!(mapping.pages as usize, pages.len());
-        prop_assert_eq!(u64::from(mapping.pages), (mapping.iova % PAGE + mapping.length).div_ceil(PAGE));
+        let needed = (mapping.iova % PAGE + mapping.length).div_ceil(PAGE);
+        prop_assert_eq!(u64::from(mapping.pages), needed);
 
         // A further MR would go on where this one ends.
         let rest = bytes(&segments[segments.len() - mapping.segments_left..]);
