@@ -41,6 +41,7 @@ def test_firmware_with_too_few_sges_for_a_kernel_wqe_gets_no_kernel_rc(guest, mo
     guest.load_driver("rust")
     assert "kernel RC: off, because the firmware has fewer than 2 send SGEs" in guest.dmesg()
     guest.unload_driver()
+    guest.load_driver("rust")
 
 
 @pytest.mark.parametrize(("send", "recv"), [(30, 15), (4, 15), (30, 2)])
@@ -54,6 +55,8 @@ def test_a_qp_can_have_the_sges_that_nvmet_asks_for(guest, model, configure_mode
         RcQp(client.cq(), max_send_wr=limits["max_qp_wr"], max_send_sge=sges)
         assert limits["max_sge_rd"] == min(send - 1, recv)
     guest.unload_driver()
+    configure_model()
+    guest.load_driver("rust")
 
 
 @pytest.mark.parametrize(
