@@ -211,6 +211,21 @@ fn a_cqe_that_matches_no_wr_is_counted_and_stalls_nothing() {
     }
 }
 
+/// An unused slot, and a WR that was posted only to be flushed, both read as PSN 0.
+#[test]
+fn an_ack_of_psn_0_matches_only_a_wr_that_was_sent() {
+    let mut qp = Connection::with(0, &[]);
+    qp.forge(Cqe::acknowledged(0));
+    assert_eq!(qp.drain(), []);
+    assert_eq!(qp.rig.stats(REQUESTER_SQ).dropped, 1);
+
+    let mut qp = Connection::with(0, &[SEND]);
+    qp.forge(Cqe::acknowledged(0));
+    qp.move_to_error();
+    qp.post(2, SEND).unwrap();
+    assert_eq!(qp.drain(), [SEND.done(1), SEND.flushed(2)]);
+}
+
 #[test]
 fn a_reset_discards_an_unfinished_cqe() {
     let mut qp = Connection::with(5, &[SEND, SEND]);

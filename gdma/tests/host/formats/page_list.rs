@@ -42,6 +42,12 @@ fn a_list_that_is_empty_or_shorter_than_the_offset_is_refused() {
     assert_eq!(mapped(&[(8, 4), (16, 4)], 4, 9).unwrap().1, [16]);
 }
 
+#[test]
+fn segments_that_meet_within_a_page_must_be_adjacent() {
+    assert_eq!(mapped(&[(8, 2), (10, 4)], 0, 9).unwrap().1, [8, 12]);
+    assert_eq!(mapped(&[(8, 2), (18, 4)], 0, 9).unwrap().1, [8]);
+}
+
 proptest! {
     #[test]
     fn the_mr_is_the_longest_start_of_the_list_that_pages_can_describe(
