@@ -16,7 +16,7 @@ use gdma::{
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
 use super::nic::{peek, poke, Nic, SCATTERED_SIZE};
-use crate::{bindings, mana::Ring};
+use crate::{bindings, kernel_ext::wrapping_array::WrappingArray, mana::Ring, rdma::wr::WrSlot};
 
 /// Real rings, and a doorbell that reaches no device.
 struct Offline;
@@ -40,6 +40,7 @@ impl Platform for Offline {
     type Boxed<T> = KBox<T>;
     type Shared<T> = Arc<T>;
     type Array<T> = KVec<T>;
+    type Slots = WrappingArray<WrSlot>;
 
     fn load_wr_id((): &()) {}
 
@@ -57,6 +58,14 @@ impl Platform for Offline {
             array.push(element(), GFP_KERNEL).map_err(|_| OutOfMemory)?;
         }
         Ok(array)
+    }
+
+    fn slots(mask: u32) -> Result<Self::Slots, OutOfMemory> {
+        WrappingArray::zeroed(mask).map_err(|_| OutOfMemory)
+    }
+
+    fn slot(slots: &Self::Slots, index: u32) -> (&(), &AtomicU64) {
+        (&(), &slots.at(index).data)
     }
 }
 
