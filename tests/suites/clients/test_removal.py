@@ -12,7 +12,13 @@ from .sockets import Rds
 
 pytestmark = [CLIENTS_BENCH, pytest.mark.long, pytest.mark.parametrize("name", CLIENTS)]
 
-REBOOT = "exec python3 -I -S -c 'import ctypes; ctypes.CDLL(None).reboot(0x1234567)'"
+# The root file system is shut down before the NIC, and a process that ran after that would crash
+# the guest. So all others are stopped first, which leaves their sockets open.
+REBOOT = """exec python3 -I -S -c '
+import ctypes, os, signal
+reboot = ctypes.CDLL(None).reboot
+os.kill(-1, signal.SIGSTOP)
+reboot(0x1234567)'"""
 
 
 def test_both_ends_get_their_devices_back_after_a_reset(bench, model, name):
