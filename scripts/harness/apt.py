@@ -69,11 +69,6 @@ class Archive:
         self._apt_get("download", *packages, cwd=self._debs)
         _extract(self._debs, into)
 
-    def unpack_with_dependencies(self, packages: Iterable[str], into: Path) -> None:
-        """Unpacks `packages` and all that they depend on. No maintainer script runs."""
-        self._apt_get("install", "--download-only", "--yes", *packages)
-        _extract(self._debs, into)
-
     def add_to(self, packages: Iterable[str], root: Path) -> list[Path]:
         """Unpacks `packages`, and those of their dependencies that earlier calls did not.
 

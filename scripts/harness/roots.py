@@ -78,7 +78,7 @@ def cross_tools() -> Path:
 
     def make(root: Path) -> None:
         with apt.archive(BACKPORTS, root) as archive:
-            archive.unpack_with_dependencies(native, root)
+            archive.add_to(native, root)
         with apt.archive(BACKPORTS, root, "arm64") as archive:
             archive.unpack(foreign, root)
         _configure(root)
